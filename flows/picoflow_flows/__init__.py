@@ -1,0 +1,1 @@
+"""Complete flows that come with picoflow. Their vendors are simulations, and all their data is invented."""

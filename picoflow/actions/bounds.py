@@ -1,0 +1,55 @@
+"""Bounds: an approval for any arguments within a range."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from picoflow.document.draft import Draft
+from picoflow.document.head import Action, ApprovalRequest
+from picoflow.document.values import canonical
+from picoflow.errors import InvalidInput
+from picoflow.flow.functions import Deferred
+
+
+def check(function: Deferred[..., Any], bounds: Mapping[str, Any], args: Mapping[str, Any]) -> None:
+    """Refuse bounds that are malformed, or that the arguments being approved are outside of."""
+    for name, bound in bounds.items():
+        shaped = isinstance(bound, dict) and bound and bound.keys() <= {"min", "max", "in"}
+        if not shaped or not isinstance(bound.get("in", []), list):
+            raise InvalidInput(f'The bound on "{name}" must be an object with "min", "max" or "in" (a list).')
+        if not _within(function, name, bound, args[name]):
+            raise InvalidInput(f'The value of "{name}" being approved is outside its bound. Correct it too.')
+
+
+def covering(
+    draft: Draft, function: Deferred[..., Any], args: Mapping[str, Any]
+) -> tuple[ApprovalRequest, Action] | None:
+    """An unused approval whose bounds hold these arguments, and the action that has it now."""
+    for approval in draft.head.approvals:
+        usable = approval.status == "approved" and approval.bounds and draft.now < approval.expires_at
+        original = draft.head.action(approval.action_id) if usable else None
+        if original and approval.name == function.name and _covers(approval, function, args):
+            return approval, original
+    return None
+
+
+def _covers(approval: ApprovalRequest, function: Deferred[..., Any], args: Mapping[str, Any]) -> bool:
+    return args.keys() == approval.args.keys() and all(
+        _within(function, name, approval.bounds[name], value)
+        if name in approval.bounds
+        else canonical(value) == canonical(approval.args[name])
+        for name, value in args.items()
+    )
+
+
+def _within(function: Deferred[..., Any], name: str, bound: Mapping[str, Any], value: Any) -> bool:
+    def typed(json: Any) -> Any:  # as text, the Decimal "90" would be above "400"
+        return function.signature.validate_one(name, json)
+
+    try:
+        return bool(
+            ("min" not in bound or typed(value) >= typed(bound["min"]))
+            and ("max" not in bound or typed(value) <= typed(bound["max"]))
+            and ("in" not in bound or typed(value) in [typed(each) for each in bound["in"]])
+        )
+    except TypeError:
+        return False

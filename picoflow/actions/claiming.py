@@ -1,0 +1,163 @@
+"""The boundary, and what comes back across it: claims, outcomes and reconciliation."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from picoflow.actions.lifecycle import amend, back_off, can_move, move, note, stopped
+from picoflow.actions.proposing import digest_of
+from picoflow.document.draft import Draft
+from picoflow.document.head import Action
+from picoflow.errors import FlowError, InvalidInput, StaleDecision
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import Deferred, Effect
+
+MOST_CLAIMS = 5
+MOST_CHECKS = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How one of the application's functions ended: it returned, raised `EffectFailed`, or neither."""
+
+    kind: Literal["returned", "declined", "lost"]
+    result: Any = None
+    whole: bool = True
+    reason: str = ""
+
+
+def obstacle(draft: Draft, action: Action) -> str | None:
+    """Why this action must not be claimed now, if anything stands in the way."""
+    request = draft.head.requests.get(action.name)
+    if stopped(draft, action):
+        return "the session was stopped or copied after the proposal"
+    if action.held:
+        return "it is held until a message succeeds"
+    if request is None or request.version != action.request_version:
+        return "the request changed"
+    if action.digest != digest_of(action.name, action.args):
+        return "its arguments are not the ones proposed"
+    if action.claims >= MOST_CLAIMS and action.kind == "effect":
+        return f"it was claimed {action.claims} times"
+    if action.approval_id is None:
+        return None
+    approval = draft.head.approval(action.approval_id)
+    if approval is None or approval.status != ("consumed" if action.claims else "approved"):
+        return "it is not approved"
+    if (approval.action_id, approval.digest, approval.request_version) != (
+        action.id,
+        action.digest,
+        action.request_version,
+    ):
+        return "its approval is for something else"
+    return "its approval expired" if draft.now >= approval.expires_at else None
+
+
+def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: Answer) -> bool:
+    """Verify and claim in one step. Only whoever commits a draft for which this was true may act."""
+    again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
+    if not again and (action.status != "queued" or action.held):
+        return False
+    refusal = obstacle(draft, action) or (
+        None if checked.kind == "returned" else checked.reason or "its check failed"
+    )
+    if refusal is None:
+        move(draft, action, "running", claims=action.claims + 1, due_at=draft.now + function.timeout)
+        return True
+    if again:
+        postpone(draft, action, function, f"not claimed again: {refusal}")
+    elif checked.kind == "lost" and action.setbacks + 1 < MOST_CHECKS:
+        postpone(draft, action, function, f"its check gave no answer: {refusal}")
+    else:
+        move(draft, action, "blocked", refusal)
+    return False
+
+
+def postpone(draft: Draft, action: Action, function: Deferred[..., Any], reason: str) -> None:
+    """Try again later, if anything could come of it."""
+    waits_for_operator = action.status == "unknown" and not _recoverable(draft, action, function)
+    due_at = None if waits_for_operator else back_off(draft, action.setbacks)
+    note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
+
+
+def _recoverable(draft: Draft, action: Action, function: Deferred[..., Any]) -> bool:
+    if not isinstance(function, Effect):
+        return False
+    released = action.model_copy(update={"held": False})
+    return function.reconciler is not None or (function.idempotent and not obstacle(draft, released))
+
+
+def settle(draft: Draft, action: Action, attempt: int, answer: Answer) -> None:
+    """Record how the claim numbered `attempt` ended, however late that is."""
+    latest = attempt == action.claims
+    if answer.kind == "returned" and can_move(action, "succeeded"):
+        move(draft, action, "succeeded", answer.reason, result=answer.result, result_whole=answer.whole)
+    elif answer.kind == "returned":
+        note(draft, action, f"attempt {attempt} returned, and nothing acts on it", result=answer.result)
+    elif action.kind == "job" and latest and action.status == "running":
+        move(draft, action, "failed", answer.reason)
+    elif action.unsettled and answer.kind == "declined" and action.claims == 1:
+        # After a second claim, "nothing happened" speaks for one attempt only.
+        move(draft, action, "failed", answer.reason)
+    elif action.unsettled and latest and action.status == "running":
+        move(
+            draft,
+            action,
+            "unknown",
+            answer.reason,
+            due_at=back_off(draft, attempt) if attempt > 1 else draft.now,
+        )
+    elif action.open:
+        note(draft, action, f"attempt {attempt} ended late: {answer.reason}")
+
+
+def lapse(draft: Draft, action: Action) -> None:
+    """Give up on a claim whose time has passed. Its worker may be dead, or only slow."""
+    if action.kind == "effect":
+        move(draft, action, "unknown", "its claim timed out", due_at=draft.now)
+    elif action.claims < MOST_CLAIMS:
+        move(draft, action, "queued", "its claim timed out")
+    else:
+        move(draft, action, "failed", f"its claim timed out {action.claims} times")
+
+
+def release(draft: Draft, action: Action, attempt: int) -> None:
+    """Hand a job back, because its worker is shutting down."""
+    if action.status == "running" and action.claims == attempt:
+        move(draft, action, "queued", "its worker stopped")
+
+
+def reconcile(draft: Draft, action: Action, attempt: int, answer: Answer) -> None:
+    """Record a definite answer about an action that was unknown after `attempt` claims."""
+    if answer.kind == "returned" and can_move(action, "succeeded"):
+        move(draft, action, "succeeded", "reconciled", result=answer.result, result_whole=answer.whole)
+    elif answer.kind == "declined" and action.status == "unknown" and action.claims == attempt:
+        move(draft, action, "failed", answer.reason)
+
+
+Resolution = Literal["succeeded", "failed", "redeliver"]
+
+
+def resolve(
+    draft: Draft, flow: Flow | None, action_id: str, resolution: Resolution, result: Any, reason: str
+) -> None:
+    """An operator's word on an unknown effect, or on an outcome whose delivery was parked."""
+    action = draft.head.action(action_id)
+    if action is None:
+        raise StaleDecision(f'Session "{draft.head.id}" has no such action.')
+    if resolution == "redeliver":
+        if not action.parked or stopped(draft, action):
+            raise StaleDecision(f'Action "{action.id}" has no parked outcome to deliver.')
+        amend(draft, action, delivery_failures=0, deliver_at=draft.now)
+    elif action.status != "unknown":
+        raise StaleDecision(
+            f'Action "{action.id}" is {action.status}, and only an unknown one can be resolved.'
+        )
+    elif resolution == "failed":
+        move(draft, action, "failed", reason)
+    else:
+        if result is not None and flow and (function := flow.find_action(action.name)):
+            try:
+                function.signature.typed_result(result)
+            except FlowError:
+                raise InvalidInput(f'That result is not of the type that "{action.name}" returns.') from None
+        move(draft, action, "succeeded", reason, result=result, result_whole=result is not None)

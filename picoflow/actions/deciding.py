@@ -1,0 +1,118 @@
+"""A person's decision on one approval."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from picoflow.actions import bounds as bounding
+from picoflow.actions.lifecycle import amend_approval, move
+from picoflow.actions.proposing import propose
+from picoflow.document.draft import Draft
+from picoflow.document.head import Action, ApprovalRequest, Standing
+from picoflow.document.records import Actor
+from picoflow.document.values import plain
+from picoflow.errors import InvalidInput, NotAuthorized, StaleDecision
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import Deferred
+from picoflow.flow.routes import Retry
+
+Decision = Literal["approve", "reject", "revoke"]
+
+
+def check_tenant(head: Standing, by: Actor) -> None:
+    if by.tenant != head.tenant:
+        raise NotAuthorized(f'Session "{head.id}" belongs to another tenant.')
+
+
+def may_decide(head: Standing, approval: ApprovalRequest, by: Actor) -> bool:
+    if by.tenant != head.tenant:
+        return False
+    return by.id == head.owner if approval.role is None else approval.role in by.roles and by.id != head.owner
+
+
+def decide(
+    draft: Draft,
+    flow: Flow | None,
+    approval_id: str,
+    decision: Decision,
+    *,
+    by: Actor,
+    note: str,
+    args: Mapping[str, Any] | None,
+    bounds: Mapping[str, Any] | None,
+) -> None:
+    """Record the decision and move its action. Only corrections and bounds need the flow."""
+    approval, action = _open_to(draft, approval_id, decision, by)
+    if decision != "approve":
+        if args or bounds:
+            raise InvalidInput('args= and bounds= go only with "approve".')
+        status: Literal["rejected", "revoked"] = "rejected" if decision == "reject" else "revoked"
+        # A revocation keeps the name of whoever had approved; its own author is in the journal.
+        signed = {} if approval.decided_by else {"decided_by": by, "decided_at": draft.now, "note": note}
+        amend_approval(draft, approval, status=status, **signed)
+        if action.unclaimed:
+            move(draft, action, status, note)
+        return
+    if args or bounds:
+        function = flow.find_action(action.name) if flow else None
+        if function is None:
+            raise InvalidInput(f'Corrections and bounds need flow "{draft.head.flow}", to validate them.')
+        corrected = {
+            name: value for name, value in (args or {}).items() if action.args.get(name, ...) != value
+        }
+        if fixed := sorted({*corrected, *(bounds or {})} - set(approval.editable)):
+            allowed = ", ".join(approval.editable) or "none"
+            raise InvalidInput(f'"{fixed[0][:64]}" cannot be corrected or bounded. Editable: {allowed}.')
+        if corrected:
+            approval, action = _correct(draft, function, approval, action, corrected)
+        bounding.check(function, bounds or {}, action.args)
+    amend_approval(
+        draft,
+        approval,
+        status="approved",
+        decided_by=by,
+        decided_at=draft.now,
+        note=note,
+        bounds=bounds or None,
+    )
+    move(draft, action, "queued", note)
+
+
+def _open_to(draft: Draft, approval_id: str, decision: Decision, by: Actor) -> tuple[ApprovalRequest, Action]:
+    head = draft.head
+    check_tenant(head, by)
+    approval = head.approval(approval_id)
+    action = head.action(approval.action_id) if approval else None
+    if approval is None or action is None:
+        raise StaleDecision(f'Session "{head.id}" has no such approval.')
+    if not may_decide(head, approval, by):
+        who = (
+            f'someone with the role "{approval.role}" who is not its owner' if approval.role else "its owner"
+        )
+        raise NotAuthorized(f'This approval in session "{head.id}" can be decided only by {who}.')
+    if not (approval.live if decision == "revoke" else approval.status == "pending"):
+        raise StaleDecision(f'Approval "{approval.id}" is already {approval.status}.')
+    if draft.now >= approval.expires_at:
+        raise StaleDecision(f'Approval "{approval.id}" has expired.')
+    return approval, action
+
+
+def _correct(
+    draft: Draft,
+    function: Deferred[..., Any],
+    approval: ApprovalRequest,
+    action: Action,
+    corrected: dict[str, Any],
+) -> tuple[ApprovalRequest, Action]:
+    values = function.signature.validate(action.args | corrected)
+    if plain(values, action.name) == action.args:
+        return approval, action
+    move(draft, action, "superseded", "the reviewer corrected it")
+    known = len(draft.head.actions)
+    try:
+        new = propose(draft, function, values, function.approval, correcting=action)
+    except Retry as refusal:
+        raise InvalidInput(str(refusal)) from None
+    replacement = draft.head.approval(new.approval_id)
+    if len(draft.head.actions) == known or replacement is None:
+        raise InvalidInput("The correction is the same as another open action. Decide on that one.")
+    return replacement, new

@@ -1,0 +1,93 @@
+"""The one table of what an action may become, and the one function that moves it."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from picoflow.document.draft import Draft
+from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Transition
+from picoflow.document.values import clean, cut
+
+# fmt: off
+TRANSITIONS: dict[tuple[str, ActionStatus], set[ActionStatus]] = {
+    ("effect", "proposed"): {"queued", "rejected", "revoked", "expired", "superseded", "cancelled"},
+    ("effect", "queued"):   {"running", "blocked", "revoked", "expired", "superseded", "cancelled"},
+    ("effect", "running"):  {"succeeded", "failed", "unknown"},
+    ("effect", "unknown"):  {"succeeded", "failed", "running"},
+    ("effect", "failed"):   {"succeeded"},  # a late success outranks whoever called it failed
+    ("job", "queued"):      {"running", "blocked", "superseded", "cancelled"},
+    ("job", "running"):     {"succeeded", "failed", "queued", "superseded", "cancelled"},
+}
+# fmt: on
+
+DELIVERED: set[ActionStatus] = {"succeeded", "failed", "unknown", "blocked", "rejected", "revoked", "expired"}
+"""The statuses that go to `on_outcome`."""
+
+_APPROVAL_ENDS: dict[ActionStatus, ApprovalStatus] = {
+    "running": "consumed",
+    "rejected": "rejected",
+    "revoked": "revoked",
+    "cancelled": "revoked",
+    "expired": "expired",
+    "superseded": "superseded",
+    "blocked": "superseded",
+}
+
+
+def can_move(action: Action, status: ActionStatus) -> bool:
+    return status in TRANSITIONS.get((action.kind, action.status), ())
+
+
+def move(draft: Draft, action: Action, status: ActionStatus, reason: str = "", **fields: Any) -> Action:
+    """Take an action along one line of the table, and its approval with it."""
+    if not can_move(action, status):
+        raise RuntimeError(f"A {action.status} {action.kind} cannot become {status}.")
+    approval = draft.head.approval(action.approval_id)
+    if approval and approval.live and approval.action_id == action.id and status in _APPROVAL_ENDS:
+        outlives = approval.bounds and _APPROVAL_ENDS[status] == "superseded"
+        if not outlives:
+            amend_approval(draft, approval, status=_APPROVAL_ENDS[status])
+    deliver = status in DELIVERED and not stopped(draft, action)
+    changes = {
+        "status": status,
+        "trail": [*action.trail, line(draft, status, reason)],
+        "due_at": draft.now if status == "queued" else None,
+        "deliver_at": draft.now if deliver else None,
+        "delivery_failures": 0,
+    }
+    return amend(draft, action, **changes | fields)
+
+
+def note(draft: Draft, action: Action, reason: str, *, result: Any = None, **fields: Any) -> Action:
+    """Add to an action's trail without moving it."""
+    return amend(draft, action, trail=[*action.trail, line(draft, action.status, reason, result)], **fields)
+
+
+def line(draft: Draft, status: ActionStatus, reason: str, result: Any = None) -> Transition:
+    actor = draft.actor.id if draft.actor else None
+    reason = cut(clean(reason), 2000)
+    return Transition(
+        status=status, at=draft.now, revision=draft.revision, actor=actor, reason=reason, result=result
+    )
+
+
+def amend(draft: Draft, action: Action, **fields: Any) -> Action:
+    changed = action.model_copy(update=fields)
+    draft.head.actions = [changed if each.id == action.id else each for each in draft.head.actions]
+    return changed
+
+
+def amend_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> ApprovalRequest:
+    changed = approval.model_copy(update=fields)
+    draft.head.approvals = [changed if each.id == approval.id else each for each in draft.head.approvals]
+    return changed
+
+
+def stopped(draft: Draft, action: Action) -> bool:
+    """Whether the session was stopped, ended by force, or copied since the action was proposed."""
+    head = draft.head
+    copied = head.origin is not None and action.trail[0].revision <= head.origin.revision
+    return copied or action.stops < head.stop_count or head.status not in ("running", "completed")
+
+
+def back_off(draft: Draft, tries: int) -> datetime:
+    return draft.now + timedelta(seconds=min(2 << min(tries, 20), 6 * 3600))

@@ -1,0 +1,124 @@
+"""How an action enters the document, and how a changed request supersedes it."""
+
+from typing import Any
+
+from picoflow.actions import bounds
+from picoflow.actions.lifecycle import amend_approval, can_move, line, move
+from picoflow.document.draft import Draft
+from picoflow.document.head import Action, ApprovalRequest, Request
+from picoflow.document.values import canonical, digest, plain
+from picoflow.errors import FlowError
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import Approval, Deferred
+from picoflow.flow.routes import Retry
+
+
+def digest_of(name: str, args: Any) -> str:
+    return digest(canonical([name, args]))
+
+
+def track(draft: Draft, function: Deferred[..., Any], state: Any) -> None:
+    """Compare what a function depends on with its last value, and supersede what rested on that."""
+    name = function.name
+    value = plain(function.depends_on(state), f"depends_on of {name}") if function.depends_on else None
+    known = draft.head.requests.get(name)
+    if known and canonical(known.value) == canonical(value):
+        return
+    request = Request(version=known.version + 1 if known else 1, value=value)
+    draft.head.requests = draft.head.requests | {name: request}
+    for action in draft.head.actions:
+        if action.name == name and can_move(action, "superseded"):
+            move(draft, action, "superseded", "the request changed")
+
+
+def track_all(draft: Draft, flow: Flow, state: Any) -> None:
+    for name in draft.head.requests:
+        if function := flow.find_action(name):
+            track(draft, function, state)
+
+
+def propose(
+    draft: Draft,
+    function: Deferred[..., Any],
+    values: dict[str, Any],
+    rule: Approval | None,
+    *,
+    correcting: Action | None = None,
+) -> Action:
+    """Add an action with these validated arguments, unless the same one is open. `rule` says who approves."""
+    head = draft.head
+    args = plain(values, function.name)
+    fingerprint = digest_of(function.name, args)
+    if same := next((a for a in head.actions if a.open and a.digest == fingerprint), None):
+        return same
+    if rule and rule.role is None and head.owner is None:
+        raise FlowError(
+            f'Effect "{function.name}" asks the owner, and this session has none. Pass owner= to run.'
+        )
+    key = plain(function.exclusive_key(values), f"exclusive of {function.name}")
+    rivals = [
+        a
+        for a in head.actions
+        if a.open and a.name == function.name and key is not None and a.exclusive_key == key
+    ]
+    if any(rival.unsettled for rival in rivals):
+        raise Retry(
+            f"An earlier {function.name} was submitted and its outcome is not known yet. Wait for it."
+        )
+    for rival in rivals:
+        move(draft, rival, "superseded", "a new proposal replaced it")
+
+    action_id = draft.derive_id(f"action/{len(head.actions)}")[:16]
+    version = head.requests[function.name].version
+    covers = {"action_id": action_id, "digest": fingerprint, "request_version": version, "args": args}
+    # An outcome's turn carries on the old request, so it is held as that is.
+    held, approval, reason = head.held and draft.kind == "delivery", None, ""
+    if correcting:
+        held, reason = correcting.held, f"a reviewer's correction of action {correcting.id}"
+    if rule and not correcting and (found := bounds.covering(draft, function, args)):
+        approval, original = found
+        if original.unclaimed:
+            move(draft, original, "superseded", "a proposal within the bounds took over its approval")
+        approval = amend_approval(draft, approval, **covers)
+        held, reason = held or original.held, f"within the bounds approved for action {original.id}"
+    elif rule:
+        approval = ApprovalRequest(
+            id=draft.derive_id(f"approval/{len(head.approvals)}")[:16],
+            session_id=head.id,
+            name=function.name,
+            status="pending",
+            role=rule.role,
+            editable=list(rule.editable),
+            requested_at=draft.now,
+            expires_at=draft.now + rule.expires,
+            **covers,
+        )
+        head.approvals = [*head.approvals, approval]
+    waits = approval is not None and approval.status == "pending"
+    action = Action(
+        id=action_id,
+        kind=function.kind,
+        name=function.name,
+        args=args,
+        digest=fingerprint,
+        request_version=version,
+        idempotency_key=draft.derive_id(f"key/{len(head.actions)}"),
+        status="proposed" if waits else "queued",
+        trail=[line(draft, "proposed" if waits else "queued", reason)],
+        approval_id=approval.id if approval else None,
+        exclusive_key=key,
+        stops=head.stop_count,
+        held=held and function.kind == "effect",
+        due_at=None if waits else draft.now,
+    )
+    head.actions = [*head.actions, action]
+    return action
+
+
+def usable_result(draft: Draft, name: str) -> Action | None:
+    """The latest finished job of this name for which the request has not changed."""
+    request = draft.head.requests.get(name)
+    for action in reversed(draft.head.actions):
+        if action.name == name and action.status == "succeeded":
+            return action if request and action.request_version == request.version else None
+    return None

@@ -1,0 +1,107 @@
+"""What takes permission away: stops, holds, endings and the passing of time."""
+
+from datetime import datetime
+
+from picoflow.actions.claiming import lapse
+from picoflow.actions.lifecycle import amend, amend_approval, can_move, move
+from picoflow.document.draft import Draft
+from picoflow.document.head import Head, Origin, Status, Stop
+
+
+def withdraw(draft: Draft, reason: str) -> None:
+    """Cancel what is unclaimed, and revoke every unused approval, those with bounds included."""
+    for action in draft.head.actions:
+        if action.unclaimed:
+            move(draft, action, "cancelled", reason)
+    for approval in draft.head.approvals:
+        if approval.live:
+            amend_approval(draft, approval, status="revoked")
+
+
+def _halt(draft: Draft, reason: str) -> None:
+    withdraw(draft, reason)
+    for action in draft.head.actions:
+        if can_move(action, "cancelled"):
+            move(draft, action, "cancelled", reason)
+        elif action.deliver_at:
+            amend(draft, action, deliver_at=None, delivery_failures=0)
+
+
+def stop(draft: Draft, reason: str, requested_at: datetime, *, full: bool) -> None:
+    """Add a durable stop. Even a repeat counts: another process may have begun a turn since the last."""
+    head = draft.head
+    last = head.stops[-1] if head.stops else None
+    covered = all(action.stops < head.stop_count for action in head.actions)
+    if last and covered and (full or head.status == "cancelled"):
+        return  # no turn can commit, so there is nothing new to stop
+    since = [commit.journal[0] for commit in draft.base.commits(last.revision)] if last else []
+    if last and not any(entry.result in ("answered", "continuing") for entry in since):
+        head.stops = [*head.stops[:-1], last.model_copy(update={"times": last.times + 1})]
+    else:
+        actor = draft.actor.id if draft.actor else None
+        new = Stop(
+            reason=reason,
+            actor=actor,
+            requested_at=requested_at,
+            acknowledged_at=draft.now,
+            revision=draft.revision,
+        )
+        head.stops = [*head.stops, new]
+    _halt(draft, reason)
+
+
+def end(draft: Draft, status: Status, reason: str) -> None:
+    """End a running session by force."""
+    if draft.head.status == "running":
+        draft.head.status, draft.head.status_reason = status, reason
+        _halt(draft, f"the session is {status}")
+
+
+def void(draft: Draft, origin: Origin) -> None:
+    """Mark a copy, and leave nothing in it for a worker to do."""
+    draft.head.origin = origin
+    _halt(draft, "this session is a copy")
+    for action in draft.head.actions:
+        if action.status == "running":
+            move(draft, action, "unknown", "it was running when this copy was made")
+        elif action.due_at:
+            amend(draft, action, due_at=None)
+
+
+def hold(draft: Draft, held: bool) -> None:
+    """Keep effects from being claimed, or let them be."""
+    draft.head.held = held
+    for action in draft.head.actions:
+        wanted = (
+            held and action.kind == "effect" and (action.open or _keeps_bounds(draft, action.approval_id))
+        )
+        if action.held != wanted:
+            amend(draft, action, held=wanted)
+
+
+def _keeps_bounds(draft: Draft, approval_id: str | None) -> bool:
+    approval = draft.head.approval(approval_id)
+    return approval is not None and approval.live
+
+
+def overdue(head: Head, now: datetime) -> bool:
+    """Whether `expire` has anything to do."""
+    times = [head.expires_at if head.status == "running" else None]
+    times += [approval.expires_at for approval in head.approvals if approval.live]
+    times += [action.due_at for action in head.actions if action.status == "running"]
+    return any(time and time <= now for time in times)
+
+
+def expire(draft: Draft) -> None:
+    """Apply the time: to an idle session, to approvals, and to claims."""
+    head = draft.head
+    if head.expires_at and head.expires_at <= draft.now:
+        end(draft, "expired", "it was idle for too long")
+    for approval in head.approvals:
+        if approval.live and approval.expires_at <= draft.now:
+            amend_approval(draft, approval, status="expired")
+            if (action := head.action(approval.action_id)) and action.unclaimed:
+                move(draft, action, "expired", "its approval expired")
+    for action in head.actions:
+        if action.status == "running" and action.due_at and action.due_at <= draft.now:
+            lapse(draft, action)

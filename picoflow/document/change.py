@@ -1,0 +1,83 @@
+"""What moves between an engine and a store: a new head, and the records appended with it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from picoflow.document.head import SCHEMA_VERSION, Head
+from picoflow.document.records import Records
+from picoflow.document.values import problems
+from picoflow.errors import IncompatibleSession, InvalidDocument
+
+
+@dataclass(frozen=True)
+class Version:
+    """One point in one session's history. A namesake or a restored backup has other commit ids."""
+
+    revision: int
+    commit_id: str
+    lengths: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """How long each growing list was, by its dotted path in the document."""
+
+
+@dataclass
+class Change:
+    """A head, and one `Records` for each revision that leads up to it. From revision 1, a whole session."""
+
+    head: Head
+    commits: Sequence[Records]
+
+    @cached_property
+    def head_json(self) -> str:
+        return self.head.model_dump_json()
+
+    @cached_property
+    def rows(self) -> list[str]:
+        """Each commit as JSON text."""
+        return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
+
+    @classmethod
+    def from_json(cls, head_json: str, rows: Sequence[str]) -> Self:
+        """The change that gave this `head_json` and these `rows`."""
+        try:
+            head = Head.model_validate_json(head_json)
+        except ValidationError as error:
+            with suppress(ValueError):
+                check_version(from_json(head_json))
+            raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
+        check_version(vars(head))
+        change = cls(head, cls.read_rows(rows))
+        change.head_json, change.rows = head_json, list(rows)
+        return change
+
+    @staticmethod
+    def read_rows(rows: Sequence[str]) -> list[Records]:
+        try:
+            return [Records.model_validate_json(row) for row in rows]
+        except ValidationError as error:
+            raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
+
+
+def check_version(document: Any) -> None:
+    """Refuse a format from the future, whose fields this release might drop."""
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise IncompatibleSession(
+            f'Session "{document.get("id")}" has schema_version {version}, and this picoflow reads up to '
+            f"{SCHEMA_VERSION}. Upgrade picoflow to open it."
+        )
+
+
+def by_revision(**lists: Iterable[Any]) -> list[Records]:
+    """Sort the records of several commits, given as the fields of `Records`, into one for each."""
+    commits: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for name, records in lists.items():
+        for record in records:
+            commits[record.revision][name].append(record)
+    return [Records.model_validate(commits[revision]) for revision in sorted(commits)]

@@ -1,0 +1,147 @@
+"""The next revision of a session, while it is being built."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from picoflow.document import patch
+from picoflow.document.change import Change
+from picoflow.document.head import Head, Window
+from picoflow.document.records import (
+    Actor,
+    Failure,
+    JournalEntry,
+    Kind,
+    Level,
+    LogRecord,
+    Message,
+    ModelCall,
+    Reading,
+    Records,
+    ToolCall,
+    Usage,
+    Visit,
+)
+from picoflow.document.session import STAMPS
+from picoflow.document.snapshot import Snapshot
+from picoflow.document.values import digest
+
+logger = logging.getLogger("picoflow")
+logger.addHandler(logging.NullHandler())
+
+
+def random_id() -> str:
+    return os.urandom(16).hex()
+
+
+@dataclass
+class Draft:
+    """Changes on top of a snapshot. Assign to the fields of `head`; never change their values in place."""
+
+    base: Snapshot
+    kind: Kind
+    now: datetime
+    commit_id: str = field(default_factory=random_id)
+    input: Any = None
+    actor: Actor | None = None
+    request_id: str | None = None
+    follows: int | None = None
+    dispatch: Literal["inline", "worker"] = "inline"
+    result: Literal["answered", "continuing", "failed", "interrupted"] | None = None
+    error: Failure | None = None
+    trace_id: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    sequence: list[Visit] = field(default_factory=list)
+    logs: list[LogRecord] = field(default_factory=list)
+    model_calls: list[ModelCall] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    prompts: dict[str, str] = field(default_factory=dict)
+    head: Head = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Drop the changes to the head."""
+        self.head = self.base.head.model_copy()
+
+    @property
+    def revision(self) -> int:
+        return self.base.revision + 1
+
+    @property
+    def next_number(self) -> int:
+        return self.base.next_number + len(self.messages)
+
+    @property
+    def empty(self) -> bool:
+        return not (self.messages or self.logs or self.model_calls) and self.head == self.base.head
+
+    def follow(self, revision: int | None) -> None:
+        """Mark this commit as part of the call that began at `revision`."""
+        if revision:
+            self.follows, self.request_id = revision, self.base.entry(revision).request_id
+
+    def derive_id(self, label: str) -> str:
+        """An id as random as the commit's, and the same whenever that commit is replayed."""
+        return digest(f"{self.commit_id}/{label}")[:32]
+
+    def remember_prompt(self, text: str) -> str:
+        key = digest(text)[:16]
+        if not self.base.has_prompt(key):
+            self.prompts[key] = text
+        return key
+
+    def log(self, level: Level, message: str, data: Any = None, *, step: str | None = None) -> None:
+        step = step or self.head.step
+        self.logs.append(
+            LogRecord(level=level, message=message, data=data, step=step, revision=self.revision)
+        )
+
+    def report(self, level: Level, message: str) -> None:
+        """Log in the engine's own words, which hold no user content and so also go to `logging`."""
+        self.log(level, message)
+        number = logging.getLevelNamesMapping().get(level.upper(), logging.DEBUG)
+        logger.log(number, "session %s: %s", self.head.id, message)
+
+    def seal(self) -> Change:
+        """The commit: the new head, and a journal entry that says how to get there from the old one."""
+        head = self.head.model_copy()
+        if self.model_calls:
+            head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])
+        if names := [message.memory for message in self.messages if message.memory not in head.memories]:
+            head.memories = head.memories | dict.fromkeys(names, Window())
+        if self.base.revision:
+            changes = patch.diff(self.base.head, head)
+        else:
+            changes = patch.diff({}, {name: value for name, value in head if name not in STAMPS})
+        head.revision, head.commit_id, head.updated_at = self.revision, self.commit_id, self.now
+        entry = JournalEntry(
+            revision=self.revision,
+            commit_id=self.commit_id,
+            at=self.now,
+            kind=self.kind,
+            input=self.input,
+            actor=self.actor,
+            request_id=self.request_id,
+            follows=self.follows,
+            result=self.result,
+            error=self.error,
+            dispatch=self.dispatch,
+            model_calls=tuple(self.model_calls),
+            tool_calls=tuple(self.tool_calls),
+            readings=tuple(self.readings),
+            prompts=self.prompts or None,
+            trace_id=self.trace_id,
+            patch=changes,
+        )
+        records = Records(
+            journal=(entry,),
+            messages=tuple(self.messages),
+            sequence=tuple(self.sequence),
+            logs=tuple(self.logs),
+        )
+        return Change(head, [records])

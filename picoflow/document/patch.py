@@ -1,0 +1,55 @@
+"""JSON Patch (RFC 6902) between two values."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+Patch = list[dict[str, Any]]
+
+
+def diff(old: Any, new: Any) -> Patch:
+    """The patch from `old` to `new`. Shared parts are skipped unread, so a commit costs what it changed."""
+    patch: Patch = []
+    _diff(old, new, "", "replace", patch)
+    return patch
+
+
+def _diff(old: Any, new: Any, path: str, op: str, patch: Patch) -> None:
+    if type(old) is not type(new):
+        patch.append(_put(op, path, new))
+    elif type(new) is dict:
+        for key, value in new.items():
+            if key not in old:
+                patch.append(_put("add", _member(path, key), value))
+            elif old[key] is not value:
+                _diff(old[key], value, _member(path, key), "add", patch)
+        patch.extend({"op": "remove", "path": _member(path, key)} for key in old if key not in new)
+    elif type(new) is list:
+        for index, (before, after) in enumerate(zip(old, new, strict=False)):
+            if before is not after:
+                _diff(before, after, f"{path}/{index}", "replace", patch)
+        patch.extend(_put("add", f"{path}/{index}", new[index]) for index in range(len(old), len(new)))
+        patch.extend({"op": "remove", "path": f"{path}/{i}"} for i in reversed(range(len(new), len(old))))
+    elif isinstance(new, BaseModel):
+        _diff(vars(old), vars(new), path, op, patch)
+    elif old != new:
+        patch.append(_put(op, path, new))
+
+
+def _put(op: str, path: str, value: Any) -> dict[str, Any]:
+    return {"op": op, "path": path, "value": value if type(value) is int else to_jsonable_python(value)}
+
+
+def _member(path: str, key: str) -> str:
+    return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+
+
+def apply(value: Any, patch: Patch) -> Any:
+    """Change `value` in place, sharing nothing with the patch. Raises `ValueError` if it does not fit."""
+    import jsonpatch
+
+    try:
+        return jsonpatch.apply_patch(value, to_jsonable_python(patch), in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
+        raise ValueError("the patch does not fit") from error

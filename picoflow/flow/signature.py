@@ -1,0 +1,112 @@
+"""A function's arguments and result, as schemas and as validators."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic_core import to_json
+
+from picoflow.document.values import plain, problems
+from picoflow.errors import FlowError, InvalidInput
+from picoflow.models.protocol import ToolSpec
+
+
+class Signature:
+    """What follows `ctx` in a function's signature, described by its annotations and its docstring."""
+
+    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+        import docstring_parser
+
+        self._fn, self._name = fn, name
+        parameters = list(inspect.signature(fn).parameters.values())
+        if not parameters or (
+            parameters[0].name.strip("_") not in ("ctx", "context", "") and _is_data(parameters[0])
+        ):
+            raise FlowError(f'"{name}" must take the context first: def {name}(ctx, ...).')
+        doc = docstring_parser.parse(inspect.getdoc(fn) or "")
+        described = {each.arg_name: each.description for each in doc.params}
+        self.names = [parameter.name for parameter in parameters[1:]]
+        self._types = {parameter.name: self._type_of(parameter) for parameter in parameters[1:]}
+        # The fields go by alias, so that an argument may be called "schema" or "copy".
+        fields: dict[str, Any] = {}
+        for index, each in enumerate(parameters[1:]):
+            notes = (
+                Field(alias=each.name, description=described[each.name])
+                if each.name in described
+                else Field(alias=each.name)
+            )
+            default = ... if each.default is each.empty else each.default
+            fields[f"arg{index}"] = (Annotated[self._types[each.name], notes], default)
+        try:
+            config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=False)
+            self._model = create_model(name, __config__=config, **fields)
+            schema = self._model.model_json_schema()
+        except PydanticUserError as error:
+            raise FlowError(
+                f'"{name}" has an argument whose type has no JSON form. {error.message}'
+            ) from None
+        del schema["title"]
+        summary = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
+        self.spec = ToolSpec(name, summary, schema)
+
+    def _type_of(self, parameter: inspect.Parameter) -> Any:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise FlowError(f'"{self._name}" cannot take {parameter}: name each argument.')
+        try:
+            return self._resolve(parameter.annotation)
+        except NameError as error:
+            raise FlowError(
+                f'"{self._name}": the type of "{parameter.name}" cannot be found: {error}.'
+            ) from None
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        scope = getattr(inspect.unwrap(self._fn), "__globals__", {})
+        return get_type_hints(
+            SimpleNamespace(__annotations__={"it": annotation}), scope, include_extras=True
+        )["it"]
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """A call from code, as JSON arguments by name."""
+        if len(args) > len(self.names):
+            raise InvalidInput(f'"{self._name}" takes {len(self.names)} arguments, not {len(args)}.')
+        named: dict[str, Any] = plain(dict(zip(self.names, args, strict=False), **kwargs), self._name)
+        return named
+
+    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Fresh, typed arguments from JSON ones, with the defaults filled in."""
+        try:
+            values = vars(self._model.model_validate_json(to_json(args)))
+        except ValidationError as error:
+            raise InvalidInput(f'The arguments of "{self._name}" are wrong. {problems(error)}') from None
+        return dict(zip(self.names, values.values(), strict=True))
+
+    def validate_one(self, name: str, value: Any) -> Any:
+        try:
+            return TypeAdapter(self._types[name]).validate_json(to_json(value))
+        except ValidationError as error:
+            raise InvalidInput(
+                f'That is no value for "{name}" of "{self._name}". {problems(error)}'
+            ) from None
+
+    def typed_result(self, result: Any) -> Any:
+        """A recorded result as the type that the function says it returns. Live runs get this too."""
+        try:
+            return self._result.validate_json(to_json(result))
+        except ValidationError as error:
+            raise FlowError(f'"{self._name}" did not return what it declares. {problems(error)}') from None
+
+    @cached_property
+    def _result(self) -> TypeAdapter[Any]:
+        with suppress(NameError, PydanticUserError):
+            return TypeAdapter(self._resolve(inspect.signature(self._fn).return_annotation))
+        return TypeAdapter(Any)
+
+
+def _is_data(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation is not parameter.empty and "Context" not in str(parameter.annotation)

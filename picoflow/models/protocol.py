@@ -1,0 +1,64 @@
+"""What the engine asks of a model, and what it expects back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from picoflow.document.records import Call, Message, Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Whose session this is. `context` is what the application gave when it was created."""
+
+    session_id: str
+    owner: str | None = None
+    tenant: str | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool, an effect or a job as a model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(Identity):
+    """One question to a model. Nothing in it may be changed."""
+
+    step: str
+    prompt: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output: Mapping[str, Any] | None = None
+    """The JSON Schema that the reply's text must fit, if the step has an `output`."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    on_text: Callable[[str], None] | None = None
+    """Set when someone is watching: call it with each piece of the text as it arrives."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelReply:
+    """A model's whole answer."""
+
+    text: str = ""
+    calls: Sequence[Call] = ()
+    usage: Usage = field(default_factory=lambda: Usage(calls=1, cost=None))
+    refused: bool = False
+    provider_data: Any = None
+    """JSON that is stored with the message, for the same provider to get back."""
+
+
+class Model(Protocol):
+    """Anything that can answer a `ModelRequest`. The engine does the retrying and keeps the deadline."""
+
+    @property
+    def name(self) -> str:
+        """What the journal calls this model."""
+
+    async def reply(self, request: ModelRequest) -> ModelReply:
+        """Answer once, or raise `ModelError`."""

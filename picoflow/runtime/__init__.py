@@ -1,0 +1,1 @@
+"""The parts of an engine that do I/O: loading, committing, queueing and dispatching."""

@@ -1,0 +1,80 @@
+"""What the parts of one engine share."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from picoflow.actions import stopping
+from picoflow.document.head import Head
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import IncompatibleSession, PicoflowError
+from picoflow.flow.flow import Flow
+from picoflow.limits import Limits
+from picoflow.models.protocol import Identity, Model
+from picoflow.runtime.ledger import Ledger
+from picoflow.runtime.queue import Queue
+from picoflow.turn import fitting
+
+T = TypeVar("T")
+DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
+
+logger = logging.getLogger("picoflow")
+
+
+@dataclass
+class Core:
+    flows: dict[str, Flow]
+    ledger: Ledger
+    queue: Queue
+    limits: Limits
+    dispatch: Literal["inline", "worker"]
+    model: Model | str | None
+    deps: Any
+    deps_factory: DepsFactory | None
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    """Work that outlives its caller, and that closing the engine waits for."""
+    late: set[asyncio.Task[Any]] = field(default_factory=set)
+    """Effects that have outlived their timeout, which closing the engine cancels."""
+
+    def flow_of(self, head: Head) -> Flow:
+        if head.flow not in self.flows:
+            raise IncompatibleSession(
+                f'Session "{head.id}" is of flow "{head.flow}", which this engine lacks.'
+            )
+        return self.flows[head.flow]
+
+    def open_deps(self, flow: Flow, identity: Identity) -> AbstractAsyncContextManager[Any]:
+        if self.deps_factory:
+            return self.deps_factory(identity)
+        return nullcontext(flow.deps if self.deps is None else self.deps)
+
+    async def prepare(self, snapshot: Snapshot) -> Snapshot:
+        """The session as flow code may see it: migrated, known to fit, and with the time applied."""
+        flow = self.flow_of(snapshot.head)
+        if snapshot.head.flow_version != flow.version:
+            snapshot, _ = await self.ledger.update(snapshot, "migration", partial(fitting.migrate, flow=flow))
+        fitting.check_fit(snapshot.head, flow)
+        if stopping.overdue(snapshot.head, self.ledger.now()):
+            snapshot, _ = await self.ledger.update(snapshot, "expiry", stopping.expire)
+        return snapshot
+
+    def spawn(self, work: Coroutine[Any, Any, T], session_id: str, *, quiet: bool = False) -> asyncio.Task[T]:
+        def done(task: asyncio.Task[T]) -> None:
+            self.tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not quiet:
+                log_setback(session_id, error)
+
+        task = asyncio.ensure_future(work)
+        self.tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+
+def log_setback(session_id: str, error: BaseException) -> None:
+    """Report what nobody is waiting for. Another's exception may quote a user, so only its type goes."""
+    cause = error if isinstance(error, PicoflowError) else type(error).__name__
+    logger.warning("session %s: work stopped: %s", session_id, cause)

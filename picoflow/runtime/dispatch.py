@@ -1,0 +1,158 @@
+"""What happens after a commit: effects run, outcomes are delivered, and jobs start."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from picoflow.document.head import Action
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import (
+    IncompatibleSession,
+    LimitExceeded,
+    RequestInProgress,
+    SessionFull,
+    TurnCancelled,
+    TurnFailed,
+)
+from picoflow.flow.functions import Effect
+from picoflow.runtime.core import Core
+from picoflow.runtime.performing import Performance
+from picoflow.runtime.queue import Watch
+from picoflow.runtime.reply import reply_to
+from picoflow.runtime.turns import Taking, unanswered
+from picoflow.turn.narrator import Narrator
+from picoflow.turn.triggers import Delivery
+
+_ROUNDS = 100
+"""Effects and outcomes in one call. A flow whose every outcome proposes again would never end."""
+
+
+class Dispatcher:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.jobs: dict[tuple[str, str], asyncio.Task[int]] = {}
+        self._job_slots = asyncio.Semaphore(core.limits.concurrency)
+
+    async def follow(
+        self,
+        snapshot: Snapshot,
+        opening: int,
+        watch: Watch | None = None,
+        narrator: Narrator | None = None,
+        *,
+        repeated: bool = False,
+    ) -> Snapshot:
+        """Carry the call that began at `opening` through its effects to their outcomes.
+
+        A caller that has its place in the session's line passes its `watch`.
+        """
+        core, rounds = self._core, 0
+        while rounds < _ROUNDS:
+            if narrator:
+                narrator.commit(reply_to(snapshot, opening).text)
+            awaited = [action for action in snapshot.head.actions if action.awaited_by == opening]
+            if watch and awaited:
+                self._check_stops(snapshot, opening, watch)
+            now = core.ledger.now()
+            if ready := next((a for a in awaited if a.status == "queued" and _due(a, now)), None):
+                snapshot = await self._perform(snapshot, ready)
+            elif any(action.status == "running" for action in awaited):
+                if repeated:
+                    raise RequestInProgress("This request's effect is still running. Ask again later.")
+                await asyncio.sleep(0.05)  # another worker won the claim; its timeout bounds this wait
+                snapshot = await core.prepare(await core.ledger.reload(snapshot))
+                continue
+            elif settled := next((action for action in awaited if action.deliver_at), None):
+                snapshot = await self._deliver(snapshot, Delivery(settled.id), opening, watch, narrator)
+            elif awaited and unanswered(snapshot, opening):
+                snapshot = await self._deliver(snapshot, Delivery(None), opening, watch, narrator)
+            else:
+                if core.dispatch == "inline":
+                    self._start_jobs(snapshot, [])
+                return snapshot
+            rounds += 1
+        raise LimitExceeded(f"One call led to more than {_ROUNDS} effects and outcomes. Look for a cycle.")
+
+    def _check_stops(self, snapshot: Snapshot, opening: int, watch: Watch) -> None:
+        watch.see(snapshot)
+        try:
+            watch.check()
+        except TurnCancelled as error:
+            error.actions = reply_to(snapshot, opening).actions
+            raise
+
+    async def advance(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
+        """Do all that is due in one session, and count it. Its jobs are only started, and added to `jobs`."""
+        core = self._core
+        loaded = await core.ledger.load(session_id)
+        snapshot = await core.prepare(loaded)
+        done, tried = int(snapshot is not loaded), set[tuple[str, str, bool]]()
+        while done < _ROUNDS:
+            self._start_jobs(snapshot, jobs)
+            now, actions = core.ledger.now(), snapshot.head.actions
+            due = [
+                (a, False) for a in actions if a.kind == "effect" and a.status != "running" and _due(a, now)
+            ]
+            due += [(a, True) for a in actions if a.deliver_at and a.deliver_at <= now]
+            fresh = [(a, delivers) for a, delivers in due if (a.id, a.status, delivers) not in tried]
+            if not fresh:
+                break
+            action, delivers = fresh[0]
+            tried.add((action.id, action.status, delivers))
+            if delivers:
+                with suppress(TurnFailed, SessionFull):  # it is in the document, with when to try again
+                    await self._deliver(snapshot, Delivery(action.id), action.awaited_by, None, None)
+                snapshot = await core.ledger.reload(snapshot)
+            else:
+                snapshot = await self._perform(snapshot, action)
+                if (after := snapshot.head.action(action.id)) and after.status == "unknown":
+                    tried.add((action.id, "unknown", False))  # give the vendor until the next pass
+            done += 1
+        return done
+
+    def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
+        for action in snapshot.head.actions:
+            key = (snapshot.head.id, action.id)
+            if action.kind == "job" and action.status == "queued" and key not in self.jobs:
+                self.jobs[key] = self._core.spawn(self._run_job(snapshot, action, jobs), snapshot.head.id)
+                jobs.append(self.jobs[key])
+
+    async def _run_job(self, snapshot: Snapshot, action: Action, jobs: list[asyncio.Task[int]]) -> int:
+        try:
+            async with self._job_slots:
+                await self._performance(snapshot, action).job()
+        finally:
+            self.jobs.pop((snapshot.head.id, action.id), None)
+        return 1 + await self.advance(snapshot.head.id, jobs)
+
+    def _performance(self, snapshot: Snapshot, action: Action) -> Performance:
+        function = self._core.flow_of(snapshot.head).find_action(action.name)
+        if function is None or function.kind != action.kind:
+            raise IncompatibleSession(f'Flow "{snapshot.head.flow}" has no {action.kind} "{action.name}".')
+        return Performance(self._core, snapshot, action, function)
+
+    async def _perform(self, snapshot: Snapshot, action: Action) -> Snapshot:
+        performance = self._performance(snapshot, action)
+        if isinstance(performance.function, Effect):
+            await performance.effect(performance.function)
+        return performance.snapshot
+
+    async def _deliver(
+        self,
+        snapshot: Snapshot,
+        delivery: Delivery,
+        opening: int | None,
+        watch: Watch | None,
+        narrator: Narrator | None,
+    ) -> Snapshot:
+        if watch is None:
+            async with self._core.queue.turn(snapshot.head.id) as watch:
+                return await self._deliver(
+                    await self._core.ledger.reload(snapshot), delivery, opening, watch, narrator
+                )
+        snapshot, _ = await Taking(self._core, delivery, watch, narrator, follows=opening).commit(snapshot)
+        return snapshot
+
+
+def _due(action: Action, now: datetime) -> bool:
+    return action.due_at is not None and action.due_at <= now and not (action.held and action.unclaimed)

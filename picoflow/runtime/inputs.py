@@ -1,0 +1,103 @@
+"""What callers pass in, checked before anything is loaded or saved."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from picoflow.document.draft import random_id
+from picoflow.document.head import Head, Status
+from picoflow.document.records import Actor, Attachment
+from picoflow.document.values import as_text, check_name, clean, plain
+from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
+from picoflow.flow.flow import Flow
+from picoflow.limits import Limits
+from picoflow.models.protocol import Identity
+from picoflow.store import Query
+from picoflow.turn.triggers import SystemEvent, UserMessage
+
+
+def text(value: object, what: str, limit: int) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} must be a string, not {type(value).__name__}.")
+    if len(value) > limit or len((value := clean(value)).encode()) > limit:
+        raise LimitExceeded(f"{what} is over the limit of {limit:,} bytes.")
+    return value
+
+
+def remark(value: object, what: str) -> str:
+    return text(value, what, 2_000)
+
+
+def payload(value: Any, what: str, limits: Limits) -> Any:
+    data = plain(value, what, limits.json_depth)
+    text(as_text(data), what, limits.message_bytes)
+    return data
+
+
+def optional_name(value: str | None, what: str) -> str | None:
+    return None if value is None else check_name(value, what)
+
+
+def actor(by: object) -> Actor:
+    if not isinstance(by, Actor):
+        raise InvalidInput('by must be an Actor, such as Actor("kim", roles=["supervisor"]).')
+    return by
+
+
+def choice(value: Any, what: str, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        raise InvalidInput(f"{what} must be one of: {', '.join(allowed)}.")
+
+
+def identity(
+    session_id: str | None,
+    owner: str | None,
+    tenant: str | None,
+    context: Mapping[str, Any] | None,
+    limits: Limits,
+) -> Identity:
+    if context is not None and not isinstance(context, Mapping):
+        raise InvalidInput("context must be a mapping.")
+    return Identity(
+        session_id=random_id() if session_id is None else check_name(session_id, "session_id"),
+        owner=optional_name(owner, "owner"),
+        tenant=optional_name(tenant, "tenant"),
+        context=payload(context, "context", limits) if context else {},
+    )
+
+
+def message(value: str | None, attachments: Sequence[Attachment], limits: Limits) -> UserMessage:
+    if not attachments:
+        return UserMessage(None if value is None else text(value, "The message", limits.message_bytes))
+    if not all(isinstance(each, Attachment) for each in attachments):
+        raise InvalidInput("attachments must be a list of Attachment.")
+    room = limits.message_bytes - sum(len(each.model_dump_json()) for each in attachments)
+    if room < 0:
+        raise LimitExceeded(
+            f"The attachments are over the limit of {limits.message_bytes:,} bytes. Use a URL."
+        )
+    return UserMessage(text(value or "", "The message", room), tuple(attachments))
+
+
+def event(flow: Flow, name: str, data: Any, limits: Limits) -> SystemEvent:
+    hook = flow.events.get(check_name(name, "The event's name"))
+    if hook is None:
+        raise InvalidInput(f'Flow "{flow.name}" has no event "{name}". {suggest(name, flow.events)}')
+    data = payload(data, "data", limits)
+    hook.signature.validate({hook.signature.names[0]: data})
+    return SystemEvent(name, data)
+
+
+def check_claimed_identity(head: Head, flow: Flow, claimed: Identity) -> None:
+    if claimed.owner not in (None, head.owner) or claimed.tenant not in (None, head.tenant):
+        raise NotAuthorized(f'Session "{head.id}" has another owner or tenant.')
+    if head.flow != flow.name:
+        raise InvalidInput(f'Session "{head.id}" is of flow "{head.flow}", not "{flow.name}".')
+
+
+def query(search: Query) -> Query:
+    choice(search.status or "running", "status", get_args(Status))
+    if not isinstance(search.limit, int) or not 1 <= search.limit <= 1_000:
+        raise InvalidInput("limit must be from 1 to 1,000.")
+    if any(time and time.tzinfo is None for time in (search.updated_before, search.updated_after)):
+        raise InvalidInput("A time to search by must have a time zone.")
+    return search

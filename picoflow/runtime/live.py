@@ -1,0 +1,98 @@
+"""The turn's port to the real world: real models, with retries and a fallback, and real tools."""
+
+import asyncio
+import random
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from picoflow.document.records import Usage
+from picoflow.errors import FlowError, ModelError, ModelRefused
+from picoflow.flow.step import Step
+from picoflow.limits import Limits
+from picoflow.models.lite import LiteLLM
+from picoflow.models.protocol import Model, ModelReply, ModelRequest
+from picoflow.tracing import span
+from picoflow.turn.port import Asked, Use
+
+_LONGEST_WAIT = 30
+
+
+@dataclass
+class LivePort:
+    clock: Callable[[], datetime]
+    limits: Limits
+    model: Model | str | None
+    deps: Any = None
+
+    def now(self, branch: str) -> datetime:
+        return self.clock()
+
+    def new_id(self, branch: str) -> str:
+        return str(uuid.uuid4())
+
+    async def use(self, use: Use) -> Any:
+        return await use.run(None)
+
+    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+        setbacks: list[str] = []
+        spent: list[Usage] = []
+        name = ""
+        failure: Exception = FlowError(f'Step "{step.name}" has no model.')
+        for choice in filter(None, [self.model] if self.model else [step.model, step.fallback]):
+            model = LiteLLM(choice) if isinstance(choice, str) else choice
+            name = model.name
+            for attempt in range(self.limits.model_retries + 1):
+                if setbacks:
+                    retract()
+                try:
+                    reply = await self._once(model, request)
+                except Exception as error:
+                    failure = error
+                else:
+                    spent.append(reply.usage)
+                    if not reply.refused:
+                        return Asked(
+                            name, reply, Usage.total(spent) if spent[1:] else reply.usage, tuple(setbacks)
+                        )
+                    failure = ModelRefused(f'Model "{name}" refused to answer.')
+                known = isinstance(failure, ModelError | ModelRefused)
+                setbacks.append(str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.')
+                wait = _wait(failure, attempt)
+                if wait is None or attempt == self.limits.model_retries:
+                    break
+                await asyncio.sleep(wait)
+        return Asked(name, failure, Usage.total(spent), tuple(setbacks[:-1]))
+
+    async def _once(self, model: Model, request: ModelRequest) -> ModelReply:
+        attributes: dict[str, Any] = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": model.name.partition("/")[0],
+            "gen_ai.request.model": model.name,
+            "gen_ai.conversation.id": request.session_id,
+        }
+        if isinstance(model, LiteLLM):
+            await model.load()  # seconds, the first time, which are not the provider's
+        with span(f"chat {model.name}", attributes, client=True):
+            try:
+                async with asyncio.timeout(self.limits.model_seconds):
+                    reply = await model.reply(request)
+            except TimeoutError:
+                text = (
+                    f'Model "{model.name}" took over {self.limits.model_seconds:g} s (Limits.model_seconds).'
+                )
+                raise ModelError(text, retryable=True) from None
+            attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
+            attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
+            return reply
+
+
+def _wait(failure: Exception, attempt: int) -> float | None:
+    """Seconds until the same model is worth asking again, or None if it is not."""
+    if not isinstance(failure, ModelError) or not failure.retryable:
+        return None
+    if failure.retry_after is None:
+        return random.uniform(0.25, 0.5) * (1 << attempt)
+    return failure.retry_after if failure.retry_after <= _LONGEST_WAIT else None

@@ -1,0 +1,76 @@
+"""What a call returns. It is read off the document, so a repeated request gets the same one."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from picoflow.document.head import Action, ApprovalRequest, Status
+from picoflow.document.records import Record, Records, Usage
+from picoflow.document.session import head_after
+from picoflow.document.snapshot import Snapshot
+from picoflow.turn.narrator import Progress, join
+
+
+class Reply(Record):
+    """The result of one call: what was said, and where the session stood afterwards."""
+
+    text: str
+    data: Any
+    """From `say` or `finish`, or a step's `output`, as plain JSON."""
+    session_id: str
+    revision: int
+    step: str
+    status: Status
+    usage: Usage
+    """What this call spent. The session's total is `Session.usage`."""
+    approvals: list[ApprovalRequest]
+    """Those that are pending."""
+    actions: list[Action]
+    """Those that are open, and those that this call settled."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """A stream's final event, when the turn is saved."""
+
+    reply: Reply
+    type: Literal["done"] = "done"
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A stream's final event otherwise: the error that `run` would have raised."""
+
+    error: Exception
+    type: Literal["failed"] = "failed"
+
+
+Event = Progress | Done | Failed
+
+
+def commits_of(snapshot: Snapshot, opening: int) -> list[Records]:
+    """The commits of the call that began at revision `opening`."""
+    later = [commit for commit in snapshot.commits(opening) if commit.journal[0].follows == opening]
+    return [snapshot.commit(opening), *later]
+
+
+def reply_to(snapshot: Snapshot, opening: int) -> Reply:
+    commits = commits_of(snapshot, opening)
+    entries = [commit.journal[0] for commit in commits]
+    revisions = {entry.revision for entry in entries}
+    head, last = snapshot.head, entries[-1].revision
+    if last != snapshot.revision:
+        head = head_after(snapshot.entry(revision) for revision in range(1, last + 1))
+    said = [m for commit in commits for m in commit.messages if m.role == "assistant" and m.spoken]
+    touched = [a for a in head.actions if a.open or any(line.revision in revisions for line in a.trail)]
+    return Reply(
+        text=join(*[message.content for message in said]),
+        data=copy.deepcopy(next((m.data for m in reversed(said) if m.data is not None), None)),
+        session_id=head.id,
+        revision=last,
+        step=head.step,
+        status=head.status,
+        usage=Usage.total([call.usage for entry in entries for call in entry.model_calls]),
+        approvals=[each.model_copy(deep=True) for each in head.approvals if each.status == "pending"],
+        actions=[action.model_copy(deep=True) for action in touched],
+    )

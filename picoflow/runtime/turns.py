@@ -1,0 +1,238 @@
+"""Running a turn until it commits: the revision check, the bounded rerun, and what a failure leaves."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from picoflow.document.draft import Draft
+from picoflow.document.head import Head
+from picoflow.document.records import Message, ModelCall
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import (
+    LimitExceeded,
+    PicoflowError,
+    RequestMismatch,
+    SessionConflict,
+    SessionEnded,
+    SessionFull,
+    TurnCancelled,
+    TurnFailed,
+)
+from picoflow.limits import Limits
+from picoflow.runtime.core import Core
+from picoflow.runtime.ledger import jitter
+from picoflow.runtime.live import LivePort
+from picoflow.runtime.queue import Watch
+from picoflow.runtime.reply import commits_of, reply_to
+from picoflow.tracing import span, trace_id
+from picoflow.turn.branch import Turn
+from picoflow.turn.fitting import identity_of
+from picoflow.turn.loop import run_turn
+from picoflow.turn.narrator import Narrator
+from picoflow.turn.triggers import Delivery, Trigger, UserMessage, fail, trigger_of
+
+
+@dataclass
+class Taking:
+    """One trigger, on its way to being one commit."""
+
+    core: Core
+    trigger: Trigger
+    watch: Watch
+    narrator: Narrator | None = None
+    request_id: str | None = None
+    expected_revision: int | None = None
+    follows: int | None = None
+    repeated: bool = False
+    """Set when the document turned out to hold this turn already."""
+    _spent: list[ModelCall] = field(default_factory=list)
+    _prompts: dict[str, str] = field(default_factory=dict)
+
+    async def commit(self, snapshot: Snapshot) -> tuple[Snapshot, int]:
+        """The session afterwards, and the revision at which the call that this turn belongs to began."""
+        ledger, limits, begun = self.core.ledger, self.core.limits, False
+        try:
+            for attempt in range(limits.reruns + 1):
+                self._check_revision(snapshot)
+                snapshot = await self.core.prepare(snapshot)
+                self.watch.see(snapshot)
+                self.watch.check()
+                if self._is_done(snapshot):
+                    return await self._keep_spending(snapshot), self._opening(snapshot)
+                if not isinstance(self.trigger, Delivery):
+                    check_open(snapshot.head)
+                begun = True
+                check_room(snapshot, 0, limits)
+                if attempt and self.narrator:
+                    self.narrator.restart()
+                draft = self._draft(snapshot)
+                error = await self._run(draft)
+                change = draft.seal()
+                check_room(
+                    snapshot, len((change.rows[0] + change.head_json).encode()) - snapshot.head_bytes, limits
+                )
+                if committed := await ledger.commit(snapshot, change):
+                    if error:
+                        raise _failed(error, committed, self.follows or committed.revision) from error
+                    return committed, self.follows or committed.revision
+                await jitter(attempt)
+                snapshot = await ledger.reload(snapshot)
+            self.watch.see(snapshot)
+            self.watch.check()
+            raise SessionConflict(f'Other turns on session "{snapshot.head.id}" kept winning. Try again.')
+        except (TurnCancelled, SessionConflict, SessionFull, SessionEnded) as error:
+            if begun:
+                await self._abandon(snapshot, error)
+            raise
+
+    def _opening(self, snapshot: Snapshot) -> int:
+        entry = snapshot.request(self.request_id) if self.request_id else None
+        return entry.revision if entry and not entry.failed else self.follows or snapshot.revision
+
+    def _is_done(self, snapshot: Snapshot) -> bool:
+        if isinstance(self.trigger, Delivery):
+            if action := snapshot.head.action(self.trigger.action_id):
+                return action.deliver_at is None
+            return self.follows is None or not unanswered(snapshot, self.follows)
+        entry = snapshot.request(self.request_id) if self.request_id else None
+        if entry is None:
+            return False
+        earlier = trigger_of(snapshot.commit(entry.revision))
+        unrecorded = entry.result == "interrupted" and earlier == UserMessage(None)
+        if entry.kind != self.trigger.kind or (earlier != self.trigger and not unrecorded):
+            raise RequestMismatch("This request id was already used with other content. Use a new one.")
+        self.repeated = not entry.failed
+        return self.repeated
+
+    def _check_revision(self, snapshot: Snapshot) -> None:
+        if self.expected_revision not in (None, snapshot.revision) and not self._is_done(snapshot):
+            raise SessionConflict(
+                f"The session is at revision {snapshot.revision}, not {self.expected_revision}."
+            )
+
+    def _draft(self, snapshot: Snapshot) -> Draft:
+        draft = Draft(snapshot, self.trigger.kind, self.core.ledger.now())
+        self._mark(draft)
+        return draft
+
+    def _mark(self, draft: Draft) -> None:
+        draft.input, draft.request_id, draft.dispatch = (
+            self.trigger.input,
+            self.request_id,
+            self.core.dispatch,
+        )
+        draft.follow(self.follows)
+        draft.model_calls = [call.model_copy(update={"discarded": True}) for call in self._spent]
+        draft.prompts = {key: text for key, text in self._prompts.items() if not draft.base.has_prompt(key)}
+
+    async def _run(self, draft: Draft) -> Exception | None:
+        """Run the flow on the draft, and return what it failed with."""
+        core, flow, identity = self.core, self.core.flow_of(draft.head), identity_of(draft.head)
+        self._spent, self._prompts = draft.model_calls, draft.prompts
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": flow.name,
+            "gen_ai.conversation.id": identity.session_id,
+        }
+        guard = None
+        try:
+            with span(f"invoke_agent {flow.name}", attributes):
+                draft.trace_id = trace_id()
+                async with (
+                    self.watch.interruptible(core.limits.turn_seconds) as guard,
+                    core.open_deps(flow, identity) as deps,
+                ):
+                    port = LivePort(core.ledger.now, core.limits, core.model, deps)
+                    await run_turn(
+                        Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
+                    )
+        except Exception:
+            self.watch.check()
+            if guard and guard.expired():
+                error = LimitExceeded(
+                    f"The turn took over {core.limits.turn_seconds:g} s (Limits.turn_seconds)."
+                )
+            if draft.result != "failed":
+                self._interrupt(draft, error)
+            return error
+        self.watch.check()
+        return None
+
+    def _interrupt(self, draft: Draft, error: Exception) -> None:
+        trigger, flow = self.trigger, self.core.flow_of(draft.head)
+        text = (
+            trigger.text if isinstance(trigger, UserMessage) and not isinstance(error, SessionFull) else None
+        )
+        if text is not None and isinstance(trigger, UserMessage) and not draft.messages:
+            draft.messages.append(
+                Message(
+                    role="user",
+                    content=text,
+                    attachments=trigger.attachments,
+                    author=draft.head.owner or "user",
+                    memory=flow.require_step(draft.head.step, "the session").memory,
+                    number=draft.next_number,
+                    revision=draft.revision,
+                )
+            )
+        fail(draft, flow, trigger, error, inside=False)
+
+    async def _abandon(self, snapshot: Snapshot, error: PicoflowError) -> None:
+        """Record a turn that could not commit: what it spent, and that its message went unheard."""
+
+        def record(draft: Draft) -> None:
+            self._mark(draft)
+            self._interrupt(draft, error)
+            if isinstance(error, SessionFull):
+                draft.input, draft.prompts = draft.input if isinstance(self.trigger, Delivery) else None, {}
+                draft.request_id = draft.request_id if draft.follows else None
+                # The room that is left is for outcomes, so a refusal uses it only to hold or to park.
+                no_news = not self._spent or draft.base.size > self.core.limits.document_bytes * 31 // 32
+                if no_news and draft.head.actions == draft.base.head.actions:
+                    draft.rewind()
+                    draft.logs, draft.model_calls = [], []
+
+        with suppress(PicoflowError):  # the caller is better served by the first error
+            snapshot, _ = await self.core.ledger.update(
+                await self.core.ledger.reload(snapshot), self.trigger.kind, record
+            )
+        if isinstance(error, TurnCancelled):
+            error.actions = reply_to(snapshot, self.follows or snapshot.revision).actions
+
+    async def _keep_spending(self, snapshot: Snapshot) -> Snapshot:
+        """Count the tokens of a run whose work another process turned out to have done."""
+
+        def record(draft: Draft) -> None:
+            self._mark(draft)
+            draft.input = draft.request_id = draft.follows = None
+
+        return (await self.core.ledger.update(snapshot, "spend", record))[0] if self._spent else snapshot
+
+
+def check_open(head: Head) -> None:
+    if head.status != "running":
+        raise SessionEnded(f'Session "{head.id}" is {head.status}. Start a new one.')
+
+
+def check_room(snapshot: Snapshot, more: int, limits: Limits) -> None:
+    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled."""
+    reserved = limits.document_bytes // 16 + 4_000 * sum(action.open for action in snapshot.head.actions)
+    if snapshot.size + more + reserved > limits.document_bytes:
+        raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
+
+
+def unanswered(snapshot: Snapshot, opening: int) -> bool:
+    """Whether the call that began at `opening` paused for an effect, and has said nothing since."""
+    results = [commit.journal[0].result for commit in commits_of(snapshot, opening)]
+    return [result for result in results if result in ("answered", "continuing")][-1:] == ["continuing"]
+
+
+def _failed(error: Exception, snapshot: Snapshot, opening: int) -> TurnFailed:
+    cause = str(error) if isinstance(error, PicoflowError) else f"{type(error).__name__} was raised."
+    kind = (
+        type(error) if isinstance(error, TurnFailed) and not isinstance(error, TurnCancelled) else TurnFailed
+    )
+    failure = kind(
+        f'The turn failed at revision {snapshot.revision} of session "{snapshot.head.id}". {cause}'
+    )
+    failure.session_id, failure.actions = snapshot.head.id, reply_to(snapshot, opening).actions
+    return failure

@@ -1,0 +1,196 @@
+"""The behaviour that the engine relies on in a store."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from picoflow.document.change import Change, Version
+from picoflow.document.draft import Draft
+from picoflow.document.head import ApprovalRequest, Head
+from picoflow.document.records import Message, Usage, Visit
+from picoflow.document.session import Session
+from picoflow.document.snapshot import Snapshot
+from picoflow.store import Query, Store
+
+START = datetime(2030, 1, 1, 12, 0, 0, 123456, UTC)
+AWKWARD = {
+    "a.b": {"$ref": "x", "$id": 1},
+    "nul\0": "\0\\u0000",
+    "": [2**80, -0.5, 1.0, None, True],
+    "é😀": "'\"\\%",
+}
+
+
+def _first(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
+    now = START + timedelta(seconds=seconds)
+    head = Head(
+        id=session_id,
+        flow="f",
+        step="a",
+        revision=0,
+        commit_id="",
+        created_at=now,
+        updated_at=now,
+        usage=Usage(),
+    )
+    return Draft(Snapshot.before(head.model_copy(update=fields)), "create", now)
+
+
+def _next(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
+    draft = Draft(base, "message", base.head.updated_at + timedelta(microseconds=1))
+    draft.messages.append(
+        Message(role="user", content=text, memory=memory, number=base.next_number, revision=draft.revision)
+    )
+    draft.sequence.append(Visit(step="a", revision=draft.revision))
+    draft.log("info", text)
+    return draft
+
+
+async def _save(store: Store, draft: Draft) -> Snapshot:
+    change = draft.seal()
+    assert await store.save(change, expected=draft.base.version if draft.base.revision else None)
+    return draft.base.extend(change)
+
+
+async def _stored(store: Store, session_id: str = "s") -> Session | None:
+    change = await store.load(session_id)
+    return Session.from_change(change) if change else None
+
+
+def _on_its_own_loop(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store], None]:
+    @functools.wraps(test)
+    def run(self: Any, store: Store) -> None:
+        async def main() -> None:
+            try:
+                await test(self, store)
+            finally:
+                await store.close()
+
+        asyncio.run(main())
+
+    return run
+
+
+class StoreContract:
+    """Subclass this as `TestMyStore`, with a pytest fixture `store` that gives an empty store."""
+
+    @_on_its_own_loop
+    async def test_an_absent_session_is_none(self, store: Store) -> None:
+        assert await store.load("s") is None
+        assert not await store.delete("s")
+
+    @_on_its_own_loop
+    async def test_what_was_saved_is_loaded_whole_after_a_close(self, store: Store) -> None:
+        draft = _next(await _save(store, _first(context=AWKWARD)), "\0 \\u0000 😀", "data")
+        draft.head.state, draft.input = AWKWARD, AWKWARD
+        saved = await _save(store, _next(await _save(store, draft)))
+        await store.close()
+        stored = await _stored(store)
+        assert stored is not None
+        assert stored.to_json() == saved.session().to_json()
+
+    @_on_its_own_loop
+    async def test_a_whole_session_is_saved_at_once_and_carries_on(self, store: Store) -> None:
+        first = _first()
+        saved = first.base.extend(first.seal())
+        for _ in range(3):
+            saved = saved.extend(_next(saved).seal())
+        assert await store.save(Change(saved.head, saved.commits()), expected=None)
+        saved = await _save(store, _next(saved))
+        assert await _stored(store) == saved.session()
+
+    @_on_its_own_loop
+    async def test_a_session_is_created_only_once(self, store: Store) -> None:
+        saved = await _save(store, _first())
+        assert not await store.save(_first().seal(), expected=None)
+        assert await _stored(store) == saved.session()
+
+    @_on_its_own_loop
+    async def test_one_of_many_racing_saves_wins_and_the_rest_leave_nothing(self, store: Store) -> None:
+        base = await _save(store, _first())
+        changes = [_next(base, str(index)).seal() for index in range(16)]
+        won = await asyncio.gather(*[store.save(change, expected=base.version) for change in changes])
+        assert won.count(True) == 1
+        assert await _stored(store) == base.extend(changes[won.index(True)]).session()
+
+    @_on_its_own_loop
+    async def test_a_late_writer_neither_revives_a_session_nor_appends_to_its_namesake(
+        self, store: Store
+    ) -> None:
+        old = await _save(store, _first())
+        assert await store.delete("s")
+        assert not await store.save(_next(old).seal(), expected=old.version)
+        assert await store.load("s") is None
+        namesake = await _save(store, _first())
+        assert not await store.save(_next(old).seal(), expected=old.version)
+        assert await _stored(store) == namesake.session()
+
+    @_on_its_own_loop
+    async def test_a_load_after_a_known_version_brings_it_up_to_date(self, store: Store) -> None:
+        known = await _save(store, _next(await _save(store, _first())))
+        latest = await _save(store, _next(await _save(store, _next(known, "two", "other"))))
+        for base in (known, latest):
+            change = await store.load("s", after=base.version)
+            assert change is not None
+            assert len(change.commits) in (latest.revision - base.revision, latest.revision)
+            whole = len(change.commits) == latest.revision
+            assert (Snapshot.of(change) if whole else base.extend(change)).session() == latest.session()
+
+    @_on_its_own_loop
+    async def test_a_load_after_a_version_of_another_history_is_whole(self, store: Store) -> None:
+        saved = await _save(store, _next(await _save(store, _first())))
+        for revision in (1, 2, 3):
+            change = await store.load("s", after=Version(revision, "another", saved.version.lengths))
+            assert change is not None
+            assert Session.from_change(change) == saved.session()
+
+    @_on_its_own_loop
+    async def test_a_checked_delete_spares_a_session_that_has_moved(self, store: Store) -> None:
+        old = await _save(store, _first())
+        new = await _save(store, _next(old))
+        assert not await store.delete("s", expected=old.version)
+        assert not await store.delete("s", expected=Version(new.revision, "another"))
+        assert await store.delete("s", expected=new.version)
+        assert not await store.search(Query())
+
+    @_on_its_own_loop
+    async def test_search_filters(self, store: Store) -> None:
+        later = START + timedelta(hours=1)
+        approval = ApprovalRequest(
+            id="p", session_id="c", action_id="x", name="book", args={}, digest="", request_version=1,
+            status="pending", requested_at=START, expires_at=later,
+        )  # fmt: skip
+        await _save(store, _first("a", 0, owner="ann", tenant="t", flow="g"))
+        await _save(store, _first("b", 1, owner="bob", status="completed", errors=1))
+        waiting = await _save(store, _first("c", 2, approvals=[approval]))
+
+        async def found(**filters: Any) -> str:
+            return "".join(summary.id for summary in await store.search(Query(**filters)))
+
+        assert await found() == "cba"
+        assert await found(flow="g") == await found(owner="ann") == await found(tenant="t") == "a"
+        assert await found(tenant="") == "cb"
+        assert await found(status="completed") == await found(has_errors=True) == "b"
+        assert await found(updated_before=START + timedelta(seconds=1)) == "a"
+        assert await found(updated_after=START + timedelta(seconds=1)) == "c"
+        assert await found(pending_approval=True) == await found(due_by=later) == "c"
+        assert (
+            await found(due_by=later - timedelta(microseconds=1)) == await found(owner="ann", flow="f") == ""
+        )
+        decided = _next(waiting)
+        decided.head.approvals = []
+        await _save(store, decided)
+        assert await found(pending_approval=True) == await found(due_by=later) == ""
+
+    @_on_its_own_loop
+    async def test_pages_miss_and_repeat_nothing_even_when_times_are_equal(self, store: Store) -> None:
+        for index, name in enumerate("aBcDeFg"):
+            await _save(store, _first(name, index // 3))
+        query, seen = Query(limit=2), ""
+        while page := await store.search(query):
+            seen += "".join(summary.id for summary in page)
+            query = replace(query, after=(page[-1].updated_at, page[-1].id))
+        assert seen == "geFDcaB"

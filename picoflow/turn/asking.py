@@ -1,0 +1,112 @@
+"""One question to a step's model, within the turn's limits and the session's budget."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from picoflow.document.head import Head
+from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
+from picoflow.document.values import clean, plain
+from picoflow.errors import BudgetExceeded, InvalidInput, LimitExceeded
+from picoflow.models.protocol import ModelRequest
+from picoflow.turn.branch import Branch, Turn
+
+_SECRET = re.compile(r"key|secret|password|credential|auth|header|(^|_)token$|url|api_base", re.IGNORECASE)
+
+
+async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
+    """Ask, record the call, and add the answer to the branch's memory."""
+    turn, step = branch.turn, branch.step
+    _check_allowance(turn)
+    gated = step.output is not None or step.reply_hook is not None
+    narrator = (
+        None if branch.path or gated or _withdrew(turn.draft.head, turn.draft.revision) else turn.narrator
+    )
+    request = ModelRequest(
+        **vars(turn.identity),
+        step=step.name,
+        prompt=prompt,
+        messages=messages,
+        tools=step.specs if turn.draft.head.status == "running" else (),
+        output=step.output_schema,
+        params=step.params,
+        on_text=narrator.writer(branch.said()) if narrator else None,
+    )
+    started = turn.elapsed_ms()
+    asked = await turn.port.ask(
+        branch.path, step, request, lambda: narrator.retract(branch.said()) if narrator else None
+    )
+    reply = asked.outcome
+    turn.draft.model_calls.append(
+        ModelCall(
+            step=step.name,
+            branch=branch.path,
+            model=asked.model,
+            prompt=turn.draft.remember_prompt(prompt),
+            params=_without_secrets(step.params) or None,
+            usage=asked.usage,
+            started_ms=started,
+            latency_ms=turn.elapsed_ms(started),
+            retries=asked.retries,
+            error=Failure.of(reply) if isinstance(reply, Exception) else None,
+        )
+    )
+    if isinstance(reply, Exception):
+        raise reply
+    branch.add(
+        "assistant",
+        clean(reply.text),
+        "model",
+        calls=_distinct(branch, reply.calls, messages),
+        provider_data=plain(reply.provider_data, "provider_data"),
+        internal=gated,
+    )
+    return branch.messages[-1]
+
+
+def _check_allowance(turn: Turn) -> None:
+    turn.model_calls += 1
+    if turn.model_calls > turn.limits.model_calls:
+        raise LimitExceeded(
+            f"The turn needed more than {turn.limits.model_calls} model calls (Limits.model_calls)."
+        )
+    if budget := turn.flow.budget:
+        spent = Usage.total([turn.draft.head.usage, *[call.usage for call in turn.draft.model_calls]])
+        if budget.tokens is not None and spent.total_tokens >= budget.tokens:
+            raise BudgetExceeded(f"The session has used {spent.total_tokens} of its {budget.tokens} tokens.")
+        if budget.cost is not None and spent.cost is None:
+            raise BudgetExceeded("The session has a cost budget, and its model's price is unknown.")
+        if budget.cost is not None and spent.cost is not None and spent.cost >= budget.cost:
+            raise BudgetExceeded(f"The session has spent ${spent.cost:g} of its ${budget.cost:g}.")
+
+
+def _withdrew(head: Head, revision: int) -> bool:
+    """Whether the model may be about to say "nothing was submitted", which only the commit makes certain."""
+    return any(a.kind == "effect" and not a.open and a.trail[-1].revision == revision for a in head.actions)
+
+
+def _without_secrets(params: Any) -> Any:
+    if isinstance(params, dict):
+        return {str(key): _without_secrets(v) for key, v in params.items() if not _SECRET.search(str(key))}
+    try:
+        return plain(params, "params")
+    except InvalidInput:
+        return f"<{type(params).__name__}>"
+
+
+def _distinct(branch: Branch, calls: Sequence[Call], history: Sequence[Message]) -> tuple[Call, ...]:
+    """The calls as they are stored: with arguments that JSON can hold, and each with an id of its own."""
+    used = (
+        {message.call_id for message in (*history, *branch.messages)} if any(c.id for c in calls) else set()
+    )
+    stored = []
+    for index, call in enumerate(calls):
+        try:
+            args = plain({} if call.args is None else call.args, "arguments", branch.turn.limits.json_depth)
+        except InvalidInput as error:
+            args = f"({error})"
+        place = f"{branch.turn.draft.revision}_{branch.path.replace('.', '-')}_{len(branch.messages)}_{index}"
+        call_id = clean(call.id) if call.id and call.id not in used else f"call_{place}"
+        used.add(call_id)
+        stored.append(Call(name=clean(call.name), args=args, id=call_id, provider_data=call.provider_data))
+    return tuple(stored)

@@ -1,0 +1,136 @@
+"""One line of work in a turn: the conversation itself, or a nested step."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from picoflow.actions.proposing import track_all
+from picoflow.document.draft import Draft
+from picoflow.document.head import Window
+from picoflow.document.records import Attachment, Message, Role, Visit
+from picoflow.errors import FlowError
+from picoflow.flow.flow import Flow
+from picoflow.flow.routes import Route
+from picoflow.flow.step import Step
+from picoflow.limits import Limits
+from picoflow.models.protocol import Identity
+from picoflow.turn.narrator import Narrator, Progress, join
+from picoflow.turn.port import Port
+from picoflow.turn.states import States
+
+
+@dataclass
+class Turn:
+    """What the branches of one turn share."""
+
+    flow: Flow
+    draft: Draft
+    port: Port
+    limits: Limits
+    identity: Identity
+    narrator: Narrator | None = None
+    model_calls: int = 0
+    moves: int = 0
+    unsummarised: set[str] = field(default_factory=set)
+    """The memories whose summary failed in this turn."""
+    began: float = field(default_factory=time.perf_counter)
+
+    def elapsed_ms(self, since: float = 0) -> float:
+        return round((time.perf_counter() - self.began) * 1000 - since, 1)
+
+
+@dataclass
+class Branch:
+    """A child keeps its messages and visits to itself, until its parent adopts them in request order."""
+
+    turn: Turn
+    step: Step
+    states: States
+    messages: list[Message]
+    visits: list[Visit]
+    message: str | None = None
+    attachments: Sequence[Attachment] = ()
+    path: str = ""
+    level: int = 0
+    children: int = 0
+    owns: set[str] = field(default_factory=set)
+    """The nested steps that ran here, whose own state this branch may therefore change."""
+
+    @property
+    def memory(self) -> str:
+        """A nested step sees only its input, unless it names a memory of its own."""
+        return f"nested:{self.step.name}" if self.level and self.step.memory == "main" else self.step.memory
+
+    @property
+    def window(self) -> Window:
+        return self.turn.draft.head.memories.get(self.memory) or Window()
+
+    def set_window(self, window: Window) -> None:
+        head = self.turn.draft.head
+        head.memories = head.memories | {self.memory: window}
+
+    def shown(self) -> list[Message]:
+        """The messages of this step's memory that a model may see."""
+        draft, memory, start = self.turn.draft, self.memory, self.window.start
+        earlier = [] if memory.startswith("nested:") else draft.base.shown(memory, start)
+        earlier += [m for m in self.messages if m.memory == memory and not m.hidden and m.number >= start]
+        return earlier
+
+    def add(self, role: Role, content: str, author: str, **fields: Any) -> None:
+        base = self.turn.draft.base
+        self.messages.append(
+            Message(
+                role=role,
+                content=content,
+                author=author,
+                number=base.next_number + len(self.messages),
+                revision=base.revision + 1,
+                memory=self.memory,
+                branch=self.path,
+                **fields,
+            )
+        )
+
+    def amend_message(self, index: int, **fields: Any) -> None:
+        self.messages[index] = self.messages[index].model_copy(update=fields)
+
+    def said(self) -> str:
+        return join(*[m.content for m in self.messages if m.role == "assistant" and m.spoken])
+
+    def announce(self, event: Progress) -> None:
+        if self.turn.narrator and not self.path:
+            self.turn.narrator.send(event)
+
+    def supersede(self) -> None:
+        """Withdraw the actions that the state has moved away from."""
+        if not self.path:
+            track_all(self.turn.draft, self.turn.flow, self.states.state)
+
+    def child(self) -> "Branch":
+        self.children += 1
+        path = f"{self.path}.{self.children}".lstrip(".")
+        return Branch(
+            self.turn, self.step, self.states.copy(), [], [], self.message, self.attachments, path, self.level
+        )
+
+    def append(self, messages: Sequence[Message]) -> None:
+        first = self.turn.draft.base.next_number + len(self.messages)
+        self.messages += [m.model_copy(update={"number": first + i}) for i, m in enumerate(messages)]
+
+    def adopt(self, child: "Branch") -> None:
+        self.append(child.messages)
+        self.visits += child.visits
+
+    def keep_own_states(self, child: "Branch") -> None:
+        for name in child.owns:
+            vars(self.states.of(name)).update(vars(child.states.of(name)))
+        self.owns |= child.owns
+
+    def route(self, returned: Any, by: str) -> Route | None:
+        if returned is None or isinstance(returned, Route):
+            return returned
+        raise self.mistake(f"{by} returned a {type(returned).__name__}. Return goto, say, finish or None.")
+
+    def mistake(self, text: str) -> FlowError:
+        return FlowError(f'Flow "{self.turn.flow.name}", step "{self.step.name}": {text}')

@@ -1,0 +1,143 @@
+"""A model step: ask, run the calls, and ask again, until there is an answer or a route."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from picoflow.actions.lifecycle import amend
+from picoflow.actions.telling import describe, untold
+from picoflow.document.records import Call, Message
+from picoflow.document.values import as_text, clean, cut, plain, problems
+from picoflow.errors import InvalidInput, LimitExceeded, suggest
+from picoflow.flow.functions import Tool
+from picoflow.flow.routes import Retry, Route
+from picoflow.threads import call_inline
+from picoflow.turn.asking import ask
+from picoflow.turn.branch import Branch
+from picoflow.turn.memory import recall
+from picoflow.turn.scope import Scope
+from picoflow.turn.using import use_tool
+
+DONE = "Done."
+"""The result of a call whose tool only routed."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    output: Any
+
+
+class Paused:
+    """An effect can run straight away, so the turn commits before the model is asked again."""
+
+
+async def converse(branch: Branch, ctx: Scope) -> Route | Answered | Paused:
+    step, turn, refusals = branch.step, branch.turn, 0
+    while True:
+        tell(branch)
+        if _has_ready_effect(branch):
+            return Paused()
+        messages = await recall(branch)
+        prompt = step.prompt if isinstance(step.prompt, str) else await call_inline(step.prompt, ctx)
+        reply = await ask(branch, clean(prompt), messages)
+        if reply.calls:
+            if route := await _run_calls(branch, ctx, reply):
+                return route
+            continue
+        try:
+            return await _judge(branch, ctx, len(branch.messages) - 1)
+        except Retry as refusal:
+            refusals += 1
+            if refusals > turn.limits.reply_retries:
+                raise LimitExceeded(
+                    f'Step "{step.name}" turned down {refusals} replies in a row (Limits.reply_retries).'
+                ) from refusal
+            branch.add("notice", f"That reply was not sent. {clean(str(refusal))} Reply again.", "engine")
+
+
+def tell(branch: Branch) -> None:
+    """Bring the model up to date on every action whose status has moved."""
+    if branch.path:
+        return
+    branch.supersede()
+    draft = branch.turn.draft
+    for action in draft.head.actions:
+        if untold(action):
+            branch.add("notice", describe(action), "engine")
+            amend(draft, action, told=action.status)
+
+
+def _has_ready_effect(branch: Branch) -> bool:
+    draft = branch.turn.draft
+    new = draft.head.actions[len(draft.base.head.actions) :]
+    inline = draft.dispatch == "inline" and not branch.path
+    return inline and any(a.kind == "effect" and a.status == "queued" and not a.held for a in new)
+
+
+async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
+    """Put a reply with no calls to the step's `output` and `on_reply`."""
+    step, output = branch.step, branch.messages[index].content
+    if step.output is None and step.reply_hook is None:
+        return Answered(output)
+    if step.output:
+        try:
+            output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
+            branch.amend_message(index, data=plain(output, "output"))
+        except (ValidationError, InvalidInput) as error:
+            cause = problems(error) if isinstance(error, ValidationError) else error
+            raise Retry(f"It must be JSON that fits {as_text(step.output_schema)}. {cause}.") from None
+    route = (
+        branch.route(await call_inline(step.reply_hook, ctx, output), "on_reply") if step.reply_hook else None
+    )
+    set_aside = route is not None and (route.kind == "goto" or bool(route.text))
+    branch.amend_message(index, internal=set_aside, hidden=set_aside)
+    return route or Answered(output)
+
+
+async def _run_calls(branch: Branch, ctx: Scope, reply: Message) -> Route | None:
+    """Run the calls in order. Each gets exactly one result, and the first route wins."""
+    winner, added = None, list[Message]()
+    for call in reply.calls:
+        before = len(branch.messages)
+        result = await _run_call(branch, ctx, call)
+        if isinstance(result, Route):
+            winner = winner or result
+            if (result.kind, result.step, result.text) != (winner.kind, winner.step, winner.text):
+                branch.turn.draft.report("warning", f'The route of "{call.name}" lost to an earlier one.')
+            result = result.data if result.kind == "goto" and result.data is not None else DONE
+        # What a tool adds to the memory waits, so that nothing comes between a call and its result.
+        added += branch.messages[before:]
+        del branch.messages[before:]
+        branch.add("tool", result, call.name, call_id=call.id)
+    branch.append(added)
+    if winner and winner.kind == "goto":
+        target = branch.turn.flow.require_step(winner.step or "", f'a tool of step "{branch.step.name}"')
+        if target.memory == branch.memory:  # its model will find the result there
+            return Route("goto", winner.step)
+    return winner
+
+
+async def _run_call(branch: Branch, ctx: Scope, call: Call) -> Route | str:
+    draft = branch.turn.draft
+    offered = branch.step.offered if draft.head.status == "running" else {}
+    function = offered.get(call.name)
+    try:
+        if function is None:
+            raise InvalidInput(f"There is no such tool here. {suggest(call.name, offered)}")
+        if not isinstance(call.args, dict):
+            raise InvalidInput("The arguments were not a whole JSON object.")
+        values = function.signature.validate(call.args)
+    except InvalidInput as error:
+        draft.report("warning", f'The model made a call that step "{branch.step.name}" could not run.')
+        return f"Error: nothing was run. {error}"
+    try:
+        if isinstance(function, Tool):
+            result: Route | str = await use_tool(
+                branch, function, ctx.for_tool(function), call.args, values, call.id
+            )
+            return result
+        action = ctx.propose(function, **call.args)
+        return describe(amend(draft, action, told=action.status))
+    except Retry as retry:
+        return cut(f"Error: {clean(str(retry))}", branch.turn.limits.result_bytes)

@@ -1,0 +1,220 @@
+"""The turn loop: from a trigger, through steps and routes, to a draft that is ready to commit."""
+
+from typing import Any
+
+from picoflow.actions import stopping
+from picoflow.actions.lifecycle import amend
+from picoflow.actions.telling import describe
+from picoflow.document.head import Action
+from picoflow.document.records import Visit
+from picoflow.document.values import as_text, clean, cut, plain
+from picoflow.errors import LimitExceeded
+from picoflow.flow.functions import Deferred
+from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
+from picoflow.flow.routes import Route
+from picoflow.flow.step import Step
+from picoflow.threads import call_inline
+from picoflow.tracing import span
+from picoflow.turn.branch import Branch, Turn
+from picoflow.turn.conversing import Answered, Paused, converse, tell
+from picoflow.turn.narrator import StepEntered
+from picoflow.turn.scope import Scope
+from picoflow.turn.states import States
+from picoflow.turn.triggers import Delivery, SystemEvent, Trigger, UserMessage, fail, hide, record_failure
+
+WAIT = Route("say")
+"""The route that says nothing and stays."""
+
+
+async def run_turn(turn: Turn, trigger: Trigger) -> None:
+    """Fill in the turn's draft. If this raises an `Exception`, the draft is the record of that failure."""
+    try:
+        try:
+            await _take(_root(turn, trigger), trigger)
+        except Exception as error:
+            if not await _recover(turn, trigger, error):
+                raise
+    except Exception as error:
+        fail(turn.draft, turn.flow, trigger, error, inside=True)
+        raise
+
+
+def _root(turn: Turn, trigger: Trigger) -> Branch:
+    draft, head = turn.draft, turn.draft.head
+    states = States(turn.flow, head.state, head.step_states, turn.limits.json_depth)
+    root = Branch(
+        turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence
+    )
+    if isinstance(trigger, UserMessage):
+        root.message, root.attachments = trigger.text, trigger.attachments
+    return root
+
+
+async def _take(root: Branch, trigger: Trigger) -> None:
+    draft, route = root.turn.draft, None
+    if isinstance(trigger, Delivery) and (action := draft.head.action(trigger.action_id)):
+        amend(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
+    try:
+        tell(root)
+    finally:
+        if root.message is not None:
+            root.add("user", root.message, draft.head.owner or "user", attachments=root.attachments)
+            stopping.hold(draft, False)
+    if not draft.base.started:
+        route = await _enter(root, root.step)
+    if isinstance(trigger, SystemEvent):
+        route = await _handle_event(root, trigger) or route or WAIT
+    elif isinstance(trigger, Delivery):
+        route = await _deliver(root, trigger)
+    await _go_on(root, route)
+
+
+async def _recover(turn: Turn, trigger: Trigger, error: Exception) -> bool:
+    """Roll back, and let `on_error` route. An outcome is not given to it: that one is delivered again."""
+    if turn.flow.error_hook is None or isinstance(trigger, Delivery):
+        return False
+    record_failure(turn.draft, trigger, error)
+    hide(
+        turn.draft.messages,
+        keep=next((m for m in turn.draft.messages if m.role == "user" and not m.branch), None),
+    )
+    turn.model_calls = turn.moves = 0
+    root = _root(turn, trigger)
+    if not turn.draft.base.started:
+        root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
+    route = root.route(await call_inline(turn.flow.error_hook, _scope(root), error), "on_error")
+    if route:
+        await _go_on(root, route)
+    return route is not None
+
+
+async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
+    hook = root.turn.flow.events[event.name]
+    (data,) = hook.signature.validate({hook.signature.names[0]: event.data}).values()
+    return root.route(await call_inline(hook.fn, _scope(root), data), "on_event")
+
+
+async def _deliver(root: Branch, delivery: Delivery) -> Route | None:
+    flow, head = root.turn.flow, root.turn.draft.head
+    action = head.action(delivery.action_id)
+    function = flow.find_action(action.name) if action else None
+    if action and function and function.outcome_hook:
+        outcome = _outcome(function, action.model_copy(deep=True))
+        if route := root.route(await call_inline(function.outcome_hook, _scope(root), outcome), "on_outcome"):
+            return route
+    waiting = [flow.find_action(other.name) for other in head.actions if other.deliver_at]
+    answered_later = any(other and not other.outcome_hook for other in waiting)
+    if root.step.logic or answered_later:
+        return WAIT
+    if action and not root.messages:  # the model heard of it in an earlier turn, and is now to answer it
+        root.add("notice", describe(action), "engine")
+    return None
+
+
+def _outcome(function: Deferred[..., Any], action: Action) -> Outcome[Any]:
+    if action.status != "succeeded":
+        return Unsuccessful(action, action.reason, action.status)  # type: ignore[arg-type]
+    return Succeeded(
+        action, function.signature.typed_result(action.result) if action.result_whole else action.result
+    )
+
+
+async def _go_on(root: Branch, route: Route | None) -> None:
+    """Run steps and follow their routes until the user has an answer, then close the draft."""
+    draft, flow = root.turn.draft, root.turn.flow
+    draft.result = "answered"
+    while True:
+        if route is None:
+            result = await _run_step(root)
+            if isinstance(result, Paused):
+                draft.result = "continuing"
+            elif isinstance(result, Answered) and root.step.logic:
+                root.route(result.output, "a logic step")
+            if not isinstance(result, Route):
+                break
+            route = result
+        waits, route = route.kind != "goto", await _follow(root, route)
+        if waits and route is None:
+            break
+    tell(root)
+    dumped = root.states.checked_dump()
+    draft.head.state, draft.head.step_states, draft.head.step = (
+        dumped["state"],
+        dumped["step_states"],
+        root.step.name,
+    )
+    draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
+    if draft.head.sensitive != list(flow.sensitive):
+        draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *flow.sensitive]))
+    if draft.dispatch == "inline":
+        for action in draft.head.actions:
+            if (
+                action.kind == "effect"
+                and action.status == "queued"
+                and not action.held
+                and not action.awaited_by
+            ):
+                amend(draft, action, awaited_by=draft.follows or draft.revision)
+
+
+async def _run_step(branch: Branch) -> Route | Answered | Paused:
+    step = branch.step
+    with span(f"step {step.name}", {"picoflow.step": step.name, "picoflow.level": branch.level}):
+        if step.logic is None:
+            return await converse(branch, _scope(branch))
+        result = await call_inline(step.logic, _scope(branch))
+        return result if isinstance(result, Route) else Answered(result)
+
+
+async def _follow(root: Branch, route: Route) -> Route | None:
+    """Do what a route says. Entering a step may give another."""
+    turn = root.turn
+    data = plain(route.data, f"the data of {route.kind}", turn.limits.json_depth)
+    if route.kind != "goto" and (route.text or data is not None):
+        root.add("assistant", clean(route.text), "flow", data=data)
+    if route.kind == "finish":
+        await _exit(root)
+        turn.draft.head.status = "completed"
+    if route.step is None:
+        return None
+    turn.moves += 1
+    if turn.moves > turn.limits.step_moves:
+        raise LimitExceeded(
+            f"The turn moved between steps more than {turn.limits.step_moves} times (Limits.step_moves)."
+        )
+    step = turn.flow.require_step(route.step, f'step "{root.step.name}"')
+    await _exit(root)
+    root.step = step
+    if route.kind == "goto" and data is not None:
+        root.add("notice", cut(as_text(data), turn.limits.result_bytes), "flow")
+    return await _enter(root, step)
+
+
+async def _enter(branch: Branch, step: Step) -> Route | None:
+    branch.visits.append(Visit(step=step.name, level=branch.level, revision=branch.turn.draft.revision))
+    branch.announce(StepEntered(step.name))
+    return (
+        branch.route(await call_inline(step.enter_hook, _scope(branch)), "on_enter")
+        if step.enter_hook
+        else None
+    )
+
+
+async def _exit(branch: Branch) -> None:
+    if branch.step.exit_hook and await call_inline(branch.step.exit_hook, _scope(branch)) is not None:
+        raise branch.mistake("on_exit cannot route, so it must return None.")
+
+
+async def _nest(child: Branch) -> Any:
+    """Run a nested step to its output."""
+    if child.step.logic is None:
+        child.add("user", child.message or "", "flow", attachments=child.attachments)
+    result = await _enter(child, child.step) or await _run_step(child)
+    if not isinstance(result, Answered):
+        raise child.mistake("a nested step cannot route. It returns a value to its parent.")
+    await _exit(child)
+    return result.output
+
+
+def _scope(branch: Branch) -> Scope:
+    return Scope(branch, _nest)

@@ -1,0 +1,95 @@
+"""How much of a memory a model is shown: windows, summaries and clearing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from picoflow.document.head import Window
+from picoflow.document.records import Message
+from picoflow.document.values import as_text, clean
+from picoflow.errors import ModelError
+from picoflow.flow.step import Step
+from picoflow.turn.asking import ask
+from picoflow.turn.branch import Branch
+
+
+async def recall(branch: Branch) -> list[Message]:
+    """The messages for the next request, after sliding the window if it has filled."""
+    messages = branch.shown()
+    policy = branch.turn.flow.memories.get(branch.memory)
+    if policy and len(messages) > policy.window:
+        # With a summary, half goes at once, so that it is not rewritten at every turn.
+        cut = _cut(messages, policy.window // 2 if policy.summariser else policy.window)
+        if not policy.summariser or branch.path:
+            del messages[:cut]
+            if not branch.path:
+                branch.set_window(Window(start=messages[0].number, summary=branch.window.summary))
+        elif cut and (summary := await _summarise(branch, policy.summariser, messages[:cut])):
+            del messages[:cut]
+            branch.set_window(Window(start=messages[0].number, summary=summary))
+    if summary := branch.window.summary:
+        messages.insert(
+            0, Message(role="notice", author="engine", content=f"The conversation so far: {summary}")
+        )
+    return messages
+
+
+def _cut(messages: Sequence[Message], keep: int) -> int:
+    """Where about `keep` messages begin. It is at a user's message or a notice, never inside an exchange."""
+    first = len(messages) - keep
+    starts = [index for index, message in enumerate(messages) if message.role == "user"]
+    if starts and starts[-1] >= first:
+        return next(index for index in starts if index >= first)
+    if starts and messages[starts[-1]].revision == messages[-1].revision:
+        return starts[-1]  # a long turn keeps the message that it is answering
+    return next((index for index in range(first, 0, -1) if messages[index].role != "tool"), 0)
+
+
+async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Message]) -> str | None:
+    turn = branch.turn
+    if branch.memory in turn.unsummarised:
+        return None
+    lines = [f"Summary of what came before: {branch.window.summary}"] if branch.window.summary else []
+    for message in messages:
+        calls = "".join(f" [calls {call.name} {as_text(call.args)}]" for call in message.calls)
+        lines.append(f"{message.role}: {message.content}{calls}")
+    child = branch.child()
+    child.step, child.level = summariser, branch.level + 1
+    try:
+        answer = await ask(child, str(summariser.prompt), [Message(role="user", content="\n".join(lines))])
+        if not answer.content.strip():
+            raise ModelError("The summary was empty.")
+    except Exception as error:
+        turn.unsummarised.add(branch.memory)
+        turn.draft.report("warning", f'Memory "{branch.memory}" was not summarised: {type(error).__name__}.')
+        return None
+    finally:
+        branch.adopt(child)
+    return answer.content
+
+
+@dataclass(frozen=True)
+class StepMemory:
+    """`ctx.memory`."""
+
+    _branch: Branch
+    _writable: bool
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return [message.model_copy(deep=True) for message in self._branch.shown()]
+
+    @property
+    def summary(self) -> str | None:
+        return self._branch.window.summary
+
+    def note(self, text: str) -> None:
+        self._check_writable()
+        self._branch.add("notice", clean(text), "flow")
+
+    def clear(self) -> None:
+        self._check_writable()
+        self._branch.set_window(Window(start=self._branch.turn.draft.base.next_number))
+
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise self._branch.mistake("only flow code outside a nested step may change a memory.")

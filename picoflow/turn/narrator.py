@@ -1,0 +1,82 @@
+"""The events of a running turn, for whoever is watching."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    """More of the reply's text. It is provisional until the final event."""
+
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class Restart:
+    """A model call or the whole turn is being run again. Replace all the text so far with `text`."""
+
+    text: str = ""
+    type: Literal["restart"] = "restart"
+
+
+@dataclass(frozen=True)
+class StepEntered:
+    step: str
+    type: Literal["step"] = "step"
+
+
+@dataclass(frozen=True)
+class ToolStarted:
+    name: str
+    type: Literal["tool"] = "tool"
+
+
+Progress = TextDelta | Restart | StepEntered | ToolStarted
+
+
+def join(*texts: str) -> str:
+    """A reply's text, from the texts of its messages."""
+    return "\n\n".join(filter(None, texts))
+
+
+class Narrator:
+    """Sends events so that the text they add up to is always the start of the reply."""
+
+    def __init__(self, send: Callable[[Progress], None]) -> None:
+        self.send = send
+        self.committed = ""
+        self._sent = ""
+
+    def writer(self, uncommitted: str) -> Callable[[str], None]:
+        """A function for the pieces of a model's text, which follows what the turn has said so far."""
+        before = join(self.committed, uncommitted)
+        self._show(before)
+
+        def write(piece: str) -> None:
+            if before and len(self._sent) == len(before):
+                piece = f"\n\n{piece}"
+            self._sent += piece
+            self.send(TextDelta(piece))
+
+        return write
+
+    def retract(self, uncommitted: str) -> None:
+        self._show(join(self.committed, uncommitted))
+
+    def restart(self) -> None:
+        self._sent = self.committed
+        self.send(Restart(self.committed))
+
+    def commit(self, text: str) -> None:
+        """The reply so far is saved: send whatever of it has not been streamed."""
+        self.committed = text
+        self._show(text)
+
+    def _show(self, text: str) -> None:
+        if not text.startswith(self._sent):
+            self.send(Restart(text))
+        elif text != self._sent:
+            self.send(TextDelta(text[len(self._sent) :]))
+        self._sent = text

@@ -1,0 +1,80 @@
+"""Nested and parallel work. A child has a copy of the state, and gives back only a value."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from picoflow.document import patch
+from picoflow.document.values import as_text, plain
+from picoflow.errors import LimitExceeded
+from picoflow.turn.branch import Branch
+
+Nest = Callable[[Branch], Awaitable[Any]]
+
+# The children of `gather` share their parent's `ctx`. This tells each task which branch is its own.
+_lane: ContextVar[tuple[Branch, Branch] | None] = ContextVar("lane", default=None)
+
+
+def current(home: Branch) -> Branch:
+    lane = _lane.get()
+    return lane[1] if lane and lane[0] is home else home
+
+
+async def run(parent: Branch, name: str, input: Any, nest: Nest) -> Any:
+    turn = parent.turn
+    if parent.level >= turn.limits.nesting:
+        raise LimitExceeded(f"Steps are nested more than {turn.limits.nesting} deep (Limits.nesting).")
+    child = parent.child()
+    child.step, child.level = turn.flow.require_step(name, "ctx.run"), parent.level + 1
+    if input is not None:
+        child.message, child.attachments = as_text(plain(input, "the input of ctx.run")), ()
+    if child.step.state:
+        child.owns.add(name)
+    try:
+        result = await _read_only(child, nest(child))
+    finally:
+        parent.adopt(child)
+    parent.keep_own_states(child)
+    return result
+
+
+async def gather(
+    home: Branch, children: Sequence[Awaitable[Any]], return_exceptions: bool
+) -> tuple[Any, ...]:
+    parent, slots = current(home), asyncio.Semaphore(home.turn.limits.parallel)
+    lanes = [(parent.child(), work) for work in children]
+
+    async def in_lane(lane: Branch, work: Awaitable[Any]) -> Any:
+        _lane.set((home, lane))
+        async with slots:
+            return await _read_only(lane, work)
+
+    try:
+        results = await asyncio.gather(*[in_lane(*each) for each in lanes], return_exceptions=True)
+    finally:
+        for lane, work in lanes:
+            parent.adopt(lane)
+            if inspect.iscoroutine(work):
+                work.close()  # one that was cancelled before it got a slot
+    for (lane, _), result in zip(lanes, results, strict=True):
+        if not isinstance(result, BaseException):
+            parent.keep_own_states(lane)
+        elif not (return_exceptions and isinstance(result, Exception)):
+            raise result
+    return tuple(results)
+
+
+async def _read_only(child: Branch, work: Awaitable[Any]) -> Any:
+    """Await a child, and refuse to drop in silence a change that it made to its copy of the state."""
+    before = child.states.copy()
+    result = await work
+    after = child.states.dump()
+    for name in after["step_states"]:
+        before.of(name)
+    for change in patch.diff(before.dump(), after):
+        top, name = f"{change['path']}/".split("/")[1:3]
+        if top == "state" or name not in child.owns:
+            raise child.mistake("nested and gathered work cannot change its parent's state. Return a value.")
+    return result

@@ -1,0 +1,50 @@
+"""The turn's single way to the outside. The engine has one implementation, and replay another."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Protocol
+
+from picoflow.document.records import Usage
+from picoflow.flow.context import Context
+from picoflow.flow.step import Step
+from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.turn.states import States
+
+
+@dataclass(frozen=True)
+class Asked:
+    """How a question to a step's models went, retries and fallback included."""
+
+    model: str
+    outcome: ModelReply | Exception
+    usage: Usage
+    retries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Use:
+    """A call to an ordinary tool, with all that the tool could act on."""
+
+    branch: str
+    name: str
+    args: dict[str, Any]
+    ctx: Context
+    states: States
+    run: Callable[[Callable[..., Any] | None], Awaitable[Any]]
+    """Runs the real function with the validated arguments, or the given one in its place."""
+
+
+class Port(Protocol):
+    @property
+    def deps(self) -> Any: ...
+
+    def now(self, branch: str) -> datetime: ...
+
+    def new_id(self, branch: str) -> str: ...
+
+    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+        """Get a model's answer. Before trying again, call `retract` to take back what was streamed."""
+
+    async def use(self, use: Use) -> Any:
+        """Get a tool's result or route, with its changes made."""

@@ -1,0 +1,176 @@
+"""The `Context` that an author's code is given."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from picoflow.actions import proposing, stopping
+from picoflow.document.head import Action
+from picoflow.document.records import Attachment, Level, Reading
+from picoflow.document.values import clean, plain
+from picoflow.errors import LimitExceeded
+from picoflow.flow.context import Log, StepOf
+from picoflow.flow.functions import Deferred, Tool
+from picoflow.flow.routes import Route
+from picoflow.turn import nesting
+from picoflow.turn.branch import Branch
+from picoflow.turn.memory import StepMemory
+from picoflow.turn.using import Deeds, use_tool
+
+
+class Scope:
+    """The `Context` of flow code. `nest` runs a nested step, which only the turn loop knows how to do."""
+
+    deeds: Deeds | None = None
+
+    def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
+        self._home, self._nest, self._turn = branch, nest, branch.turn
+        self.session_id, self.owner = branch.turn.identity.session_id, branch.turn.identity.owner
+        self.tenant: str | None = branch.turn.identity.tenant
+        self.context: Mapping[str, Any] = branch.turn.identity.context
+
+    @property
+    def _branch(self) -> Branch:
+        return nesting.current(self._home)
+
+    @property
+    def state(self) -> Any:
+        return self._branch.states.state
+
+    @property
+    def deps(self) -> Any:
+        raise self._branch.mistake(
+            "flow code has no ctx.deps. Put the I/O in a tool, and use ctx.call(tool)."
+        )
+
+    @property
+    def message(self) -> str | None:
+        return self._branch.message
+
+    @property
+    def attachments(self) -> Sequence[Attachment]:
+        return self._branch.attachments
+
+    @property
+    def actions(self) -> Sequence[Action]:
+        self._branch.supersede()
+        return [action.model_copy(deep=True) for action in self._turn.draft.head.actions]
+
+    @property
+    def memory(self) -> StepMemory:
+        return StepMemory(self._branch, not self._branch.path)
+
+    @property
+    def log(self) -> Log:
+        def write(level: Level, message: str, data: dict[str, Any]) -> None:
+            self._turn.draft.log(
+                level, clean(message), plain(data, "log") or None, step=self._branch.step.name
+            )
+
+        return Log(write)
+
+    def state_of(self, step: StepOf[Any, Any]) -> Any:
+        return self._branch.states.of(step.name)
+
+    def now(self) -> datetime:
+        now = self._turn.port.now(self._branch.path)
+        self._turn.draft.readings.append(Reading(of="clock", value=now.isoformat(), branch=self._branch.path))
+        return now
+
+    def new_id(self) -> str:
+        value = self._turn.port.new_id(self._branch.path)
+        self._turn.draft.readings.append(Reading(of="id", value=value, branch=self._branch.path))
+        return value
+
+    def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
+        branch, draft = self._top("propose"), self._turn.draft
+        function = self._turn.flow.find_action(
+            action if isinstance(action, str) else getattr(action, "name", "")
+        )
+        if function is None:
+            raise branch.mistake("ctx.propose takes an effect or a job of this flow.")
+        values = function.signature.validate(function.signature.bind(args, kwargs))
+        rule = function.approval
+        if rule and rule.when:
+            needed = rule.when(Scope(branch, self._nest), **values)
+            if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
+                raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
+            rule = rule if needed else None
+        proposing.track(draft, function, branch.states.state)
+        return proposing.propose(draft, function, values, rule).model_copy(deep=True)
+
+    def result_of(self, job: Deferred[..., Any]) -> Any:
+        self._branch.supersede()
+        action = proposing.usable_result(self._turn.draft, job.name)
+        if action and not action.result_whole:
+            raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
+        return job.signature.typed_result(action.result) if action else None
+
+    def cancel(self, reason: str) -> None:
+        self._top("cancel")
+        stopping.withdraw(self._turn.draft, reason)
+
+    def _top(self, verb: str) -> Branch:
+        if self._branch.path:
+            raise self._branch.mistake(
+                f"nested and gathered work cannot {verb}. Return a value to its parent."
+            )
+        return self._branch
+
+    async def call(self, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(tool, Tool):
+            raise self._branch.mistake("ctx.call takes a tool. For an effect or a job, use ctx.propose.")
+        named = tool.signature.bind(args, kwargs)
+        result = await use_tool(
+            self._branch, tool, self.for_tool(tool), named, tool.signature.validate(named)
+        )
+        return result if isinstance(result, Route) else tool.signature.typed_result(result)
+
+    def for_tool(self, tool: Tool[..., Any]) -> "Scope":
+        return self if tool.pure else ToolScope(self._branch, self._nest)
+
+    async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
+        return await nesting.run(self._branch, step.name, input, self._nest)
+
+    async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
+        return await nesting.gather(self._home, children, return_exceptions)
+
+
+class ToolScope(Scope):
+    """The `Context` of an ordinary tool. Replay will not run the tool, so all that it does is noted."""
+
+    deeds: Deeds
+
+    def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
+        super().__init__(branch, nest)
+        self.deeds = Deeds(branch.states)
+
+    @property
+    def deps(self) -> Any:
+        return self._turn.port.deps
+
+    @property
+    def memory(self) -> StepMemory:
+        return StepMemory(self._branch, False)
+
+    def now(self) -> datetime:
+        return self._turn.port.now("tool")
+
+    def new_id(self) -> str:
+        return self._turn.port.new_id("tool")
+
+    def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
+        proposed = super().propose(action, *args, **kwargs)
+        self.deeds.add(proposed.name, proposed.args)
+        return proposed
+
+    def cancel(self, reason: str) -> None:
+        super().cancel(reason)
+        self.deeds.add(None, {"reason": reason})
+
+    async def call(self, *args: Any, **kwargs: Any) -> Any:
+        raise self._branch.mistake(
+            "only flow code may use ctx.call, ctx.run or ctx.gather. Use tool(pure=True)."
+        )
+
+    run = gather = call

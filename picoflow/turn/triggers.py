@@ -1,0 +1,101 @@
+"""The three things that begin a turn, and what each leaves behind when its turn fails."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from picoflow.actions import stopping
+from picoflow.actions.lifecycle import amend, back_off
+from picoflow.document.draft import Draft
+from picoflow.document.records import Attachment, Failure, Message, Records, TurnKind
+from picoflow.errors import BudgetExceeded, SessionConflict, SessionFull, TurnCancelled
+from picoflow.flow.flow import Flow
+
+MOST_DELIVERIES = 3
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    """With no text, the flow speaks first."""
+
+    kind: ClassVar[TurnKind] = "message"
+    text: str | None
+    attachments: tuple[Attachment, ...] = ()
+    input = None
+
+
+@dataclass(frozen=True)
+class SystemEvent:
+    kind: ClassVar[TurnKind] = "event"
+    name: str
+    data: Any
+
+    @property
+    def input(self) -> Any:
+        return {"event": self.name, "data": self.data}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An action's outcome. With no action, it only lets the model answer a turn that paused."""
+
+    kind: ClassVar[TurnKind] = "delivery"
+    action_id: str | None
+
+    @property
+    def input(self) -> Any:
+        return {"action_id": self.action_id}
+
+
+Trigger = UserMessage | SystemEvent | Delivery
+
+
+def trigger_of(commit: Records) -> Trigger:
+    """What began a recorded turn."""
+    entry = commit.journal[0]
+    if entry.kind == "event":
+        return SystemEvent(entry.input["event"], entry.input["data"])
+    if entry.kind == "delivery":
+        return Delivery(entry.input["action_id"])
+    message = next((m for m in commit.messages if m.role == "user" and not m.branch), None)
+    return UserMessage(message.content, message.attachments) if message else UserMessage(None)
+
+
+def hide(messages: list[Message], keep: Message | None = None) -> None:
+    """Keep a failed turn's messages in the record, and out of the conversation."""
+    messages[:] = [
+        m if m is keep else m.model_copy(update={"hidden": True, "internal": m.role != "user"})
+        for m in messages
+    ]
+
+
+def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
+    """Drop a turn's changes, and keep its error."""
+    draft.rewind()
+    draft.sequence.clear()
+    draft.error = Failure.of(error)
+    if isinstance(error, TurnCancelled):
+        draft.report("info", "The turn was cancelled.")
+        return
+    draft.head.errors += 1
+    draft.report("error", f"The turn failed: {type(error).__name__}.")
+    if isinstance(trigger, UserMessage) and trigger.text is not None:
+        stopping.hold(draft, True)  # the message may have been "change it"
+    elif (
+        isinstance(trigger, Delivery)
+        and (action := draft.head.action(trigger.action_id))
+        and action.deliver_at
+    ):
+        failures = action.delivery_failures + 1
+        retry_at = back_off(draft, failures) if failures < MOST_DELIVERIES else None
+        amend(draft, action, delivery_failures=failures, deliver_at=retry_at)
+
+
+def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside: bool) -> None:
+    """Make a draft the record of a failed turn. `inside` says that replaying it would fail the same way."""
+    record_failure(draft, trigger, error)
+    hide(draft.messages)
+    draft.result = "failed" if inside else "interrupted"
+    if flow.abort_on_error and not isinstance(
+        error, TurnCancelled | SessionConflict | SessionFull | BudgetExceeded
+    ):
+        stopping.end(draft, "aborted", f"a turn failed with {type(error).__name__}")

@@ -1,0 +1,101 @@
+"""What the bundled stores have in common."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from picoflow.document.head import Head
+from picoflow.errors import StoreUnavailable
+from picoflow.store import Change, Query, Summary
+
+COLUMNS = (
+    "id",
+    "flow",
+    "owner",
+    "tenant",
+    "status",
+    "step",
+    "revision",
+    "commit_id",
+    "errors",
+    "pending",
+    "updated_at",
+    "due_at",
+)
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_ROWS_AT_ONCE = 50
+
+
+def micros(time: datetime) -> int:
+    """Times are indexed as microseconds since 1970, which every store orders and keeps exactly."""
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def columns_of(head: Head) -> dict[str, Any]:
+    """A summary as it is indexed, in the order of `COLUMNS`."""
+    summary = Summary.of(head)
+    times = {"updated_at": micros(summary.updated_at), "due_at": summary.due_at and micros(summary.due_at)}
+    return vars(summary) | times | {"tenant": summary.tenant or ""}
+
+
+def summary_of(values: Sequence[Any]) -> Summary:
+    fields = dict(zip(COLUMNS, values, strict=True))
+    for name in ("updated_at", "due_at"):
+        fields[name] = None if fields[name] is None else _EPOCH + fields[name] * _MICROSECOND
+    return Summary.model_validate(fields | {"tenant": fields["tenant"] or None})
+
+
+def conditions(query: Query) -> list[tuple[str, str, Any]]:
+    """A query's filters as (column, operator, value), all but its page."""
+    found = [
+        *((name, "=", getattr(query, name)) for name in ("flow", "status", "owner", "tenant")),
+        ("pending", ">", 0 if query.pending_approval else None),
+        ("errors", ">", 0 if query.has_errors else None),
+        ("updated_at", "<", query.updated_before and micros(query.updated_before)),
+        ("updated_at", ">", query.updated_after and micros(query.updated_after)),
+        ("due_at", "<=", query.due_by and micros(query.due_by)),
+    ]
+    return [condition for condition in found if condition[2] is not None]
+
+
+def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
+    """A search of `picoflow_sessions`, with parameters numbered after `mark`."""
+    values: list[Any] = []
+
+    def parameter(value: Any) -> str:
+        if value == 0:
+            return "0"  # a partial index is used only for a literal
+        values.append(value)
+        return f"{mark}{len(values)}"
+
+    where = [f"{column} {operator} {parameter(value)}" for column, operator, value in conditions(query)]
+    # "+ 0" keeps the planner from walking every session in order, when few are due or have one owner.
+    updated = "updated_at + 0" if query.due_by or query.owner else "updated_at"
+    if query.after:
+        where.append(f"({updated}, id) < ({parameter(micros(query.after[0]))}, {parameter(query.after[1])})")
+    return (
+        f"SELECT {', '.join(COLUMNS)} FROM picoflow_sessions WHERE {' AND '.join(where) or 'true'} "
+        f"ORDER BY {updated} DESC, id DESC LIMIT {parameter(query.limit)}"
+    ), values
+
+
+async def parse(head_json: str, rows: Sequence[str]) -> Change:
+    """`Change.from_json`, pausing now and then so that a large session does not stall the event loop."""
+    change = Change.from_json(head_json, rows[:_ROWS_AT_ONCE])
+    commits = list(change.commits)
+    for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
+        await asyncio.sleep(0)
+        commits += Change.read_rows(rows[start : start + _ROWS_AT_ONCE])
+    change.commits, change.rows = commits, list(rows)
+    return change
+
+
+def unavailable(kind: str, url: str, error: BaseException) -> StoreUnavailable:
+    """An error that names the host and no credentials. A driver's own message may hold them, or data."""
+    host = re.split(r"[/?]", url.partition("://")[2].rpartition("@")[2])[0]
+    code = getattr(error, "sqlstate", None) or (getattr(error, "details", None) or {}).get("codeName")
+    cause = f"{type(error).__name__}, {code}" if code else type(error).__name__
+    return StoreUnavailable(f"{kind} at {host or 'its default address'} is unavailable ({cause}).")
