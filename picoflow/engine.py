@@ -118,7 +118,7 @@ class Engine:
             except Exception as error:
                 events.put_nowait(Failed(error))
 
-        (await self._started()).core.spawn(take(), str(options.get("session_id")))
+        (await self._started()).core.spawn(take())
         while not isinstance(event := await events.get(), Done | Failed):
             yield event
         yield event
@@ -286,7 +286,7 @@ class Engine:
     async def serve(self, stop: asyncio.Event, *, interval: float = 1.0) -> None:
         """Look for due work every `interval` seconds until `stop` is set or the engine closes."""
         parts = await self._started()
-        await parts.core.spawn(parts.worker.serve(stop, interval), "", quiet=True)
+        await parts.core.spawn(parts.worker.serve(stop, interval))
 
     async def get(self, session_id: str) -> Session:
         """A copy of the whole session."""
@@ -388,9 +388,9 @@ async def peek(engine: Engine, session_id: str) -> Snapshot:
     return await engine._load(session_id)
 
 
-async def detach(engine: Engine, work: Coroutine[Any, Any, T], session_id: str) -> T:
+async def detach(engine: Engine, work: Coroutine[Any, Any, T]) -> T:
     """For the HTTP app: await work that goes on if the caller is cancelled, and that `close` waits for."""
-    return await asyncio.shield((await engine._started()).core.spawn(work, session_id, quiet=True))
+    return await asyncio.shield((await engine._started()).core.spawn(work))
 
 
 class SyncEngine:

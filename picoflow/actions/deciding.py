@@ -24,9 +24,12 @@ def check_tenant(head: Standing, by: Actor) -> None:
 
 
 def may_decide(head: Standing, approval: ApprovalRequest, by: Actor) -> bool:
-    if by.tenant != head.tenant:
-        return False
-    return by.id == head.owner if approval.role is None else approval.role in by.roles and by.id != head.owner
+    return by.tenant == head.tenant and has_authority(head.owner, approval, by)
+
+
+def has_authority(owner: str | None, approval: ApprovalRequest, by: Actor) -> bool:
+    """Within the session's tenant: the owner if no role is named, and else anyone else with that role."""
+    return by.id == owner if approval.role is None else approval.role in by.roles and by.id != owner
 
 
 def decide(

@@ -62,10 +62,12 @@ class Core:
             snapshot, _ = await self.ledger.update(snapshot, "expiry", stopping.expire)
         return snapshot
 
-    def spawn(self, work: Coroutine[Any, Any, T], session_id: str, *, quiet: bool = False) -> asyncio.Task[T]:
+    def spawn(self, work: Coroutine[Any, Any, T], session_id: str | None = None) -> asyncio.Task[T]:
+        """Start a task. With `session_id` its failure is logged; without, its caller must see to that."""
+
         def done(task: asyncio.Task[T]) -> None:
             self.tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()) and not quiet:
+            if not task.cancelled() and (error := task.exception()) and session_id:
                 log_setback(session_id, error)
 
         task = asyncio.ensure_future(work)

@@ -1,0 +1,1 @@
+"""What operators do with stored sessions: copy, redact, explain, move and purge them."""

@@ -1,0 +1,67 @@
+"""Work on many sessions at once: moving them to another store, and purging them."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+
+from picoflow.document.change import Change, Version
+from picoflow.errors import IncompatibleSession, InvalidDocument
+from picoflow.runtime.reading import head_of
+from picoflow.store import Query, Store, search_all
+
+
+@dataclass
+class Moved:
+    copied: int = 0
+    already_there: int = 0
+    verified: int = 0
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+async def migrate(source: Store, target: Store, progress: Callable[[str, int, int], None]) -> Moved:
+    """Copy every session unchanged, then compare the two stores. Running it again carries on."""
+    moved = Moved()
+    for stage, work in (("Copying", _copy), ("Verifying", _verify)):
+        ids = [summary.id async for summary in search_all(source, Query())]
+        for done, session_id in enumerate(ids, 1):
+            try:
+                if session_id not in moved.problems and (whole := await source.load(session_id)):
+                    await work(whole, target, moved)
+            except (IncompatibleSession, InvalidDocument) as error:
+                moved.problems[session_id] = str(error)
+            progress(stage, done, len(ids))
+    return moved
+
+
+async def _copy(whole: Change, target: Store, moved: Moved) -> None:
+    head = whole.head
+    there = await target.load(head.id, after=Version(head.revision, head.commit_id))
+    at = Version(there.head.revision, there.head.commit_id) if there else None
+    history = [Version(commit.journal[0].revision, commit.journal[0].commit_id) for commit in whole.commits]
+    if at == history[-1]:
+        moved.already_there += 1
+    elif at and at not in history:
+        moved.problems[head.id] = "The target has this id with other or later commits. It was left as it is."
+    elif await target.save(Change(head, whole.commits[at.revision if at else 0 :]), expected=at):
+        moved.copied += 1
+
+
+async def _verify(whole: Change, target: Store, moved: Moved) -> None:
+    there = await target.load(whole.head.id)
+    if there and there.head == whole.head and list(there.commits) == list(whole.commits):
+        moved.verified += 1
+    else:
+        moved.problems[whole.head.id] = "It differs in the target. Stop whatever still writes, and run again."
+
+
+async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[tuple[str, str | None]]:
+    """Delete what a query finds. Yields each id, with the reason if it was spared."""
+    async for found in search_all(store, query):
+        head = await head_of(store, found)
+        if head is None:
+            yield found.id, "it is gone, or cannot be read"
+        elif any(action.unsettled for action in head.actions):
+            yield found.id, "it has an unsettled effect"
+        elif dry_run or await store.delete(found.id, expected=Version(found.revision, found.commit_id)):
+            yield found.id, None
+        else:
+            yield found.id, "it became active"

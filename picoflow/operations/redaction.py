@@ -1,0 +1,139 @@
+"""A copy of a session with its personal values replaced, which still adds up and still replays."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from picoflow.actions.proposing import digest_of
+from picoflow.document import patch
+from picoflow.document.change import Change
+from picoflow.document.head import Action, ApprovalRequest, Head, Request
+from picoflow.document.records import PAYLOAD, Actor, Attachment, Message, Records
+from picoflow.document.session import STAMPS, Session, heads
+from picoflow.document.values import digest
+from picoflow.operations.placeholders import Placeholders
+
+M = TypeVar("M", bound=BaseModel)
+
+_TEXT_FIELDS = {"content", "author", "message", "reason", "status_reason", "note", "text", "summary"}
+_TEXT_FIELDS |= {"owner", "tenant", "actor", "request_id", "session_id"}
+_DERIVED = {(Request, "value"), (Action, "exclusive_key")}
+"""Payloads that repeat other values without their names."""
+
+
+def redact(session: Session) -> Session:
+    """Replace what the flow names as sensitive, and e-mail addresses, phone numbers and card numbers.
+
+    Attachments and providers' reasoning are dropped. Anything else in free text, such as a name, stays.
+    """
+    names = set(session.sensitive)
+    commits = [
+        commit.model_copy(update={"journal": (commit.journal[0].model_copy(update={"patch": []}),)})
+        for commit in session.to_change().commits
+    ]
+    secrets: list[Any] = []
+
+    def collect(value: Any, named: bool) -> Any:
+        if named and value is not None and value != "" and not isinstance(value, bool):
+            secrets.append(value)
+        return value
+
+    finder = _Walk(names, collect, str, str, finding=True)
+    for head, commit in zip(heads(session.journal), commits, strict=True):
+        finder.record(Head.model_validate(head))
+        finder.record(commit)
+    stand_ins = Placeholders(secrets)
+    walk = _Walk(
+        names, lambda value, named: stand_ins.value(value, named=named), stand_ins.text, stand_ins.key
+    )
+
+    # The patches are made again from redacted heads, so that every revision is redacted alike.
+    redacted, hashes, before = [], dict[str, str](), dict[str, Any]()
+    for head, commit in zip(heads(session.journal), commits, strict=True):
+        latest = walk.record(Head.model_validate(head))
+        after = latest.model_dump(mode="json", exclude=set(STAMPS))
+        redacted.append(_with_journal(walk.record(commit), patch.diff(before, after), hashes, stand_ins))
+        before = after
+    return Session.from_change(Change(latest, redacted))
+
+
+def _with_journal(
+    commit: Records, changes: patch.Patch, hashes: dict[str, str], stand_ins: Placeholders
+) -> Records:
+    entry = commit.journal[0]
+    texts = {old: stand_ins.text(text) for old, text in (entry.prompts or {}).items()}
+    hashes |= {old: digest(text)[:16] for old, text in texts.items()}
+    calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
+    prompts = {hashes[old]: text for old, text in texts.items()} or None
+    entry = entry.model_copy(update={"patch": changes, "prompts": prompts, "model_calls": tuple(calls)})
+    return commit.model_copy(update={"journal": (entry,)})
+
+
+class _Walk:
+    """Visits every payload and every text in a record, and gives a copy with what the visitors returned."""
+
+    def __init__(
+        self,
+        names: set[str],
+        scalar: Callable[[Any, bool], Any],
+        text: Callable[[str], str],
+        key: Callable[[str], str],
+        *,
+        finding: bool = False,
+    ) -> None:
+        self._names, self._scalar, self._text, self._key, self._finding = names, scalar, text, key, finding
+
+    def record(self, record: M) -> M:
+        kind, changes = type(record), dict[str, Any]()
+        for name, field in kind.model_fields.items():
+            value = getattr(record, name)
+            if name == "provider_data":
+                changes[name] = None
+            elif name == "patch":
+                changes[name] = value and [self._operation(operation) for operation in value]
+            elif PAYLOAD in field.metadata:
+                changes[name] = self._payload(value, not self._finding and (kind, name) in _DERIVED)
+            elif isinstance(value, str) and (
+                name in _TEXT_FIELDS or (name == "id" and kind in (Actor, Head))
+            ):
+                changes[name] = (
+                    self._scalar(value, True)
+                    if name == "owner" and name in self._names
+                    else self._text(value)
+                )
+            else:
+                changes[name] = self._nested(value)
+        if isinstance(record, Message) and record.role == "tool":
+            with suppress(ValueError, RecursionError):  # a result is JSON, in which fields have names
+                result = json.loads(record.content)
+                if (clean := self._payload(result, False)) != result:
+                    changes["content"] = json.dumps(clean, ensure_ascii=False, separators=(",", ":"))
+        if isinstance(record, Attachment):
+            changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
+        if isinstance(record, Action | ApprovalRequest):
+            changes["digest"] = digest_of(record.name, changes["args"])
+        return record.model_copy(update=changes)
+
+    def _nested(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._nested, value))
+        if isinstance(value, dict):
+            return {key: self._nested(item) for key, item in value.items()}
+        return self.record(value) if isinstance(value, BaseModel) else value
+
+    def _payload(self, value: Any, named: bool) -> Any:
+        if isinstance(value, dict):
+            return {self._key(k): self._payload(v, named or k in self._names) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._payload(item, named) for item in value]
+        return self._scalar(value, named)
+
+    def _operation(self, operation: dict[str, Any]) -> dict[str, Any]:
+        parts = operation["path"].split("/")
+        changed = operation | {"path": "/".join(map(self._key, parts))}
+        if "value" in operation:
+            changed["value"] = self._payload(operation["value"], bool(self._names.intersection(parts)))
+        return changed

@@ -1,0 +1,105 @@
+"""The sandboxed process. It reads a plan and sessions from its parent, a JSON line at a time."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import IO, Any
+
+from pydantic import TypeAdapter
+
+from picoflow.document.session import Session
+from picoflow.engine import Engine
+from picoflow.errors import InvalidInput, PicoflowError, suggest
+from picoflow.flow.checks import check_flow
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import Deferred
+from picoflow.flow.step import Step
+from picoflow.limits import Limits
+from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.operations.apps import load_app, load_object
+from picoflow.replay import audit
+from picoflow.replay.player import Player
+from picoflow.replay.recorded import Overrides
+from picoflow.replay.report import Plan, Report
+from picoflow.turn.port import Asked
+
+
+class Child:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self._plan = Plan.model_validate_json(incoming.readline())
+
+    def run(self) -> None:
+        violations: list[str] = []
+        audit.install(os.getcwd(), violations)  # before any of the application's code is imported
+        while line := self._incoming.readline():
+            report = Report()
+            try:
+                asyncio.run(self._play(Session.model_validate_json(line), report))
+            except Exception as error:
+                cause = str(error) if isinstance(error, PicoflowError) else f"{type(error).__name__}: {error}"
+                report.status, report.problem = "unusable", cause
+            if violations:
+                report.status, report.violations = "violation", violations[:]
+                violations.clear()
+            self._send({"report": report.model_dump(mode="json") | {"document": report.document}})
+
+    async def _play(self, session: Session, report: Report) -> None:
+        plan = self._plan
+        app = load_app(plan.app, plan.folder)
+        flows = app.flows if isinstance(app, Engine) else {app.name: app}
+        if (flow := flows.get(session.flow)) is None:
+            raise InvalidInput(
+                f'The session is of flow "{session.flow}", and {plan.app} has {", ".join(flows)}.'
+            )
+        check_flow(flow, needs_model=False)
+        stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
+        _check_overrides(flow, stubs, plan.live)
+
+        async def ask(step: Step, request: ModelRequest) -> Asked | None:
+            if plan.model:
+                return self._ask_parent(plan.model, request)
+            model: Any = step.model
+            if player.branching and getattr(model, "offline", False):  # rules or a script, not a provider
+                reply = await model.reply(request)
+                return Asked(model.name, reply, reply.usage)
+            return None
+
+        deps = load_object(plan.deps, plan.folder) if plan.deps else None
+        limits = app.limits if isinstance(app, Engine) else Limits()
+        player = Player(flow, limits, Overrides(stubs, plan.live, deps, ask), report)
+        await player.play(session, plan.from_revision, plan.say)
+
+    def _ask_parent(self, model: str, request: ModelRequest) -> Asked:
+        self._send({"ask": TypeAdapter(ModelRequest).dump_python(request, mode="json")})
+        reply = TypeAdapter(ModelReply).validate_json(self._incoming.readline())
+        return Asked(model, reply, reply.usage)
+
+    def _send(self, message: dict[str, Any]) -> None:
+        self._outgoing.write(json.dumps(message).encode() + b"\n")
+        self._outgoing.flush()
+
+
+def _check_overrides(flow: Flow, stubs: Any, live: list[str]) -> None:
+    if not isinstance(stubs, Mapping):
+        raise InvalidInput("--stubs must name a mapping from names to functions.")
+    functions = {function.name: function for function in flow.functions()}
+    for name in (*stubs, *live):
+        if name not in functions:
+            raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, functions)}')
+        function = functions[name]
+        if getattr(function, "pure", False):
+            raise InvalidInput(f'"{name}" is a pure tool, which always runs for real.')
+        real = getattr(stubs.get(name), "fn", stubs.get(name)) is function.fn
+        if isinstance(function, Deferred) and (name in live or real):
+            raise InvalidInput(f'The {function.kind} "{name}" can never be made live. Give it a stub.')
+
+
+if __name__ == "__main__":
+    # The pipes get descriptors of their own, so that a print() in flow code cannot corrupt them.
+    with open(os.dup(0), "rb") as incoming, open(os.dup(1), "wb") as outgoing:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(sys.stderr.fileno(), 1)
+        Child(incoming, outgoing).run()

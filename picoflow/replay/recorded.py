@@ -1,0 +1,179 @@
+"""The turn's port to a record: every answer from outside is served from the document."""
+
+import inspect
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from picoflow.document import patch
+from picoflow.document.records import Failure, Records, ToolCall
+from picoflow.document.values import as_text, canonical, digest
+from picoflow.flow.routes import Route
+from picoflow.flow.step import Step
+from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.replay.report import Report
+from picoflow.turn.conversing import DONE
+from picoflow.turn.port import Asked, Use
+
+
+class NoRecord(BaseException):
+    """Today's code made a call that the record lacks. Not an `Exception`, so flow code cannot swallow it."""
+
+    def __init__(self, what: str, recorded: Sequence[str], wanted: str) -> None:
+        self.what, self.recorded, self.wanted = what, list(recorded), wanted
+
+
+@dataclass
+class Overrides:
+    """What the operator put in the record's place."""
+
+    stubs: Mapping[str, Callable[..., Any]]
+    live: Sequence[str]
+    deps: Any
+    ask: Callable[[Step, ModelRequest], Awaitable[Asked | None]]
+
+    def stub(self, name: str) -> Callable[..., Any]:
+        """A stub as a function of `ctx` and the arguments, whether or not it takes `ctx`."""
+        fn = self.stubs[name]
+        takes_ctx = [each.strip("_") for each in inspect.signature(fn).parameters][:1] in (
+            ["ctx"],
+            ["context"],
+            [""],
+        )
+        return fn if takes_ctx else lambda ctx, /, **args: fn(**args)
+
+
+@dataclass
+class RecordedPort:
+    """Serves `commit`. On a branch there is none, and a tool is served from anywhere in `history`."""
+
+    overrides: Overrides
+    report: Report
+    at: datetime
+    commit: Records | None
+    history: Sequence[Records] = ()
+    _seen: Counter[tuple[str, ...]] = field(default_factory=Counter)
+
+    @property
+    def deps(self) -> Any:
+        return self.overrides.deps
+
+    def now(self, branch: str) -> datetime:
+        reading = self._reading("clock", branch)
+        return datetime.fromisoformat(reading) if reading else self.at
+
+    def new_id(self, branch: str) -> str:
+        return self._reading("id", branch) or str(uuid.uuid4())
+
+    def _reading(self, of: str, branch: str) -> str | None:
+        readings = self.commit.journal[0].readings if self.commit else ()
+        found: str | None = self._next(
+            [r.value for r in readings if (r.of, r.branch) == (of, branch)], of, branch
+        )
+        return found
+
+    def _next(self, candidates: Sequence[Any], *key: str) -> Any:
+        """The candidate for this occurrence of `key`, whatever the order in which others finish."""
+        self._seen[key] += 1
+        return candidates[self._seen[key] - 1] if self._seen[key] <= len(candidates) else None
+
+    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+        if asked := await self.overrides.ask(step, request):
+            count(self.report.live, f"model {asked.model}")
+            return asked
+        commit = self.commit or Records()
+        calls = [
+            c for entry in commit.journal for c in entry.model_calls if c.branch == branch and not c.discarded
+        ]
+        answers = iter(
+            [m for m in commit.messages if (m.role, m.author, m.branch) == ("assistant", "model", branch)]
+        )
+        pairs = [(call, None if call.error else next(answers, None)) for call in calls]
+        call, answer = self._next(
+            [p for p in pairs if p[0].step == step.name], "model", branch, step.name
+        ) or (None, None)
+        if call is None or not (answer or call.error):
+            raise NoRecord("model call", [f"step {each.step}" for each in calls], f"step {step.name}")
+        count(self.report.stubbed, "model")
+        if call.prompt != digest(request.prompt)[:16] and step.name not in self.report.changed_prompts:
+            self.report.changed_prompts.append(step.name)
+        if answer is None:
+            return Asked(call.model, _exception(call.error), call.usage, call.retries)
+        reply = ModelReply(text=answer.content, calls=answer.calls, provider_data=answer.provider_data)
+        return Asked(call.model, reply, call.usage, call.retries)
+
+    async def use(self, use: Use) -> Any:
+        if use.name in self.overrides.live:
+            count(self.report.live, f"tool {use.name}")
+            return await use.run(None)
+        if use.name in self.overrides.stubs:
+            count(self.report.stubbed, f"tool {use.name} (from --stubs)")
+            return await use.run(self.overrides.stub(use.name))
+        commits = [self.commit] if self.commit else reversed(self.history)
+        calls = [
+            (call, commit) for commit in commits for call in commit.journal[0].tool_calls if not call.pure
+        ]
+        calls = [(call, commit) for call, commit in calls if not self.commit or call.branch == use.branch]
+        args = canonical(use.args)
+        same = [pair for pair in calls if pair[0].name == use.name and canonical(pair[0].args) == args]
+        found = (
+            self._next(same, "tool", use.branch, use.name, args) if self.commit else next(iter(same), None)
+        )
+        if found is None:
+            recorded = dict.fromkeys(f"{call.name} {as_text(call.args)}" for call, _ in calls)
+            raise NoRecord("tool call", list(recorded), f"{use.name} {as_text(use.args)}")
+        count(self.report.stubbed, f"tool {use.name}")
+        return _serve(use, *found)
+
+
+def count(counts: dict[str, int], name: str) -> None:
+    counts[name] = counts.get(name, 0) + 1
+
+
+def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
+    """Do again what the tool did, and end as it ended."""
+    for proposal in call.proposals:
+        _change_state(use, proposal.patch)
+        if proposal.name is None:
+            use.ctx.cancel(**proposal.args)
+        else:
+            use.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
+    _change_state(use, call.patch)
+    if call.error:
+        raise _exception(call.error)
+    told = [
+        m.content
+        for m in commit.messages
+        if call.call_id and (m.call_id, m.branch) == (call.call_id, call.branch)
+    ]
+    if (route := call.route) is None:
+        return told[0] if told else call.result
+    data = told[0] if route.kind == "goto" and told and told[0] != DONE else route.data
+    return Route(route.kind, route.step, route.text, data)
+
+
+def _change_state(use: Use, changes: patch.Patch | None) -> None:
+    if changes:
+        try:
+            use.states.load(patch.apply(use.states.dump(), changes))
+        except ValueError:
+            raise NoRecord(
+                f"state change by {use.name}", [as_text(changes)], "a state that it does not fit"
+            ) from None
+
+
+def _exception(failure: Failure) -> Exception:
+    """An exception that the same `except` clauses catch. Its class is looked up, and never imported."""
+    kinds: list[type[Exception]] = [Exception]
+    for kind in kinds:  # it grows, down the tree of classes
+        if kind.__name__ == failure.type and not issubclass(kind, BaseExceptionGroup):
+            break
+        kinds += type.__subclasses__(kind)
+    else:
+        kind = Exception
+    members = {"__init__": lambda self: None, "__str__": lambda self: failure.message, "detail": ""}
+    stand_in: type[Exception] = type(failure.type, (kind,), members)
+    return stand_in()
