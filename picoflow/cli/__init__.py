@@ -1,0 +1,33 @@
+"""The `picoflow` command."""
+
+import sys
+
+import typer
+
+from picoflow.cli import approvals, chat, incidents, serving, sessions
+from picoflow.cli.terminal import warn
+from picoflow.errors import PicoflowError
+
+app = typer.Typer(
+    help="Run, inspect and replay LLM conversations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(chat.chat)
+app.command()(serving.demo)
+app.command()(serving.worker)
+app.add_typer(sessions.app, name="sessions")
+app.add_typer(approvals.app, name="approvals")
+app.command()(approvals.cancel)
+app.command()(incidents.explain)
+app.command()(incidents.replay)
+
+
+def main() -> None:
+    try:
+        app(prog_name="picoflow")
+    except PicoflowError as error:
+        warn(f"picoflow: {error}")
+        sys.exit(2)

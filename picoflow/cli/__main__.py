@@ -1,0 +1,3 @@
+from picoflow.cli import main
+
+main()

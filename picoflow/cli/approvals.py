@@ -1,0 +1,111 @@
+"""`picoflow approvals` and `picoflow cancel`. Whoever can reach the store is trusted to say who they are."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from picoflow.actions.deciding import Decision
+from picoflow.actions.telling import describe
+from picoflow.cli.options import (
+    AppOption,
+    AsJson,
+    Name,
+    SessionId,
+    StoreUrl,
+    asynchronous,
+    json_object,
+    login,
+    open_engine,
+)
+from picoflow.cli.terminal import show, show_json, show_table
+from picoflow.document.records import Actor
+from picoflow.document.values import as_text
+from picoflow.engine import peek
+
+app = typer.Typer(help="List and decide approvals.", no_args_is_help=True)
+
+Roles = Annotated[list[str] | None, Option("--role", help="A role that they have. May be repeated.")]
+Tenant = Annotated[str | None, Option(help="Their tenant.")]
+
+
+@app.command("list")
+@asynchronous
+async def list_(
+    by: Name = None,
+    role: Roles = None,
+    tenant: Tenant = None,
+    limit: int = 100,
+    store: StoreUrl = None,
+    json: AsJson = False,
+) -> None:
+    """List pending approvals: all of them, or those that --by and --role may decide."""
+    actor = Actor(login(by), roles=role or (), tenant=tenant) if by or role or tenant else None
+    async with open_engine(store) as engine:
+        found = await engine.approvals(by=actor, limit=limit)
+    if json:
+        return show_json(found)
+    rows = [
+        (a.session_id, a.id, a.role or "(owner)", f"{a.expires_at:%F %T}", f"{a.name} {as_text(a.args)}")
+        for a in found
+    ]
+    return show_table(
+        ("SESSION", "APPROVAL", "ROLE", "EXPIRES (UTC)", "ACTION"), rows, "Nothing waits for approval."
+    )
+
+
+def _add_decision(decision: Decision, summary: str) -> None:
+    only_approving = decision != "approve"
+
+    @app.command(decision, help=f"{summary} With --app, what follows runs here; without, in a worker.")
+    @asynchronous
+    async def decide(
+        session_id: Annotated[str, Argument(metavar="SESSION")],
+        approval_id: Annotated[str, Argument(metavar="APPROVAL")],
+        by: Name = None,
+        role: Roles = None,
+        tenant: Tenant = None,
+        note: str = "",
+        args: str | None = Option(None, help="Corrections, as JSON. Needs --app.", hidden=only_approving),
+        bounds: str | None = Option(None, help="Bounds, as JSON. Needs --app.", hidden=only_approving),
+        app: AppOption = None,
+        store: StoreUrl = None,
+        json: AsJson = False,
+    ) -> None:
+        async with open_engine(store, app) as engine:
+            reply = await engine.decide(
+                session_id,
+                approval_id,
+                decision,
+                by=Actor(login(by), roles=role or (), tenant=tenant),
+                note=note,
+                args=json_object(args, "--args"),
+                bounds=json_object(bounds, "--bounds"),
+            )
+        if json:
+            return show_json(reply)
+        return show("\n".join([*map(describe, reply.actions), reply.text]).strip() or "Recorded.")
+
+
+_add_decision("approve", "Approve one action.")
+_add_decision("reject", "Reject one action.")
+_add_decision("revoke", "Take back an approval that has not been used.")
+
+
+@asynchronous
+async def cancel(
+    session_id: SessionId,
+    reason: str = "",
+    end: Annotated[bool, Option("--end", help="Also end the session.")] = False,
+    by: Name = None,
+    store: StoreUrl = None,
+    json: AsJson = False,
+) -> None:
+    """Stop a session's turns and actions, and say what is known of each."""
+    async with open_engine(store) as engine:
+        actor = Actor(login(by), tenant=(await peek(engine, session_id)).head.tenant)
+        stop = await engine.cancel(session_id, reason=reason, by=actor, end=end)
+        head = (await peek(engine, session_id)).head
+    if json:
+        return show_json(stop)
+    return show("\n".join([stop.status, *(f"  {describe(action)}" for action in head.actions)]))

@@ -1,0 +1,113 @@
+"""`picoflow explain` and `picoflow replay`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from picoflow.cli.options import AsJson, StoreUrl, asynchronous, open_engine
+from picoflow.cli.terminal import one_line, show, show_json, warn
+from picoflow.errors import InvalidInput
+from picoflow.operations import explain as explaining
+from picoflow.operations.copying import read_session
+from picoflow.replay import parent
+from picoflow.replay.isolation import Isolation
+from picoflow.replay.pinning import write_test as pin
+
+
+@asynchronous
+async def explain(
+    source: Annotated[str, Argument(metavar="FILE_OR_ID")],
+    text: Annotated[bool, Option("--text", help="Keep messages and arguments in the JSON.")] = False,
+    store: StoreUrl = None,
+    json: AsJson = False,
+) -> None:
+    """Tell what happened in a session, and what led to each action and error."""
+    if source.endswith(".json") or Path(source).is_file():
+        session = read_session(Path(source))
+    else:
+        async with open_engine(store) as engine:
+            session = await engine.get(source)
+    story = explaining.explain(session, text=text or not json)
+    if json:
+        return show_json(story)
+    show(f"{story.session_id}: {story.flow}, {story.status}, at step {story.step}")
+    for line in story.standing:
+        show(f"  {line}")
+    for moment in story.timeline:
+        how = {"continuing": ", paused for an effect", "failed": ", failed", "interrupted": ", interrupted"}
+        show(f"\n{moment.revision:>3}  {moment.at:%F %T}  {moment.kind}{how.get(moment.result or '', '')}")
+        for fact in moment.facts:
+            figures = [
+                f"{n:g} {unit}"
+                for n, unit in ((fact.tokens, "tokens"), (fact.latency_ms, "ms"))
+                if n is not None
+            ]
+            what = f"{fact.what} ({', '.join(figures)})" if figures else fact.what
+            show(f"     {'  ' * fact.level}{_line(what, fact.text)}")
+            for retry in fact.retries:
+                show(f"       retried after: {retry}")
+    for chain in story.chains:
+        show(f"\nWhy {chain.subject}: {chain.verdict}")
+        for cause in chain.causes:
+            show(f"{cause.revision:>3}  {_line(cause.what, cause.text)}")
+    return None
+
+
+def _line(what: str, text: str | None) -> str:
+    return f"{what}: {one_line(text, 160)}" if text else what
+
+
+def replay(
+    file: Annotated[Path, Argument(help="An exported session, or a folder of them.")],
+    app: Annotated[str, Option(help="A bundled flow's name, or module:attr of a Flow or an Engine.")],
+    stubs: Annotated[str | None, Option(help="module:attr of a mapping from names to functions.")] = None,
+    live: Annotated[list[str] | None, Option(metavar="TOOL", help="Run this tool for real.")] = None,
+    deps: Annotated[str | None, Option(help="module:attr of the deps for live tools.")] = None,
+    model: Annotated[str | None, Option(help="Ask this real model, in place of the record.")] = None,
+    from_revision: Annotated[
+        int | None, Option("--from", help="Take the record as it is up to here.")
+    ] = None,
+    say: Annotated[list[str] | None, Option(metavar="TEXT", help="Branch off with this message.")] = None,
+    env: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Add to the cleared environment.")
+    ] = None,
+    isolation: Annotated[
+        Isolation, Option(help="Insist on one kind, and not the strongest that works.")
+    ] = "auto",
+    write_test: Annotated[
+        Path | None, Option(help="Write a pytest file that pins today's behaviour.")
+    ] = None,
+    json: AsJson = False,
+) -> None:
+    """Run a session through today's code, offline. Exits 0 same, 1 diverged, 2 unusable, 3 violation."""
+    if any("=" not in pair[1:] for pair in env or ()):
+        raise InvalidInput("--env takes NAME=VALUE.")
+    if write_test and file.is_dir():
+        raise InvalidInput("--write-test takes one session, not a folder.")
+    options = parent.Options(
+        stubs=stubs,
+        live=live or [],
+        deps=deps,
+        model=model,
+        from_revision=from_revision,
+        say=say or [],
+        env=dict(pair.split("=", 1) for pair in env or ()),
+        isolation=isolation,
+    )
+    if file.is_dir():
+        reports = parent.replay_folder(file, app=app, **options)
+        totals = Counter(report.status for report in reports)
+        summary = f"{len(reports)} sessions: {', '.join(f'{n} {status}' for status, n in totals.items())}."
+        lines = [*(f"{report}\n" for report in reports if report.exit_status), summary]
+        show_json({"totals": totals, "reports": reports}) if json else show("\n".join(lines))
+        raise Exit(max(report.exit_status for report in reports))
+    report = parent.replay(file, app=app, **options)
+    show_json(report) if json else show(str(report))
+    if write_test and report.status != "unusable":
+        revisions = pin(report, write_test, app, options["env"])
+        warn(
+            f"Wrote {write_test} and its redacted fixture, which pin today's code for {revisions} revisions."
+        )
+    raise Exit(report.exit_status)

@@ -1,0 +1,92 @@
+"""The options that commands share, and the engine that they describe."""
+
+import asyncio
+import functools
+import getpass
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ParamSpec
+
+from typer import Argument, Option
+
+from picoflow.engine import Engine
+from picoflow.errors import InvalidInput
+from picoflow.operations.apps import load_app
+
+P = ParamSpec("P")
+
+DEFAULT_STORE = "sqlite:///picoflow.db"
+
+App = Annotated[
+    str, Argument(metavar="APP", help="A bundled flow's name, or module:attr of a Flow or an Engine.")
+]
+AppOption = Annotated[
+    str | None, Option("--app", help="A bundled flow's name, or module:attr of a Flow or an Engine.")
+]
+SessionId = Annotated[str, Argument(metavar="ID")]
+StoreUrl = Annotated[
+    str | None,
+    Option("--store", envvar="PICOFLOW_STORE", help=f"A store's URL. The default is {DEFAULT_STORE}."),
+]
+ModelName = Annotated[
+    str | None, Option("--model", envvar="PICOFLOW_MODEL", help="A LiteLLM model, in place of the flow's.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Name = Annotated[str | None, Option("--by", help="Who is acting. The default is your login name.")]
+
+
+def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        asyncio.run(command(*args, **kwargs))
+
+    return run
+
+
+@asynccontextmanager
+async def open_engine(
+    store: str | None, *apps: str | None, model: str | None = None, create: bool = False
+) -> AsyncIterator[Engine]:
+    """An engine for these apps. One that is an `Engine` keeps its settings, but for those given here."""
+    loaded = [load_app(app) for app in apps if app]
+    given = next((app for app in loaded if isinstance(app, Engine)), None)
+    flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
+    settings = {**given._options, "clock": given.clock, "limits": given.limits} if given else {}
+    if model:
+        settings["model"] = model
+    engine = Engine(flows, store=store or (given.store if given else DEFAULT_STORE), **settings)
+    path = getattr(engine.store, "path", None)
+    if path and not create and not os.path.exists(path):
+        raise InvalidInput(f"There is no store at {path}. Name one with --store or PICOFLOW_STORE.")
+    try:
+        async with engine:
+            yield engine
+    finally:
+        await engine.store.close()
+
+
+def login(name: str | None) -> str:
+    return name or getpass.getuser()
+
+
+def ago(age: str | None) -> datetime | None:
+    if age is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,4})\s*([smhdw])", age)):
+        raise InvalidInput(f'"{age}" is not an age. Write it like 90m, 12h, 30d or 2w.')
+    unit = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}[match[2]]
+    return datetime.now(UTC) - timedelta(**{unit: int(match[1])})
+
+
+def json_object(text: str | None, option: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text) if text else None
+    except ValueError as error:
+        raise InvalidInput(f"{option} is not JSON: {error}.") from None
+    if value is not None and not isinstance(value, dict):
+        raise InvalidInput(f'{option} must be a JSON object, such as {{"cost": 300}}.')
+    return value

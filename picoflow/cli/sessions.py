@@ -1,0 +1,204 @@
+"""`picoflow sessions`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Exit, Option
+
+from picoflow.cli.options import AsJson, SessionId, StoreUrl, ago, asynchronous, open_engine
+from picoflow.cli.terminal import one_line, show, show_json, show_table, warn
+from picoflow.document.draft import random_id
+from picoflow.document.head import Status
+from picoflow.document.values import as_text
+from picoflow.errors import InvalidInput
+from picoflow.operations import copying, moving
+from picoflow.operations.redaction import redact
+from picoflow.runtime import inputs
+from picoflow.store import Query
+
+app = typer.Typer(help="List, read, copy, move and delete sessions.", no_args_is_help=True)
+
+Age = Annotated[str | None, Option(metavar="AGE", help="By its last change, such as 90m, 12h or 30d.")]
+Revision = Annotated[int | None, Option("--revision", "--at", help="As it was at this revision.")]
+NewId = Annotated[str | None, Option("--id", help="The copy's id.")]
+
+
+@app.command("list")
+@asynchronous
+async def list_(
+    status: Status | None = None,
+    flow: str | None = None,
+    owner: str | None = None,
+    tenant: str | None = None,
+    errors: Annotated[bool, Option("--errors", help="Only those with a failed turn.")] = False,
+    pending: Annotated[bool, Option("--pending", help="Only those that wait for an approval.")] = False,
+    older_than: Age = None,
+    newer_than: Age = None,
+    limit: int = 50,
+    store: StoreUrl = None,
+    json: AsJson = False,
+) -> None:
+    """List sessions, the latest first."""
+    async with open_engine(store) as engine:
+        found = await engine.sessions(
+            status=status,
+            flow=flow,
+            owner=owner,
+            tenant=tenant,
+            has_errors=errors,
+            pending_approval=pending,
+            updated_before=ago(older_than),
+            updated_after=ago(newer_than),
+            limit=limit,
+        )
+    if json:
+        return show_json(found)
+    rows = [
+        (s.id, s.flow, s.status, s.step, s.owner, s.revision, s.pending, s.errors, f"{s.updated_at:%F %T}")
+        for s in found
+    ]
+    header = ("ID", "FLOW", "STATUS", "STEP", "OWNER", "REVISION", "PENDING", "ERRORS", "UPDATED (UTC)")
+    return show_table(header, rows, "No sessions match.")
+
+
+@app.command("show")
+@asynchronous
+async def show_(
+    session_id: SessionId, revision: Revision = None, store: StoreUrl = None, json: AsJson = False
+) -> None:
+    """Show where a session stands, and what was said."""
+    async with open_engine(store) as engine:
+        session = await engine.get(session_id)
+    session = session if revision is None else session.at(revision)
+    if json:
+        return show_json(session)
+    usage = session.usage
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    show(
+        f"{session.id}: {session.flow}, {session.status}, at step {session.step}, revision {session.revision}"
+    )
+    show(f"{usage.calls} model calls, {usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}")
+    show(f"state: {as_text(session.state)}\n")
+    for message in session.messages:
+        if message.spoken:
+            failed = " (its turn failed)" if message.hidden else ""
+            show(f"{message.role}{failed}: " + message.content.replace("\n", "\n    "))
+    for action in session.actions:
+        show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))} is {action.status}")
+    return None
+
+
+@app.command()
+@asynchronous
+async def export(
+    session_id: SessionId,
+    raw: Annotated[
+        bool, Option("--raw", help="Do not redact. Only a raw copy is sure to replay exactly.")
+    ] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Write a session's document to standard output, redacted unless --raw."""
+    async with open_engine(store) as engine:
+        session = await engine.get(session_id)
+    show_json(session if raw else redact(session))
+
+
+@app.command("import")
+@asynchronous
+async def import_(file: Path, new_id: NewId = None, store: StoreUrl = None) -> None:
+    """Save an exported session as a copy, in which nothing that was open can run. Prints its id."""
+    session = copying.read_session(file)
+    async with open_engine(store, create=True) as engine:
+        show(
+            (
+                await copying.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())
+            ).id
+        )
+
+
+@app.command()
+@asynchronous
+async def fork(
+    session_id: SessionId, revision: Revision = None, new_id: NewId = None, store: StoreUrl = None
+) -> None:
+    """Copy a session, as it is or was. Nothing that was open can run in the copy. Prints its id."""
+    async with open_engine(store) as engine:
+        session = await engine.get(session_id)
+        session = session if revision is None else session.at(revision)
+        show(
+            (await copying.save_copy(engine.store, session, "fork", new_id or random_id(), engine.clock())).id
+        )
+
+
+@app.command()
+@asynchronous
+async def delete(
+    session_id: SessionId,
+    force: Annotated[bool, Option("--force", help="Even if an effect is running or unknown.")] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Delete a session for good."""
+    async with open_engine(store) as engine:
+        await engine.delete(session_id, force=force)
+    show(f"Deleted {session_id}.")
+
+
+@app.command()
+@asynchronous
+async def purge(
+    older_than: Age = None,
+    status: Status | None = None,
+    owner: str | None = None,
+    tenant: str | None = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    store: StoreUrl = None,
+    json: AsJson = False,
+) -> None:
+    """Delete the sessions that match, but for any that became active or has an unsettled effect."""
+    if not (older_than or status or owner):
+        raise InvalidInput("Say what to purge, with --older-than, --status or --owner.")
+    query = Query(
+        updated_before=ago(older_than),
+        status=status,
+        owner=inputs.optional_name(owner, "--owner"),
+        tenant=tenant,
+    )
+    async with open_engine(store) as engine:
+        results = [result async for result in moving.purge(engine.store, query, dry_run=dry_run)]
+    deleted, spared = [name for name, why in results if not why], {name: why for name, why in results if why}
+    if json:
+        return show_json({"dry_run": dry_run, "deleted": deleted, "spared": spared})
+    verb = "Would delete" if dry_run else "Deleted"
+    for name, why in results:
+        show(f"Spared {name}: {why}." if why else f"{verb} {name}.")
+    return show(f"{verb} {len(deleted)}, and spared {len(spared)}.")
+
+
+@app.command()
+@asynchronous
+async def migrate(
+    source: Annotated[str, Argument(help="The URL of the store being retired.")],
+    target: Annotated[str, Argument(help="The URL of the new one.")],
+    json: AsJson = False,
+) -> None:
+    """Copy every session unchanged, open actions included, and verify. Stop the old store's workers first."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    async with open_engine(source) as old, open_engine(target, create=True) as new:
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("Listing", total=None)
+            moved = await moving.migrate(
+                old.store,
+                new.store,
+                lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),
+            )
+    if json:
+        show_json(moved)
+    else:
+        show(f"Copied {moved.copied}, found {moved.already_there} already there, verified {moved.verified}.")
+    for name, problem in moved.problems.items():
+        warn(f"{name}: {problem}")
+    if moved.problems:
+        raise Exit(1)

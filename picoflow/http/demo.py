@@ -1,0 +1,43 @@
+"""The app behind `picoflow demo`. Anyone who reaches it may be anyone, so it is for loopback only."""
+
+from starlette.applications import Starlette
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse
+from starlette.routing import Route
+
+from picoflow.document.records import Actor
+from picoflow.engine import Engine
+from picoflow.http.app import create_app
+
+_ACTORS = {
+    name: Actor(name, roles=[] if name == "guest" else [name]) for name in ("guest", "supervisor", "operator")
+}
+_SUGGESTIONS = {
+    "maintenance": [
+        "The heating is broken at North. Can someone come on Friday?",
+        "A leaking tap at West, tomorrow",
+    ],
+    "hotel": ["Lisbon, 3 to 6 June, under €200 with a pool", "Two nights in Rome from Friday, with my dog"],
+    "report": ["Send the sales report to ops@example.com"],
+}
+
+
+def create_demo(engine: Engine, *, offline: bool) -> Starlette:
+    async def authenticate(request: Request) -> Actor | None:
+        # A header, and not a cookie, so that no other site's page can act as a visitor.
+        return _ACTORS.get(request.headers.get("x-demo-actor", ""))
+
+    app = create_app(engine, authenticate=authenticate, console=True)
+    settings = {
+        "demo": True,
+        "offline": offline,
+        "flows": {n: s for n, s in _SUGGESTIONS.items() if n in engine.flows},
+    }
+    app.router.routes[:0] = [
+        Route("/", RedirectResponse("console/")),
+        Route("/console/settings.json", JSONResponse(settings)),
+    ]
+    # Without this, a page could reach the demo by pointing its own host name at 127.0.0.1.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    return app

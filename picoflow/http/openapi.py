@@ -1,0 +1,64 @@
+"""The OpenAPI description, made from the models that validate."""
+
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from picoflow.http.problems import Problem
+from picoflow.http.routes import Endpoint
+from picoflow.http.views import Health, Update
+
+
+def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
+    models: list[Any] = [Problem, Health, Update, *(e.gives for e in endpoints if e.gives)]
+    models += [each.takes for each in endpoints if each.method == "POST"]
+    references, schemas = models_json_schema(
+        [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
+    )
+
+    def content(model: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {media_type: {"schema": references[model, "validation"]}} if model else {}
+
+    problem = {
+        "description": "A problem, with a stable `code`.",
+        "content": content(Problem, "application/problem+json"),
+    }
+    health = {"200": {"description": "The store answers.", "content": content(Health)}, "default": problem}
+    paths: dict[str, Any] = {"/healthz": {"get": {"operationId": "health", "responses": health}}}
+    for each in endpoints:
+        stream = {"text/event-stream": {"schema": {"type": "string"}}} if each.streams else {}
+        operation: dict[str, Any] = {
+            "operationId": each.handler.__name__,
+            "summary": each.handler.__doc__,
+            "parameters": _parameters(each),
+            "responses": {
+                str(each.status): {"description": "Done.", "content": content(each.gives) | stream},
+                "default": problem,
+            },
+        }
+        if each.method == "POST":
+            operation["requestBody"] = {"required": True, "content": content(each.takes)}
+        paths.setdefault(each.path, {})[each.method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "picoflow", "version": version("picoflow-engine")},
+        "servers": [{"url": prefix or "/"}],
+        "paths": paths,
+        "components": {"schemas": schemas["$defs"]},
+    }
+
+
+def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
+    text = {"type": "string"}
+    query = {} if endpoint.method == "POST" else endpoint.takes.model_json_schema()["properties"]
+    return [
+        *(
+            {"name": name, "in": "path", "required": True, "schema": text}
+            for name in re.findall(r"{(\w+)}", endpoint.path)
+        ),
+        *({"name": name, "in": "header", "schema": text} for name in endpoint.headers),
+        *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
+    ]

@@ -1,0 +1,77 @@
+"""Errors as RFC 9457 problems."""
+
+import logging
+from http import HTTPStatus
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from picoflow.document.records import Record
+from picoflow.document.values import clean
+from picoflow.errors import PicoflowError, TurnFailed
+from picoflow.http.views import ActionView
+
+logger = logging.getLogger("picoflow")
+
+_STATUS = {
+    "not_authorized": 403,
+    "session_not_found": 404,
+    **dict.fromkeys(("session_conflict", "session_ended", "session_full", "incompatible_session"), 409),
+    **dict.fromkeys(("stale_decision", "unsettled_effect", "request_in_progress"), 409),
+    **dict.fromkeys(("turn_cancelled", "budget_exceeded"), 409),
+    "limit_exceeded": 413,
+    **dict.fromkeys(("invalid_input", "request_mismatch", "model_refused"), 422),
+    "missing_extra": 501,
+    "turn_failed": 502,
+    "store_unavailable": 503,
+}
+_PUBLIC = {  # in place of messages that tell of the flow's insides or of the store's address
+    "incompatible_session": "This session does not fit the running code.",
+    "budget_exceeded": "This session has spent its budget.",
+    "model_refused": "The model declined to answer.",
+    "turn_failed": "The turn failed, and changed no state. The session goes on.",
+    "store_unavailable": "The store is unavailable. Repeat the request with the same Idempotency-Key.",
+}
+
+
+class Problem(Record):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    session_id: str | None = None
+    actions: list[ActionView] = []
+    """For a turn that failed or was cancelled: what did happen."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        if isinstance(error, ClientDisconnect):
+            error = HTTPException(400, "The request was cut short.")
+        if isinstance(error, HTTPException):
+            status, code, detail = error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail
+        elif isinstance(error, PicoflowError) and error.code in _STATUS:
+            status, code, detail = _STATUS[error.code], error.code, _PUBLIC.get(error.code, str(error))
+            if code in _PUBLIC:
+                logger.warning("%s", error)
+        else:
+            status, code, detail = 500, "internal_error", "Something went wrong on the server."
+            logger.error("A request failed.", exc_info=error)
+        failed = error if isinstance(error, TurnFailed) else TurnFailed()
+        return cls(
+            title=HTTPStatus(status).phrase,
+            status=status,
+            code=code,
+            detail=clean(detail),
+            session_id=failed.session_id or None,
+            actions=[ActionView.of(action) for action in failed.actions],
+        )
+
+
+def respond(error: Exception) -> Response:
+    problem = Problem.of(error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if problem.code in ("request_in_progress", "store_unavailable"):
+        headers["Retry-After"] = "1"
+    return Response(problem.model_dump_json(), problem.status, headers, "application/problem+json")
