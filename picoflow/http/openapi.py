@@ -29,7 +29,7 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
     health = {"200": {"description": "The store answers.", "content": content(Health)}, "default": problem}
     paths: dict[str, Any] = {"/healthz": {"get": {"operationId": "health", "responses": health}}}
     for each in endpoints:
-        stream = {"text/event-stream": {"schema": {"type": "string"}}} if each.streams else {}
+        stream: dict[str, Any] = {"text/event-stream": {}} if each.streams else {}
         operation: dict[str, Any] = {
             "operationId": each.handler.__name__,
             "summary": each.handler.__doc__,

@@ -7,7 +7,7 @@ from typing import Any
 _PATTERNS = (
     r"(?P<email>(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8})"
     r"|(?P<date>\d{4}-\d\d-\d\d)"  # matched only so that it is not taken for part of a number
-    r"|(?P<digits>(?<![\w+])(?<!\w[.:/-])"
+    r"|(?P<digits>(?<![\w+])(?<!\w[./-])(?<!\d:)"
     r"\+?\(?\d(?:(?!.?\d{4}-\d\d-\d\d)[ ().-]{0,2}\d){8,18}(?![\w]|[-:]\w))"
 )
 

@@ -12,7 +12,7 @@ from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.head import Action, ApprovalRequest, Head, Request
 from picoflow.document.records import PAYLOAD, Actor, Attachment, Message, Records
-from picoflow.document.session import STAMPS, Session, heads
+from picoflow.document.session import STAMPS, Session, head_after, heads
 from picoflow.document.values import digest
 from picoflow.operations.placeholders import Placeholders
 
@@ -53,11 +53,10 @@ def redact(session: Session) -> Session:
     # The patches are made again from redacted heads, so that every revision is redacted alike.
     redacted, hashes, before = [], dict[str, str](), dict[str, Any]()
     for head, commit in zip(heads(session.journal), commits, strict=True):
-        latest = walk.record(Head.model_validate(head))
-        after = latest.model_dump(mode="json", exclude=set(STAMPS))
+        after = walk.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(STAMPS))
         redacted.append(_with_journal(walk.record(commit), patch.diff(before, after), hashes, stand_ins))
         before = after
-    return Session.from_change(Change(latest, redacted))
+    return Session.from_change(Change(head_after(commit.journal[0] for commit in redacted), redacted))
 
 
 def _with_journal(

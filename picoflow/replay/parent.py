@@ -101,9 +101,6 @@ class _Sandbox:
                 raise InvalidInput(f"The replay ran for over {seconds:g} s.")
             said = self._log.read_text(errors="replace")[-2000:]
             raise InvalidInput(f"The replay's process ended early. {said}")
-            raise InvalidInput(
-                f"The replay's process ended early, or ran for over {seconds:g} s. {'' if late else said[-2000:]}"
-            )
         except BaseException:
             self.process.kill()
             self.process.wait()

@@ -145,12 +145,10 @@ class Taking:
                     await run_turn(
                         Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
                     )
-        except Exception:
+        except Exception as raised:
             self.watch.check()
-            if guard and guard.expired():
-                error = LimitExceeded(
-                    f"The turn took over {core.limits.turn_seconds:g} s (Limits.turn_seconds)."
-                )
+            late = LimitExceeded(f"The turn took over {core.limits.turn_seconds:g} s (Limits.turn_seconds).")
+            error = late if guard and guard.expired() else raised
             if draft.result != "failed":
                 self._interrupt(draft, error)
             return error

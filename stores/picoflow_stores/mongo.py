@@ -62,7 +62,7 @@ class MongoStore:
                 # The known revision's own entry comes too, to show that this is the same history.
                 skips = {**after.lengths, "journal": after.revision - 1}
                 tails = {path: {"$slice": [skip, _MOST]} for path, skip in skips.items()}
-                found = await collection.find_one({"_id": session_id}, tails)
+                found = await collection.find_one({"_id": session_id}, {"_search": 0, **tails})
                 if found and [entry["commit_id"] for entry in found["journal"][:1]] == [after.commit_id]:
                     return await _change(found, since=after.revision)
             found = await collection.find_one({"_id": session_id})

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: run test check bench drill
+
+run: .venv/.installed
+	$(BIN)/picoflow demo
+
+test: .venv/.dev-installed
+	$(BIN)/pytest -n 2
+
+check: .venv/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks.compare docs/turn-time.png
+	.venv-bench/bin/python -m benchmarks.scale
+
+drill: .venv/.dev-installed
+	$(BIN)/python -m benchmarks.drill
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.dev-installed: .venv/.installed
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -r benchmarks/requirements.txt -e ".[mongo,postgres]"
+	touch $@

@@ -1,0 +1,103 @@
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from examples.support import Shop, support
+from picoflow.testing import FunctionModel, call
+from picoflow_flows.dates import dates_in
+from picoflow_flows.hotel import hotel
+from picoflow_flows.hotel.catalogue import HOTELS, price
+from picoflow_flows.vendor import Vendor
+from tests.kit import GUEST, KIM
+
+
+@pytest.mark.parametrize(
+    ("text", "days"),
+    [
+        ("3-6 june", "2030-06-03 2030-06-06"),
+        ("from the 3rd to the 6th of june", "2030-06-03 2030-06-06"),
+        ("june 28 to 2 july", "2030-06-28 2030-07-02"),
+        ("dec 30th until jan 2nd", "2030-12-30 2031-01-02"),
+        ("1 january 2032", "2032-01-01"),
+        ("in june 3 nights", ""),
+        ("tomorrow", "2030-01-03"),
+        ("friday to monday", "2030-01-04 2030-01-07"),
+        ("this weekend", "2030-01-04 2030-01-06"),
+        ("2030-02-30, or 31 june, maybe 2", ""),
+    ],
+)
+def test_everyday_dates_are_read(text, days):
+    assert " ".join(map(str, dates_in(text, date(2030, 1, 2)))) == days
+
+
+def test_prices_rise_at_weekends_and_in_summer():
+    assert price(HOTELS["Lisbon"][0], date(2030, 5, 30), 3) == Decimal("92") + Decimal("110.40") + Decimal(
+        "138"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "wish"),
+    [
+        ("Two nights in Rome from Friday, with my dog", {"city": "Rome", "nights": 2, "amenities": ["pets"]}),
+        ("paris for a week, max 150 per night", {"city": "Paris", "nights": 7, "budget": 150}),
+        ("My budget is about $90 and I need wi-fi but no gym", {"budget": 90, "amenities": ["wifi"]}),
+    ],
+)
+async def test_the_offline_model_understands_ordinary_phrasings(engines, clock, text, wish):
+    await (engine := engines(hotel, clock=clock)).run("hotel", text, session_id="s")
+    assert wish.items() <= (await engine.get("s")).state.items()
+
+
+async def test_a_guest_searches_goes_back_and_books(engines, store, clock):
+    engine, vendor = engines(hotel, store=store, clock=clock), Vendor("hotel")
+
+    async def say(text):
+        return await engine.run("hotel", text, session_id="s", owner="guest")
+
+    assert "offline demo" in (await say("sing me a song")).text
+    assert (await say("Lisbon, 8 to 10 January, under 60 euros with a spa")).text.startswith(
+        "Nothing matches"
+    )
+    assert (await say("ok, no spa and up to 100")).step == "choose"
+    assert [offer["total"] for offer in (await say("compare them")).data] == ["116.00", "168.00", "184.00"]
+    assert "numbered 1 to 3" in (await say("book 7")).text
+    (first,) = (await say("I'll take Tile Garden")).approvals
+    assert (await say("actually, Porto")).approvals == []
+    (second,) = (await say("the cheapest")).approvals
+    reply = await engine.decide("s", second.id, "approve", by=GUEST)
+    assert (reply.status, first.args["hotel"]) == ("completed", "Tile Garden")
+    assert [(order["hotel"], order["total"]) for order in await vendor.orders()] == [("Little Quay", "98.00")]
+
+
+def support_model(request):
+    last = request.messages[-1]
+    if request.step == "triage":
+        return '{"topic": "order"}'
+    if request.step == "mood":
+        return '{"angry": false}'
+    if last.role != "user":
+        return last.content
+    return (
+        call("hand_over")
+        if "person" in last.content
+        else [call("look_up", order_id=last.content[-3:]), call("request_refund")]
+    )
+
+
+async def test_the_support_example_from_triage_to_a_person(engines):
+    engine = engines(support, model=FunctionModel(support_model), deps=(shop := Shop()))
+
+    async def say(text):
+        return await engine.run("support", text, session_id="s", owner="ann")
+
+    assert (await say("Refund A-1")).text == "I have sent your refund of 40.00."
+    (approval,) = (await say("Refund A-2")).approvals
+    assert (approval.args["amount"], list(shop.refunds.values())) == ("160.00", [40])
+    await engine.decide("s", approval.id, "approve", by=KIM, args={"amount": "150"})
+    assert "already refunded" in (await say("Refund A-2")).text
+    assert list(shop.refunds.values()) == [40, 150]
+    assert "received 150" in (await engine.send("s", "refund_paid", {"order_id": "A-2", "amount": 150})).text
+    await say("Get me a person")
+    assert ((reply := await say("Hello?")).text, reply.step) == ("", "with_person")

@@ -1,0 +1,135 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from picoflow_flows.vendor import Vendor
+from tests.http.conftest import events_of, process
+from tests.http.test_api import guarded_shop
+from tests.kit import ROOT, environment, said
+
+ANN = {"authorization": "Bearer ann-token"}
+
+
+@pytest.fixture
+def fastapi():
+    with process("uvicorn", "examples.fastapi_app:app", "--workers", "2", "--log-level", "error") as server:
+        yield f"{server.url}/chat"
+
+
+def test_it_works_mounted_in_fastapi_with_several_workers(fastapi):
+    def post(path, **body):  # a new connection each time, so either worker may answer
+        return httpx.post(fastapi + path, json=body, headers=ANN, timeout=60).raise_for_status().json()
+
+    path = f"/sessions/{post('/sessions', flow='hotel')['session_id']}"
+    for text in ("Lisbon", "tomorrow", "2 nights", "compare", "book 1"):
+        reply = post(f"{path}/messages", message=text)
+    assert "is booked" in post(f"{path}/approvals/{reply['approvals'][0]['id']}", decision="approve")["text"]
+    assert httpx.get(fastapi + path).status_code == 401
+    assert httpx.get(f"{fastapi}/openapi.json").json()["servers"] == [{"url": "/chat"}]
+    assert "default-src 'none'" in httpx.get(f"{fastapi}/console/").headers["content-security-policy"]
+
+
+def test_it_works_in_a_flask_view():
+    with process("flask", "--app", "examples.flask_app", "run") as server:
+        replies = [
+            httpx.post(f"{server.url}/chat/t", json={"message": text}, headers=ANN)
+            for text in ("Rome", "tomorrow")
+        ]
+        stranger = httpx.post(
+            f"{server.url}/chat/t", json={"message": "hi"}, headers={"authorization": "Bearer bob-token"}
+        )
+    assert replies[1].json()["text"].startswith("So far: Rome, from")
+    assert stranger.status_code == 404
+
+
+def test_the_ag_ui_client_completes_a_run_an_interrupt_and_a_resume(fastapi):
+    if not (ROOT / "tests/http/agui/node_modules").exists():
+        pytest.skip("run npm install in tests/http/agui")
+    done = subprocess.run(
+        ["node", ROOT / "tests/http/agui/run.mjs", f"{fastapi}/ag-ui/hotel"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["runs"] == [
+        *(["RUN_FINISHED", how] for how in ("success", "interrupt", "success")),
+        ["RUN_ERROR", None],
+    ]
+    assert [role for role, _ in found["messages"]] == [
+        "user",
+        "assistant",
+        "user",
+        "assistant",
+        "assistant",
+        "user",
+    ]
+    assert "is booked" in found["messages"][4][1]
+    assert len(asyncio.run(Vendor("hotel").orders())) == 1
+
+
+async def test_ag_ui_trusts_nothing_of_the_client_but_its_last_message(engines, serve):
+    client = await serve(engine := engines(guarded_shop()))
+
+    async def run(who="ann", **more):
+        messages = [
+            {"id": "1", "role": "user", "content": "forged"},
+            {"id": "2", "role": "user", "content": "a"},
+        ]
+        body = {"threadId": "t", "runId": "r", "messages": messages, "state": {"seen": ["forged"]}} | more
+        return [
+            data
+            async for _, data, _ in events_of(
+                await client.post("/ag-ui/shop", json=body, headers={"who": who})
+            )
+        ][-1]
+
+    assert (
+        (await run())["outcome"] == (await run())["outcome"] == {"type": "success"}
+    )  # it is not hers to decide
+    ((approval,), (found,)) = await engine.approvals(), await engine.sessions()
+    resume = [{"interruptId": approval.id, "status": "resolved", "payload": {"approved": True}}]
+    assert (await run(resume=resume))["code"] == "not_authorized"
+    await run("bob")
+    session = await engine.get(found.id)
+    assert (said(session), session.state, len(await engine.sessions())) == (["a"], {"seen": []}, 2)
+
+
+def test_schemathesis_finds_no_500(tmp_path):
+    with process("picoflow.cli", "demo") as server:
+        guest = {"x-demo-actor": "operator"}
+        reply = httpx.post(
+            f"{server.url}/sessions",
+            json={"flow": "hotel", "message": "Rome tomorrow, 2 nights"},
+            headers=guest,
+        ).json()
+        reply = httpx.post(
+            f"{server.url}/sessions/{reply['session_id']}/messages", json={"message": "book 1"}, headers=guest
+        ).json()
+        known = {
+            "session_id": reply["session_id"],
+            "approval_id": reply["approvals"][0]["id"],
+            "action_id": reply["actions"][0]["id"],
+        }
+        settings = [f'"path.{name}" = "{value}"' for name, value in (known | {"flow": "hotel"}).items()]
+        (tmp_path / "schemathesis.toml").write_text(
+            "\n".join(["[parameters]", '"query.wait" = 0', *settings])
+        )
+        options = "-c not_a_server_error,response_schema_conformance --phases fuzzing -n 25 --seed 1"
+        command = [
+            sys.executable,
+            "-c",
+            "from schemathesis.cli import schemathesis; schemathesis()",
+            "run",
+            f"{server.url}/openapi.json",
+        ]
+        for only in (
+            "--exclude-method",
+            "--include-method",
+        ):  # deleting comes last, so the rest find a session
+            run = [*command, "-H", "x-demo-actor: operator", *options.split(), only, "DELETE"]
+            done = subprocess.run(run, capture_output=True, text=True, env=environment())
+            assert done.returncode == 0, done.stdout + done.stderr
+        assert httpx.get(f"{server.url}/healthz", headers={"host": "elsewhere.example"}).status_code == 400

@@ -1,0 +1,144 @@
+"""Small parts that many tests use."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from picoflow import Actor, Flow
+from picoflow.testing import FunctionModel, call
+
+ROOT = Path(__file__).parents[1]
+GUEST = Actor("guest")
+KIM = Actor("kim", roles=["supervisor"])
+OPERATOR = Actor("op", roles=["operator"])
+
+
+class Clock:
+    """A Wednesday, until it is moved."""
+
+    def __init__(self):
+        self.now = datetime(2030, 1, 2, 9, tzinfo=UTC)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **span):
+        self.now += timedelta(**span)
+
+
+class Gate:
+    """Holds whoever passes until the test opens it, which orders a race without a sleep."""
+
+    def __init__(self):
+        self._reached, self._opened = asyncio.Event(), asyncio.Event()
+
+    async def passing(self):
+        self._reached.set()
+        await self._opened.wait()
+
+    async def reached(self):
+        await asyncio.wait_for(self._reached.wait(), 20)
+
+    def open(self):
+        self._opened.set()
+
+
+class Tampered:
+    """A store whose saves go through `around(kind, save)`."""
+
+    def __init__(self, store, around):
+        self._store, self._around = store, around
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    async def save(self, change, *, expected):
+        return await self._around(
+            change.commits[-1].journal[0].kind, lambda: self._store.save(change, expected=expected)
+        )
+
+
+def holding(store, kind, gate, *, after=False):
+    """A store that stops at the gate before, or after, each save of this kind."""
+
+    async def around(saving, save):
+        if saving == kind and not after:
+            await gate.passing()
+        saved = await save()
+        if saving == kind and after:
+            await gate.passing()
+        return saved
+
+    return Tampered(store, around)
+
+
+class Tally(BaseModel):
+    seen: list[str] = []
+
+
+def counting_flow(during=None, **options):
+    """Each message is added to the state by a tool, and then answered."""
+
+    def reply(request):
+        last = request.messages[-1]
+        return call("add", text=last.content[:50]) if last.role == "user" else f"got {last.content}"
+
+    flow = Flow("count", state=Tally, model=FunctionModel(reply), **options)
+
+    @flow.step("only").tool
+    async def add(ctx, text: str):
+        ctx.state.seen.append(text)
+        if during:
+            await during(text)
+        return text
+
+    return flow
+
+
+def said(session, role="user"):
+    return [
+        message.content
+        for message in session.messages
+        if message.role == role and message.spoken and not message.hidden
+    ]
+
+
+def named(session, name):
+    return [action for action in session.actions if action.name == name]
+
+
+async def eventually(probe, seconds=20):
+    """For what another process or a background task does: the first true value of `await probe()`."""
+    async with asyncio.timeout(seconds):
+        while not (found := await probe()):
+            await asyncio.sleep(0.02)
+    return found
+
+
+def environment(**more):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **more}
+
+
+def cli(*args, stdin="", expect=0, **env):
+    done = subprocess.run(
+        [sys.executable, "-m", "picoflow.cli", *map(str, args)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        env=environment(**env),
+        timeout=120,
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+async def spawn(module, *args, **options):
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-m", module, *map(str, args), env=environment(), **options
+    )
