@@ -115,11 +115,13 @@ class Burr:
 
     def __init__(self, url: str) -> None:
         if url.startswith("mongodb"):
-            self._persister = MongoDBBasePersister(mongo_client(url), "burr")
+            self._connection: Any = mongo_client(url)
+            self._persister = MongoDBBasePersister(self._connection, "burr")
             self._persister.collection.create_index([("app_id", 1), ("sequence_id", -1)])
         else:
             self._persister = SQLitePersister(url.removeprefix("sqlite:///"))
-            self._persister.connection.executescript(DURABLE)
+            self._connection = self._persister.connection
+            self._connection.executescript(DURABLE)
             self._persister.initialize()
 
         def take(state: Any, turns: int) -> Any:
@@ -139,7 +141,7 @@ class Burr:
         await self.seed(session_id, 1)
 
     async def close(self) -> None:
-        self._persister.cleanup()
+        self._connection.close()
 
 
 class Floor:

@@ -72,6 +72,9 @@ class LiteLLM:
         try:
             async for chunk in stream:
                 chunks.append(chunk)
+                for call in (chunk.choices and chunk.choices[0].delta.tool_calls) or ():
+                    if call.function.name and not call.id:
+                        call.id = f"call_{call.index}"  # or LiteLLM would drop the call
                 if request.on_text and chunk.choices and (text := chunk.choices[0].delta.content):
                     request.on_text(text)
         finally:

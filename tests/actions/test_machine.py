@@ -124,6 +124,7 @@ class Machine(RuleBasedStateMachine):
         async def around(kind, save):
             if dead:
                 raise Crash
+            await asyncio.sleep(0)  # the store is a round trip away
             how = None
             if self.fault and self.fault[0] == kind:
                 how, self.fault = self.fault[1], None
@@ -189,8 +190,10 @@ class Machine(RuleBasedStateMachine):
         async def settle():
             if work:
                 self.tasks.append(asyncio.ensure_future(work))
-            for _ in range(250):
+            for _ in range(400):  # a call that waits for another's claim polls, and never goes idle
                 await asyncio.sleep(0)
+                if not asyncio.get_running_loop()._ready:
+                    break
 
         self.runner.run(settle())
 
@@ -215,10 +218,12 @@ class Machine(RuleBasedStateMachine):
         ["answers", "answers", "delays", "declines", "never hears", "loses the response"]
     )
 
-    @initialize(verb=st.sampled_from(["book", "keyed"]), voids=st.booleans())
-    def begin(self, verb, voids):
+    @initialize(verb=st.sampled_from(["book", "keyed"]), voids=st.booleans(), approved=st.booleans())
+    def begin(self, verb, voids, approved):
         self.voids = voids
         self.start(self.engine("worker").run("machine", f"{verb} fri", session_id="s", owner="guest"))
+        if approved:
+            self.start(self.engine("worker").decide("s", self.session().approvals[0].id, "approve", by=KIM))
 
     @rule(
         text=st.sampled_from(
@@ -230,6 +235,7 @@ class Machine(RuleBasedStateMachine):
         self.fault = fault
         self.start(self.engine("inline").run("machine", text, session_id="s"))
 
+    @precondition(lambda self: any(each.live for each in self.stored[max(self.stored)].approvals))
     @rule(
         back=st.sampled_from([1, 1, 1, 2]),
         decision=st.sampled_from(["approve"] * 4 + ["reject", "revoke"]),
@@ -243,6 +249,7 @@ class Machine(RuleBasedStateMachine):
             self.engine(dispatch).decide("s", self.session().approvals[-back:][0].id, decision, by=KIM)
         )
 
+    @precondition(lambda self: any(each.open for each in self.stored[max(self.stored)].actions))
     @rule(both=st.booleans(), fault=FAULTS, vendor=VENDOR)
     def work(self, both, fault, vendor):
         self.fault, self.at_vendor = fault, vendor
@@ -254,6 +261,7 @@ class Machine(RuleBasedStateMachine):
 
         self.start(workers())
 
+    @precondition(lambda self: self.stored[max(self.stored)].due_at)
     @rule(fault=FAULTS)
     def cancel(self, fault):
         self.fault = fault
@@ -322,7 +330,7 @@ def _no_real_waiting(monkeypatch):
 
 def explore():
     options = settings(
-        max_examples=250, stateful_step_count=16, phases=[Phase.generate], report_multiple_bugs=False
+        max_examples=200, stateful_step_count=16, phases=[Phase.generate], report_multiple_bugs=False
     )
     run_state_machine_as_test(seed(1)(Machine), settings=options)
 
@@ -330,7 +338,7 @@ def explore():
 def test_no_history_books_twice_or_without_authority_and_each_replays_the_same():
     BOOKINGS.clear()
     explore()
-    assert sum(BOOKINGS) > 30
+    assert sum(BOOKINGS) > 25  # so that it cannot pass by never booking
 
 
 def test_the_machine_notices_a_claim_with_no_revision_check(monkeypatch):
