@@ -17,6 +17,7 @@ check: .venv/.dev-installed
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.compare docs/turn-time.png
+	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
 
 drill: .venv/.dev-installed

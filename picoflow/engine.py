@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
 
 from picoflow.actions import claiming, deciding, stopping
@@ -21,11 +21,10 @@ from picoflow.flow.checks import check_flow
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
-from picoflow.runtime import inputs, reading
+from picoflow.runtime import inputs, reading, room
 from picoflow.runtime.core import Core, DepsFactory
 from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.parts import Parts
-from picoflow.runtime.posting import post
 from picoflow.runtime.queue import Queue
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
 from picoflow.runtime.sync import LoopThread
@@ -181,11 +180,17 @@ class Engine:
     async def post(self, session_id: str, text: str, *, by: Actor) -> Reply:
         """Write to the user as a person who has taken over. No turn runs."""
         text = inputs.text(text, "The text", self.limits.message_bytes)
-        snapshot = await self._load(session_id)
-        write = partial(
-            post, flow=self.flows.get(snapshot.head.flow), text=text, by=inputs.actor(by), limits=self.limits
-        )
-        snapshot, _ = await self._ledger.update(snapshot, "post", write)
+
+        def change(draft: Draft) -> None:
+            deciding.check_tenant(draft.head, inputs.actor(by))
+            room.check_open(draft.head)
+            room.check_room(draft.base, len(text.encode()), self.limits)
+            flow = self.flows.get(draft.head.flow)
+            step = flow.find_step(draft.head.step) if flow else None
+            draft.actor = by
+            draft.add_message("assistant", text, by.id, step.memory if step else "main")
+
+        snapshot, _ = await self._ledger.update(await self._load(session_id), "post", change)
         return reply_to(snapshot, snapshot.revision)
 
     async def decide(
@@ -270,7 +275,7 @@ class Engine:
             draft.actor, draft.input = by, {"end": end}
             stopping.expire(draft)
             stopping.stop(
-                draft, reason, requested_at, full=draft.base.size > self.limits.document_bytes * 31 // 32
+                draft, reason, requested_at, full=not room.has_spare_room(draft.base, 0, self.limits)
             )
             if end:
                 stopping.end(draft, "cancelled", reason)

@@ -34,6 +34,8 @@ class PicoflowError(Exception):
     """The base of every error that picoflow raises."""
 
     code = "picoflow_error"
+    detail = ""
+    """Another's words on the cause, such as a provider's. They may quote the user, so they are kept apart."""
 
 
 class InvalidInput(PicoflowError, ValueError):
@@ -139,7 +141,7 @@ class StoreUnavailable(PicoflowError):
 
 
 class ModelError(PicoflowError):
-    """A model call failed. `detail` is the provider's own words, which go to the journal only."""
+    """A model call failed. The engine asks again if it is `retryable`."""
 
     code = "model_error"
 

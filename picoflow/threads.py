@@ -30,13 +30,19 @@ async def in_thread(fn: Callable[[], T]) -> T:
 
 async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that does not block."""
-    result = fn(*args, **kwargs)
-    return await result if inspect.isawaitable(result) else result
+    try:
+        result = fn(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise RuntimeError("It awaited something that had been cancelled.") from error
 
 
 async def call_blocking(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that may block unless it is async."""
     if inspect.iscoroutinefunction(fn):
-        return await fn(*args, **kwargs)
+        return await call_inline(fn, *args, **kwargs)
     result = await in_thread(lambda: fn(*args, **kwargs))
-    return await result if inspect.isawaitable(result) else result
+    return await call_inline(lambda: result)  # a sync function may return an awaitable

@@ -28,7 +28,7 @@ class Answer:
 def obstacle(draft: Draft, action: Action) -> str | None:
     """Why this action must not be claimed now, if anything stands in the way."""
     request = draft.head.requests.get(action.name)
-    if stopped(draft, action):
+    if stopped(draft.head, action):
         return "the session was stopped or copied after the proposal"
     if action.held:
         return "it is held until a message succeeds"
@@ -60,6 +60,10 @@ def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: A
     refusal = obstacle(draft, action) or (
         None if checked.kind == "returned" else checked.reason or "its check failed"
     )
+    try:
+        function.signature.validate(action.args)
+    except InvalidInput:
+        refusal = "its arguments no longer fit the function"
     if refusal is None:
         move(draft, action, "running", claims=action.claims + 1, due_at=draft.now + function.timeout)
         return True
@@ -145,7 +149,7 @@ def resolve(
     if action is None:
         raise StaleDecision(f'Session "{draft.head.id}" has no such action.')
     if resolution == "redeliver":
-        if not action.parked or stopped(draft, action):
+        if not action.parked or stopped(draft.head, action):
             raise StaleDecision(f'Action "{action.id}" has no parked outcome to deliver.')
         amend(draft, action, delivery_failures=0, deliver_at=draft.now)
     elif action.status != "unknown":

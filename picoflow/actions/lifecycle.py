@@ -4,13 +4,15 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Transition
+from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Transition
 from picoflow.document.values import clean, cut
+
+_WITHDRAWN: set[ActionStatus] = {"blocked", "revoked", "expired", "superseded", "cancelled"}
 
 # fmt: off
 TRANSITIONS: dict[tuple[str, ActionStatus], set[ActionStatus]] = {
-    ("effect", "proposed"): {"queued", "rejected", "revoked", "expired", "superseded", "cancelled"},
-    ("effect", "queued"):   {"running", "blocked", "revoked", "expired", "superseded", "cancelled"},
+    ("effect", "proposed"): {"queued", "rejected", *_WITHDRAWN},
+    ("effect", "queued"):   {"running", *_WITHDRAWN},
     ("effect", "running"):  {"succeeded", "failed", "unknown"},
     ("effect", "unknown"):  {"succeeded", "failed", "running"},
     ("effect", "failed"):   {"succeeded"},  # a late success outranks whoever called it failed
@@ -46,7 +48,7 @@ def move(draft: Draft, action: Action, status: ActionStatus, reason: str = "", *
         outlives = approval.bounds and _APPROVAL_ENDS[status] == "superseded"
         if not outlives:
             amend_approval(draft, approval, status=_APPROVAL_ENDS[status])
-    deliver = status in DELIVERED and not stopped(draft, action)
+    deliver = status in DELIVERED and not stopped(draft.head, action)
     changes = {
         "status": status,
         "trail": [*action.trail, line(draft, status, reason)],
@@ -82,9 +84,8 @@ def amend_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> Ap
     return changed
 
 
-def stopped(draft: Draft, action: Action) -> bool:
+def stopped(head: Head, action: Action) -> bool:
     """Whether the session was stopped, ended by force, or copied since the action was proposed."""
-    head = draft.head
     copied = head.origin is not None and action.trail[0].revision <= head.origin.revision
     return copied or action.stops < head.stop_count or head.status not in ("running", "completed")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from picoflow.actions import bounds
-from picoflow.actions.lifecycle import amend_approval, can_move, line, move
+from picoflow.actions.lifecycle import amend_approval, can_move, line, move, note
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Request
 from picoflow.document.values import canonical, digest, plain
@@ -29,6 +29,14 @@ def track(draft: Draft, function: Deferred[..., Any], state: Any) -> None:
     for action in draft.head.actions:
         if action.name == name and can_move(action, "superseded"):
             move(draft, action, "superseded", "the request changed")
+        elif action.name == name and action.kind == "job" and (action.deliver_at or action.parked):
+            note(
+                draft,
+                action,
+                "the request changed before it was delivered",
+                deliver_at=None,
+                delivery_failures=0,
+            )
 
 
 def track_all(draft: Draft, flow: Flow, state: Any) -> None:
@@ -48,6 +56,10 @@ def propose(
     """Add an action with these validated arguments, unless the same one is open. `rule` says who approves."""
     head = draft.head
     args = plain(values, function.name)
+    if plain(function.signature.validate(args), function.name) != args:
+        raise FlowError(
+            f'The arguments of "{function.name}" change when validated again, so none can be approved.'
+        )
     fingerprint = digest_of(function.name, args)
     if same := next((a for a in head.actions if a.open and a.digest == fingerprint), None):
         return same

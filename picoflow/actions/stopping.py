@@ -76,7 +76,15 @@ def hold(draft: Draft, held: bool) -> None:
             held and action.kind == "effect" and (action.open or _keeps_bounds(draft, action.approval_id))
         )
         if action.held != wanted:
-            amend(draft, action, held=wanted)
+            amend(draft, action, held=wanted, awaited_by=None if action.unclaimed else action.awaited_by)
+
+
+def complete(draft: Draft) -> None:
+    """Finish a session. No message can release what is held now, so the flow is told instead."""
+    draft.head.status, draft.head.held = "completed", False
+    for action in draft.head.actions:
+        if action.held and action.unclaimed:
+            move(draft, action, "blocked", "a message failed, and the session ended before another succeeded")
 
 
 def _keeps_bounds(draft: Draft, approval_id: str | None) -> bool:

@@ -11,6 +11,7 @@ from picoflow.document.change import Change
 from picoflow.document.head import Head, Window
 from picoflow.document.records import (
     Actor,
+    Attachment,
     Failure,
     JournalEntry,
     Kind,
@@ -20,6 +21,7 @@ from picoflow.document.records import (
     ModelCall,
     Reading,
     Records,
+    Role,
     ToolCall,
     Usage,
     Visit,
@@ -73,10 +75,6 @@ class Draft:
         return self.base.revision + 1
 
     @property
-    def next_number(self) -> int:
-        return self.base.next_number + len(self.messages)
-
-    @property
     def empty(self) -> bool:
         return not (self.messages or self.logs or self.model_calls) and self.head == self.base.head
 
@@ -88,6 +86,21 @@ class Draft:
     def derive_id(self, label: str) -> str:
         """An id as random as the commit's, and the same whenever that commit is replayed."""
         return digest(f"{self.commit_id}/{label}")[:32]
+
+    def add_message(
+        self, role: Role, content: str, author: str, memory: str, attachments: tuple[Attachment, ...] = ()
+    ) -> None:
+        """For a commit that runs no flow code. A turn adds its messages through its branches."""
+        place = {
+            "memory": memory,
+            "number": self.base.next_number + len(self.messages),
+            "revision": self.revision,
+        }
+        self.messages.append(
+            Message.model_validate(
+                {"role": role, "content": content, "author": author, "attachments": attachments, **place}
+            )
+        )
 
     def remember_prompt(self, text: str) -> str:
         key = digest(text)[:16]

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validato
 
 from picoflow.document.patch import Patch
 from picoflow.document.values import clean, cut
-from picoflow.errors import ModelError, PicoflowError
+from picoflow.errors import PicoflowError
 
 PAYLOAD = "payload"
 """Marks a field that holds the application's own JSON, whose keys and numbers may be anything."""
@@ -35,7 +35,7 @@ class Actor(Record):
 
     id: str = Field(min_length=1)
     roles: Sequence[str] = ()
-    tenant: str | None = None
+    tenant: str | None = Field(default=None, min_length=1)
 
     def __init__(self, id: str, *, roles: Sequence[str] = (), tenant: str | None = None) -> None:
         BaseModel.__init__(self, id=id, roles=roles if isinstance(roles, str) else list(roles), tenant=tenant)
@@ -154,7 +154,7 @@ class Failure(Record):
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
-        text = f"{error} {error.detail}".strip() if isinstance(error, ModelError) else str(error)
+        text = f"{error} {error.detail}".strip() if isinstance(error, PicoflowError) else str(error)
         code = error.code if isinstance(error, PicoflowError) else None
         return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code)
 

@@ -16,6 +16,7 @@ from pydantic_core import to_json, to_jsonable_python
 from picoflow.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_OWN_WORDS = ("value_error", "assertion_error", "union_tag_invalid")
 _LARGEST_INT = 10**4000  # past about this, Python refuses to parse one
 
 
@@ -99,6 +100,14 @@ def check_name(value: object, what: str) -> str:
 
 
 def problems(error: pydantic.ValidationError) -> str:
-    """Where and why validation failed, without the values."""
-    found = error.errors(include_input=False)[:5]
-    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the value'}: {each['msg']}" for each in found)
+    """Where and why validation failed. A validator's own words may quote the value, so they are left out."""
+    found = [
+        (each["loc"], "a validator refused it" if each["type"] in _OWN_WORDS else each["msg"])
+        for each in error.errors()
+    ]
+    return "; ".join(f"{'.'.join(map(str, place)) or 'the value'}: {why}" for place, why in found[:5])
+
+
+def objections(error: pydantic.ValidationError) -> str:
+    """What `problems` leaves out, for whoever supplied the value."""
+    return "; ".join(clean(each["msg"]) for each in error.errors()[:5] if each["type"] in _OWN_WORDS)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Optional, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
-from picoflow.document.values import plain, problems
+from picoflow.document.values import objections, plain, problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.models.protocol import ToolSpec
 
@@ -57,7 +57,8 @@ class Signature:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise FlowError(f'"{self._name}" cannot take {parameter}: name each argument.')
         try:
-            return self._resolve(parameter.annotation)
+            kind = self._resolve(parameter.annotation)
+            return Optional[kind] if parameter.default is None else kind  # noqa: UP045 (not always a class)
         except NameError as error:
             raise FlowError(
                 f'"{self._name}": the type of "{parameter.name}" cannot be found: {error}.'
@@ -81,14 +82,16 @@ class Signature:
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Fresh, typed arguments from JSON ones, with the defaults filled in."""
         try:
-            values = vars(self._model.model_validate_json(to_json(args)))
+            values = vars(self._model.model_validate_json(to_json(args), by_name=True))
         except ValidationError as error:
-            raise InvalidInput(f'The arguments of "{self._name}" are wrong. {problems(error)}') from None
+            wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {problems(error)}')
+            wrong.detail = objections(error)
+            raise wrong from None
         return dict(zip(self.names, values.values(), strict=True))
 
     def validate_one(self, name: str, value: Any) -> Any:
         try:
-            return TypeAdapter(self._types[name]).validate_json(to_json(value))
+            return TypeAdapter(self._types[name]).validate_json(to_json(value), by_name=True)
         except ValidationError as error:
             raise InvalidInput(
                 f'That is no value for "{name}" of "{self._name}". {problems(error)}'
@@ -97,7 +100,7 @@ class Signature:
     def typed_result(self, result: Any) -> Any:
         """A recorded result as the type that the function says it returns. Live runs get this too."""
         try:
-            return self._result.validate_json(to_json(result))
+            return self._result.validate_json(to_json(result), by_name=True)
         except ValidationError as error:
             raise FlowError(f'"{self._name}" did not return what it declares. {problems(error)}') from None
 

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from picoflow.document.head import Status
 from picoflow.document.records import Attachment, Record
-from picoflow.document.values import plain, problems
+from picoflow.document.values import objections, plain, problems
 from picoflow.errors import InvalidInput, LimitExceeded
 from picoflow.limits import Limits
 
@@ -95,7 +95,7 @@ async def read(request: Request, model: type[M], limits: Limits) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise InvalidInput(problems(error)) from None
+        raise InvalidInput(f"{problems(error)} {objections(error)}".strip()) from None
 
 
 async def _body(request: Request, limits: Limits) -> Any:

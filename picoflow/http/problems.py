@@ -54,7 +54,9 @@ class Problem(Record):
         elif isinstance(error, PicoflowError) and error.code in _STATUS:
             status, code, detail = _STATUS[error.code], error.code, _PUBLIC.get(error.code, str(error))
             if code in _PUBLIC:
-                logger.warning("%s", error)
+                logger.warning(
+                    "%s", f"session {error.session_id}: {code}" if isinstance(error, TurnFailed) else error
+                )
         else:
             status, code, detail = 500, "internal_error", "Something went wrong on the server."
             logger.error("A request failed.", exc_info=error)

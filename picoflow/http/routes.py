@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -96,6 +97,9 @@ async def create_session(caller: Caller, body: inputs.NewSession) -> Response:
         raise InvalidInput("There is no such flow.")
     key, context = _idempotency_key(caller), await caller.context_for_new(body.flow)
     session_id = scoped_id(caller, "key", key) if key else random_id()
+    if key:
+        with suppress(SessionNotFound):  # a repeat reads the stored reply, or takes the turn again
+            await caller.open("message", session_id)
     options = RunOptions(session_id=session_id, context=context, request_id=key, attachments=body.attachments)
     response = await _turn(caller, body.flow, body.message, options, 201)
     response.headers["Location"] = f"sessions/{session_id}"
@@ -198,12 +202,9 @@ async def watch_session(caller: Caller, query: inputs.EventOptions) -> Response:
 @route("POST /sessions/{session_id}/cancel", inputs.StopRequest, Cancellation)
 async def cancel_session(caller: Caller, body: inputs.StopRequest) -> Response:
     """Stop the session's turns and actions."""
-    head = (await caller.open("cancel")).head
-    return answer(
-        await detach(
-            caller.engine, caller.engine.cancel(head.id, reason=body.reason, end=body.end, by=caller.actor)
-        )
-    )
+    engine, head = caller.engine, (await caller.open("cancel")).head
+    stop = await detach(engine, engine.cancel(head.id, by=caller.actor, **dict(body)))
+    return answer(views.cancellation_for(caller.actor, stop))
 
 
 @route("GET /approvals", inputs.ApprovalPage, views.Approvals)
@@ -237,7 +238,7 @@ async def decide_approval(caller: Caller, body: inputs.Decision) -> Response:
             raise
     head = (await peek(engine, head.id)).head
     # A correction makes a second action, with an approval that was decided in the same commit.
-    decided = next(action for action in head.actions if action.approval_id == approval_id)
+    decided = next(action for action in reversed(head.actions) if action.approval_id == approval_id)
     made = [
         a
         for a in head.actions

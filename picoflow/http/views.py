@@ -106,6 +106,11 @@ def messages_since(
     return list(islice(found, limit))
 
 
+def cancellation_for(actor: Actor, cancellation: Cancellation) -> Cancellation:
+    """An effect's raw result is for operators. The owner hears of it in the flow's own words."""
+    return cancellation if "operator" in actor.roles else cancellation.model_copy(update={"receipts": {}})
+
+
 class SessionView(Record):
     id: str
     flow: str
@@ -126,7 +131,7 @@ class SessionView(Record):
             {name: value for name, value in head if name in cls.model_fields}
             | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in head.approvals]}
             | {"actions": [ActionView.of(action) for action in head.actions]}
-            | {"cancellation": Cancellation.of(head) if head.stops else None}
+            | {"cancellation": cancellation_for(actor, Cancellation.of(head)) if head.stops else None}
         )
 
 

@@ -24,7 +24,7 @@ from picoflow.limits import Limits
 from picoflow.replay.comparing import differences, observe, proposals
 from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
-from picoflow.runtime.turns import check_open
+from picoflow.runtime.room import check_open
 from picoflow.threads import call_blocking
 from picoflow.turn import fitting
 from picoflow.turn.branch import Turn

@@ -4,20 +4,21 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 
+from picoflow.actions.lifecycle import stopped
 from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     IncompatibleSession,
     LimitExceeded,
     RequestInProgress,
+    SessionConflict,
     SessionFull,
-    TurnCancelled,
     TurnFailed,
 )
 from picoflow.flow.functions import Effect
 from picoflow.runtime.core import Core
 from picoflow.runtime.performing import Performance
-from picoflow.runtime.queue import Watch
+from picoflow.runtime.queue import Watch, cancelled
 from picoflow.runtime.reply import reply_to
 from picoflow.runtime.turns import Taking, unanswered
 from picoflow.turn.narrator import Narrator
@@ -50,10 +51,18 @@ class Dispatcher:
         while rounds < _ROUNDS:
             if narrator:
                 narrator.commit(reply_to(snapshot, opening).text)
+            if core.dispatch == "inline":
+                self._start_jobs(snapshot, [])
             awaited = [action for action in snapshot.head.actions if action.awaited_by == opening]
-            if watch and awaited:
-                self._check_stops(snapshot, opening, watch)
-            now = core.ledger.now()
+            if not awaited:
+                return snapshot
+            paused, now = unanswered(snapshot, opening), core.ledger.now()
+            if watch:
+                watch.see(snapshot)
+            # A repeat of a request that was stopped must not carry on where it was stopped.
+            if (watch and watch.stopped) or (paused and any(stopped(snapshot.head, a) for a in awaited)):
+                raise cancelled(snapshot.head.id, reply_to(snapshot, opening).actions)
+            settled = next((action.id for action in awaited if action.deliver_at), None)
             if ready := next((a for a in awaited if a.status == "queued" and _due(a, now)), None):
                 snapshot = await self._perform(snapshot, ready)
             elif any(action.status == "running" for action in awaited):
@@ -62,24 +71,15 @@ class Dispatcher:
                 await asyncio.sleep(0.05)  # another worker won the claim; its timeout bounds this wait
                 snapshot = await core.prepare(await core.ledger.reload(snapshot))
                 continue
-            elif settled := next((action for action in awaited if action.deliver_at), None):
-                snapshot = await self._deliver(snapshot, Delivery(settled.id), opening, watch, narrator)
-            elif awaited and unanswered(snapshot, opening):
-                snapshot = await self._deliver(snapshot, Delivery(None), opening, watch, narrator)
+            elif settled or paused:
+                try:
+                    snapshot = await self._deliver(snapshot, Delivery(settled), opening, watch, narrator)
+                except (SessionFull, SessionConflict):  # which would invite the caller to ask for it again
+                    return await core.ledger.reload(snapshot)
             else:
-                if core.dispatch == "inline":
-                    self._start_jobs(snapshot, [])
                 return snapshot
             rounds += 1
         raise LimitExceeded(f"One call led to more than {_ROUNDS} effects and outcomes. Look for a cycle.")
-
-    def _check_stops(self, snapshot: Snapshot, opening: int, watch: Watch) -> None:
-        watch.see(snapshot)
-        try:
-            watch.check()
-        except TurnCancelled as error:
-            error.actions = reply_to(snapshot, opening).actions
-            raise
 
     async def advance(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
         """Do all that is due in one session, and count it. Its jobs are only started, and added to `jobs`."""

@@ -14,6 +14,7 @@ from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.lite import LiteLLM
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
+from picoflow.threads import call_inline
 from picoflow.tracing import span
 from picoflow.turn.port import Asked, Use
 
@@ -78,7 +79,7 @@ class LivePort:
         with span(f"chat {model.name}", attributes, client=True):
             try:
                 async with asyncio.timeout(self.limits.model_seconds):
-                    reply = await model.reply(request)
+                    reply: ModelReply = await call_inline(model.reply, request)
             except TimeoutError:
                 text = (
                     f'Model "{model.name}" took over {self.limits.model_seconds:g} s (Limits.model_seconds).'

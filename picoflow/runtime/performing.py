@@ -17,6 +17,7 @@ from picoflow.errors import InvalidInput, SessionNotFound, StoreUnavailable, Tur
 from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.functions import Deferred, Effect, EffectFailed
 from picoflow.runtime.core import Core
+from picoflow.runtime.room import has_spare_room
 from picoflow.threads import call_blocking
 from picoflow.tracing import span, trace_id
 from picoflow.turn.fitting import identity_of
@@ -125,7 +126,7 @@ class Performance:
             draft.input, draft.trace_id = {"action_id": action.id}, trace_id()
             draft.follow(action.awaited_by)
             logged = sum(len(message) + len(as_text(data)) for _, message, data in self._logs)
-            if draft.base.size + logged < self.core.limits.document_bytes * 15 // 16:
+            if has_spare_room(draft.base, logged, self.core.limits):
                 for log in self._logs:
                     draft.log(*log)
             return change(draft, action)
@@ -187,6 +188,6 @@ class Performance:
     def _fitted(self, draft: Draft, answer: Answer) -> Answer:
         """That the effect ran is recorded even when the document has no room for its result."""
         size = 2 * len(as_text([answer.result]).encode())  # in the head, and in the patch
-        if size < 1_000 or draft.base.size + size < self.core.limits.document_bytes * 31 // 32:
+        if size < 1_000 or has_spare_room(draft.base, size, self.core.limits):
             return answer
         return replace(answer, result=None, whole=False, reason="the document had no room for its result")

@@ -1,15 +1,22 @@
 """Turns on one session wait in line, and a cancellation reaches them wherever they are."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
+from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, TurnCancelled
 from picoflow.runtime.ledger import Ledger
 
 _POLL_SECONDS = 0.5
+
+
+def cancelled(session_id: str, actions: Sequence[Action] = ()) -> TurnCancelled:
+    error = TurnCancelled(f'Session "{session_id}" was cancelled, so this turn changed nothing more.')
+    error.session_id, error.actions = session_id, actions
+    return error
 
 
 class Watch:
@@ -34,11 +41,7 @@ class Watch:
 
     def check(self) -> None:
         if self.stopped:
-            error = TurnCancelled(
-                f'Session "{self.session_id}" was cancelled, so this turn changed nothing more.'
-            )
-            error.session_id = self.session_id
-            raise error
+            raise cancelled(self.session_id)
 
     @asynccontextmanager
     async def interruptible(self, seconds: float | None = None) -> AsyncIterator[asyncio.Timeout]:

@@ -1,11 +1,11 @@
 """Running a turn until it commits: the revision check, the bounded rerun, and what a failure leaves."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from picoflow.document.draft import Draft
-from picoflow.document.head import Head
-from picoflow.document.records import Message, ModelCall
+from picoflow.document.records import ModelCall
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     LimitExceeded,
@@ -17,18 +17,18 @@ from picoflow.errors import (
     TurnCancelled,
     TurnFailed,
 )
-from picoflow.limits import Limits
 from picoflow.runtime.core import Core
 from picoflow.runtime.ledger import jitter
 from picoflow.runtime.live import LivePort
 from picoflow.runtime.queue import Watch
 from picoflow.runtime.reply import commits_of, reply_to
+from picoflow.runtime.room import check_open, check_room, has_spare_room
 from picoflow.tracing import span, trace_id
 from picoflow.turn.branch import Turn
 from picoflow.turn.fitting import identity_of
 from picoflow.turn.loop import run_turn
 from picoflow.turn.narrator import Narrator
-from picoflow.turn.triggers import Delivery, Trigger, UserMessage, fail, trigger_of
+from picoflow.turn.triggers import CallerLeft, Delivery, Trigger, UserMessage, fail, trigger_of
 
 
 @dataclass
@@ -97,8 +97,7 @@ class Taking:
         if entry is None:
             return False
         earlier = trigger_of(snapshot.commit(entry.revision))
-        unrecorded = entry.result == "interrupted" and earlier == UserMessage(None)
-        if entry.kind != self.trigger.kind or (earlier != self.trigger and not unrecorded):
+        if earlier != self.trigger:
             raise RequestMismatch("This request id was already used with other content. Use a new one.")
         self.repeated = not entry.failed
         return self.repeated
@@ -115,11 +114,8 @@ class Taking:
         return draft
 
     def _mark(self, draft: Draft) -> None:
-        draft.input, draft.request_id, draft.dispatch = (
-            self.trigger.input,
-            self.request_id,
-            self.core.dispatch,
-        )
+        draft.input, draft.request_id = self.trigger.input, self.request_id
+        draft.dispatch = self.core.dispatch
         draft.follow(self.follows)
         draft.model_calls = [call.model_copy(update={"discarded": True}) for call in self._spent]
         draft.prompts = {key: text for key, text in self._prompts.items() if not draft.base.has_prompt(key)}
@@ -145,6 +141,9 @@ class Taking:
                     await run_turn(
                         Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
                     )
+        except asyncio.CancelledError:
+            await self._abandon(draft.base, CallerLeft("The caller stopped waiting for the turn."))
+            raise
         except Exception as raised:
             self.watch.check()
             late = LimitExceeded(f"The turn took over {core.limits.turn_seconds:g} s (Limits.turn_seconds).")
@@ -156,66 +155,41 @@ class Taking:
         return None
 
     def _interrupt(self, draft: Draft, error: Exception) -> None:
-        trigger, flow = self.trigger, self.core.flow_of(draft.head)
-        text = (
-            trigger.text if isinstance(trigger, UserMessage) and not isinstance(error, SessionFull) else None
-        )
-        if text is not None and isinstance(trigger, UserMessage) and not draft.messages:
-            draft.messages.append(
-                Message(
-                    role="user",
-                    content=text,
-                    attachments=trigger.attachments,
-                    author=draft.head.owner or "user",
-                    memory=flow.require_step(draft.head.step, "the session").memory,
-                    number=draft.next_number,
-                    revision=draft.revision,
-                )
-            )
-        fail(draft, flow, trigger, error, inside=False)
+        flow = self.core.flow_of(draft.head)
+        if isinstance(self.trigger, UserMessage) and self.trigger.text is not None and not draft.messages:
+            step, author = flow.require_step(draft.head.step, "the session"), draft.head.owner or "user"
+            draft.add_message("user", self.trigger.text, author, step.memory, self.trigger.attachments)
+        fail(draft, flow, self.trigger, error, inside=False)
 
     async def _abandon(self, snapshot: Snapshot, error: PicoflowError) -> None:
-        """Record a turn that could not commit: what it spent, and that its message went unheard."""
+        """Record a turn that could not commit: what it spent, and that its trigger went unheard."""
 
         def record(draft: Draft) -> None:
             self._mark(draft)
             self._interrupt(draft, error)
-            if isinstance(error, SessionFull):
-                draft.input, draft.prompts = draft.input if isinstance(self.trigger, Delivery) else None, {}
-                draft.request_id = draft.request_id if draft.follows else None
-                # The room that is left is for outcomes, so a refusal uses it only to hold or to park.
-                no_news = not self._spent or draft.base.size > self.core.limits.document_bytes * 31 // 32
-                if no_news and draft.head.actions == draft.base.head.actions:
-                    draft.rewind()
-                    draft.logs, draft.model_calls = [], []
 
+        ledger = self.core.ledger
         with suppress(PicoflowError):  # the caller is better served by the first error
-            snapshot, _ = await self.core.ledger.update(
-                await self.core.ledger.reload(snapshot), self.trigger.kind, record
-            )
+            snapshot = await ledger.reload(snapshot)
+            # No message can follow these two, so holding the effects would hold them for good.
+            refused = isinstance(error, SessionFull | SessionEnded) and not isinstance(self.trigger, Delivery)
+            if refused:
+                await self._keep_spending(snapshot)
+            else:
+                snapshot, _ = await ledger.update(snapshot, self.trigger.kind, record)
         if isinstance(error, TurnCancelled):
             error.actions = reply_to(snapshot, self.follows or snapshot.revision).actions
 
     async def _keep_spending(self, snapshot: Snapshot) -> Snapshot:
-        """Count the tokens of a run whose work another process turned out to have done."""
+        """Count the tokens of a run that leaves nothing else behind."""
 
         def record(draft: Draft) -> None:
             self._mark(draft)
             draft.input = draft.request_id = draft.follows = None
 
-        return (await self.core.ledger.update(snapshot, "spend", record))[0] if self._spent else snapshot
-
-
-def check_open(head: Head) -> None:
-    if head.status != "running":
-        raise SessionEnded(f'Session "{head.id}" is {head.status}. Start a new one.')
-
-
-def check_room(snapshot: Snapshot, more: int, limits: Limits) -> None:
-    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled."""
-    reserved = limits.document_bytes // 16 + 4_000 * sum(action.open for action in snapshot.head.actions)
-    if snapshot.size + more + reserved > limits.document_bytes:
-        raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
+        if self._spent and has_spare_room(snapshot, sum(map(len, self._prompts.values())), self.core.limits):
+            snapshot, _ = await self.core.ledger.update(snapshot, "spend", record)
+        return snapshot
 
 
 def unanswered(snapshot: Snapshot, opening: int) -> bool:

@@ -104,8 +104,8 @@ class Branch:
 
     def supersede(self) -> None:
         """Withdraw the actions that the state has moved away from."""
-        if not self.path:
-            track_all(self.turn.draft, self.turn.flow, self.states.state)
+        if self.turn.draft.head.requests and not self.path:
+            track_all(self.turn.draft, self.turn.flow, self.states.copy().state)
 
     def child(self) -> "Branch":
         self.children += 1

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from picoflow.actions.lifecycle import amend
 from picoflow.actions.telling import describe, untold
 from picoflow.document.records import Call, Message
-from picoflow.document.values import as_text, clean, cut, plain, problems
+from picoflow.document.values import as_text, clean, cut, objections, plain, problems
 from picoflow.errors import InvalidInput, LimitExceeded, suggest
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
@@ -85,7 +85,7 @@ async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
             branch.amend_message(index, data=plain(output, "output"))
         except (ValidationError, InvalidInput) as error:
-            cause = problems(error) if isinstance(error, ValidationError) else error
+            cause = f"{problems(error)} {objections(error)}" if isinstance(error, ValidationError) else error
             raise Retry(f"It must be JSON that fits {as_text(step.output_schema)}. {cause}.") from None
     route = (
         branch.route(await call_inline(step.reply_hook, ctx, output), "on_reply") if step.reply_hook else None
@@ -130,7 +130,7 @@ async def _run_call(branch: Branch, ctx: Scope, call: Call) -> Route | str:
         values = function.signature.validate(call.args)
     except InvalidInput as error:
         draft.report("warning", f'The model made a call that step "{branch.step.name}" could not run.')
-        return f"Error: nothing was run. {error}"
+        return f"Error: nothing was run. {error} {error.detail}".strip()
     try:
         if isinstance(function, Tool):
             result: Route | str = await use_tool(

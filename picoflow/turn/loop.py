@@ -137,7 +137,7 @@ async def _go_on(root: Branch, route: Route | None) -> None:
         if waits and route is None:
             break
     tell(root)
-    dumped = root.states.checked_dump()
+    dumped = root.states.reloaded().dump()
     draft.head.state, draft.head.step_states, draft.head.step = (
         dumped["state"],
         dumped["step_states"],
@@ -174,7 +174,7 @@ async def _follow(root: Branch, route: Route) -> Route | None:
         root.add("assistant", clean(route.text), "flow", data=data)
     if route.kind == "finish":
         await _exit(root)
-        turn.draft.head.status = "completed"
+        stopping.complete(turn.draft)
     if route.step is None:
         return None
     turn.moves += 1

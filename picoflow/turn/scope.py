@@ -96,7 +96,7 @@ class Scope:
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
                 raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
-        proposing.track(draft, function, branch.states.state)
+        proposing.track(draft, function, branch.states.copy().state)
         return proposing.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: Deferred[..., Any]) -> Any:

@@ -51,10 +51,9 @@ class States:
         dumped = self.dump()
         return States(self._flow, dumped["state"], dumped["step_states"], self._depth)
 
-    def checked_dump(self) -> dict[str, Any]:
-        """A dump that is known to load again: a wrong assignment must fail this turn, not every later one."""
-        dumped = self.dump()
-        restore(self._flow.state, dumped["state"], "state")
-        for name, own in self._steps.items():
-            restore(type(own), dumped["step_states"][name], f"step_states.{name}")
-        return dumped
+    def reloaded(self) -> "States":
+        """The states as the next turn will get them. A wrong assignment must fail this turn, not that one."""
+        copy = self.copy()
+        for name in self._steps:
+            copy.of(name)
+        return copy

@@ -7,10 +7,19 @@ from picoflow.actions import stopping
 from picoflow.actions.lifecycle import amend, back_off
 from picoflow.document.draft import Draft
 from picoflow.document.records import Attachment, Failure, Message, Records, TurnKind
-from picoflow.errors import BudgetExceeded, SessionConflict, SessionFull, TurnCancelled
+from picoflow.errors import BudgetExceeded, PicoflowError, SessionConflict, SessionFull, TurnCancelled
 from picoflow.flow.flow import Flow
 
 MOST_DELIVERIES = 3
+
+
+class CallerLeft(PicoflowError):
+    """Only ever recorded: the task that ran the turn was cancelled, by a timeout for one."""
+
+    code = "caller_left"
+
+
+_NOT_THE_FLOWS_FAULT = (TurnCancelled, SessionConflict, SessionFull, BudgetExceeded, CallerLeft)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
         return
     draft.head.errors += 1
     draft.report("error", f"The turn failed: {type(error).__name__}.")
-    if isinstance(trigger, UserMessage) and trigger.text is not None:
+    if isinstance(trigger, UserMessage) and trigger.text is not None and draft.head.status == "running":
         stopping.hold(draft, True)  # the message may have been "change it"
     elif (
         isinstance(trigger, Delivery)
@@ -95,7 +104,5 @@ def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside
     record_failure(draft, trigger, error)
     hide(draft.messages)
     draft.result = "failed" if inside else "interrupted"
-    if flow.abort_on_error and not isinstance(
-        error, TurnCancelled | SessionConflict | SessionFull | BudgetExceeded
-    ):
+    if flow.abort_on_error and not isinstance(error, _NOT_THE_FLOWS_FAULT):
         stopping.end(draft, "aborted", f"a turn failed with {type(error).__name__}")

@@ -98,7 +98,7 @@ async def test_each_audience_sees_only_its_own(engines, serve):
     flow = Flow("f", state=Tally)
     look = flow.tool(name="look")(lambda ctx: "INTERNAL result")
     act = flow.effect(name="act", approval=Approval(role="supervisor"), depends_on=None)(
-        lambda ctx, what: None
+        lambda ctx, what: "INTERNAL"
     )
     act.on_outcome(lambda ctx, outcome: say("CONVERSATION"))
 
@@ -133,6 +133,10 @@ async def test_each_audience_sees_only_its_own(engines, serve):
     assert "REVIEWED" in inbox
     assert [action["status"] for action in decided.json()["actions"]] == ["succeeded"]
     assert not any(word in inbox + decided.text for word in ("INTERNAL", "CONVERSATION"))
+    stops = [
+        await client.post(f"{path}/cancel", json={}, headers={"who": who}) for who in ("ann", "op/operator")
+    ]
+    assert ["INTERNAL" in each.text for each in (*stops, await client.get(path))] == [False, True, False]
     assert (await engine.get(reply["session_id"])).context == {"plan": "INTERNAL"}
 
 

@@ -1,0 +1,25 @@
+"""Whether a session can take more. The last sixteenth of a document is kept for what must be recorded."""
+
+from picoflow.document.head import Head
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import SessionEnded, SessionFull
+from picoflow.limits import Limits
+
+_PER_OPEN_ACTION = 4_000
+
+
+def check_open(head: Head) -> None:
+    if head.status != "running":
+        raise SessionEnded(f'Session "{head.id}" is {head.status}. Start a new one.')
+
+
+def check_room(snapshot: Snapshot, more: int, limits: Limits) -> None:
+    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled."""
+    reserved = limits.document_bytes // 16 + _PER_OPEN_ACTION * sum(a.open for a in snapshot.head.actions)
+    if snapshot.size + more + reserved > limits.document_bytes:
+        raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
+
+
+def has_spare_room(snapshot: Snapshot, more: int, limits: Limits) -> bool:
+    """For what is worth keeping but can be done without, such as a result: it may use half the reserve."""
+    return snapshot.size + more < limits.document_bytes - limits.document_bytes // 32
