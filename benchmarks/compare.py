@@ -1,6 +1,7 @@
 """picoflow beside its peers, in shuffled rounds of one run: python -m benchmarks.compare [CHART.svg]"""
 
 import asyncio
+import compileall
 import gc
 import random
 import shutil
@@ -14,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import picoflow
 from benchmarks.peers import Burr, Floor, LangGraph
 from benchmarks.workload import Contender, Picoflow
 from tests.servers import mongod
@@ -89,6 +91,7 @@ async def file_size(name: str, folder: str) -> float:
 
 
 def import_times() -> list[float]:
+    compileall.compile_dir(picoflow.__path__[0], quiet=1)  # as installing it would, and did for the peer
     lines = ("import picoflow", "from langgraph.graph import StateGraph")
     code = "import time; began = time.perf_counter(); {}; print(time.perf_counter() - began)"
     runs = [

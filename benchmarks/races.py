@@ -59,7 +59,9 @@ async def picoflow(path: str) -> int:
     lost = 0
     async with Engine([flow], store=f"sqlite:///{path}") as engine:
         for trial in map(str, range(TRIALS)):
-            await asyncio.gather(*[engine.run("race", str(n), session_id=trial, owner="ann") for n in range(16)])
+            await asyncio.gather(
+                *[engine.run("race", str(n), session_id=trial, owner="ann") for n in range(16)]
+            )
             lost += 16 - len((await engine.get(trial)).messages)
             (approval,) = (await engine.run("race", f"book {trial}", session_id=trial)).approvals
             twice = [engine.decide(trial, approval.id, "approve", by=Actor("ann")) for _ in range(2)]

@@ -27,7 +27,7 @@ from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.parts import Parts
 from picoflow.runtime.queue import Queue
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
-from picoflow.runtime.sync import LoopThread
+from picoflow.runtime.sync import SyncEngine
 from picoflow.runtime.turns import Taking
 from picoflow.store import Query, Store, Summary, open_store
 from picoflow.turn import fitting
@@ -354,7 +354,7 @@ class Engine:
         self._ledger.forget(session_id)
 
     @cached_property
-    def sync(self) -> "SyncEngine":
+    def sync(self) -> SyncEngine:
         """The same calls, blocking, on a loop thread of the engine's own."""
         return SyncEngine(self)
 
@@ -396,28 +396,3 @@ async def peek(engine: Engine, session_id: str) -> Snapshot:
 async def detach(engine: Engine, work: Coroutine[Any, Any, T]) -> T:
     """For the HTTP app: await work that goes on if the caller is cancelled, and that `close` waits for."""
     return await asyncio.shield((await engine._started()).core.spawn(work))
-
-
-class SyncEngine:
-    """`engine.sync`. Any number of threads may use it at once."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._thread = thread = LoopThread()
-        self.run = thread.blocking(engine.run)
-        self.stream = thread.iterating(engine.stream)
-        self.send = thread.blocking(engine.send)
-        self.post = thread.blocking(engine.post)
-        self.decide = thread.blocking(engine.decide)
-        self.resolve = thread.blocking(engine.resolve)
-        self.cancel = thread.blocking(engine.cancel)
-        self.work = thread.blocking(engine.work)
-        self.get = thread.blocking(engine.get)
-        self.sessions = thread.blocking(engine.sessions)
-        self.approvals = thread.blocking(engine.approvals)
-        self.delete = thread.blocking(engine.delete)
-        self._close = thread.blocking(engine.close)
-
-    def close(self) -> None:
-        """Close the engine, and end its loop thread."""
-        self._close()
-        self._thread.stop()

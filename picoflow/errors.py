@@ -1,7 +1,6 @@
 """Every error that picoflow raises. Each has a stable `code`, and no message holds user content."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 __all__ = [
@@ -180,6 +179,8 @@ class BudgetExceeded(TurnFailed):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an error about an unknown name: the nearest known one, or else all of them."""
+    from difflib import get_close_matches
+
     names = sorted(known)
     if close := get_close_matches(name, names, n=1):
         return f'Did you mean "{close[0]}"?'

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from picoflow.document.head import SCHEMA_VERSION, Head
 from picoflow.document.records import Records
 from picoflow.document.values import problems
 from picoflow.errors import IncompatibleSession, InvalidDocument
+
+M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -24,44 +26,54 @@ class Version:
     commit_id: str
     lengths: Mapping[str, int] = field(default_factory=dict, compare=False)
     """How long each growing list was, by its dotted path in the document."""
+    head: Head | None = field(default=None, compare=False, repr=False)
+    """The head there, if the caller has it. A store may give it back in place of reading it again."""
 
 
-@dataclass
 class Change:
-    """A head, and one `Records` for each revision that leads up to it. From revision 1, a whole session."""
+    """A head, and one `Records` for each revision that leads up to it. From revision 1, a whole session.
 
-    head: Head
-    commits: Sequence[Records]
+    It is both models (`head`, `commits`) and text (`head_json`, `rows`), each made from the other on demand.
+    """
+
+    def __init__(self, head: Head, commits: Sequence[Records]) -> None:
+        self.head, self.commits = head, commits
+
+    @classmethod
+    def from_json(cls, head_json: str, rows: Sequence[str]) -> Self:
+        change = cls.__new__(cls)
+        change.head_json, change.rows = head_json, rows
+        return change
+
+    @cached_property
+    def head(self) -> Head:
+        try:
+            head = read(Head, self.head_json)
+        except InvalidDocument:
+            with suppress(ValueError):
+                check_version(from_json(self.head_json))
+            raise
+        check_version(vars(head))
+        return head
+
+    @cached_property
+    def commits(self) -> Sequence[Records]:
+        return [read(Records, row) for row in self.rows]
 
     @cached_property
     def head_json(self) -> str:
         return self.head.model_dump_json()
 
     @cached_property
-    def rows(self) -> list[str]:
-        """Each commit as JSON text."""
+    def rows(self) -> Sequence[str]:
         return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
 
-    @classmethod
-    def from_json(cls, head_json: str, rows: Sequence[str]) -> Self:
-        """The change that gave this `head_json` and these `rows`."""
-        try:
-            head = Head.model_validate_json(head_json)
-        except ValidationError as error:
-            with suppress(ValueError):
-                check_version(from_json(head_json))
-            raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
-        check_version(vars(head))
-        change = cls(head, cls.read_rows(rows))
-        change.head_json, change.rows = head_json, list(rows)
-        return change
 
-    @staticmethod
-    def read_rows(rows: Sequence[str]) -> list[Records]:
-        try:
-            return [Records.model_validate_json(row) for row in rows]
-        except ValidationError as error:
-            raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
+def read(model: type[M], text: str) -> M:
+    try:
+        return model.model_validate_json(text)
+    except ValidationError as error:
+        raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
 
 
 def check_version(document: Any) -> None:

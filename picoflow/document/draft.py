@@ -121,8 +121,8 @@ class Draft:
         logger.log(number, "session %s: %s", self.head.id, message)
 
     def seal(self) -> Change:
-        """The commit: the new head, and a journal entry that says how to get there from the old one."""
-        head = self.head.model_copy()
+        """The commit: the new head, and a journal entry of how to get there. It ends the draft."""
+        head = self.head
         if self.model_calls:
             head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])
         if names := [message.memory for message in self.messages if message.memory not in head.memories]:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from picoflow.document.records import PAYLOAD
 
@@ -46,7 +46,7 @@ def _encode(payload: Any) -> str:
 
 
 def _decode(text: Any) -> Any:
-    return json.loads(text) if isinstance(text, str) else text
+    return from_json(text) if isinstance(text, str) else text
 
 
 @cache

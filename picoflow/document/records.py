@@ -60,14 +60,22 @@ class Usage(Record):
 
     @classmethod
     def total(cls, parts: Sequence["Usage"]) -> "Usage":
-        costs = [part.cost for part in parts if part.cost is not None]
+        sent = received = cached = reasoning = calls = 0
+        cost: float | None = 0.0
+        for part in parts:
+            sent += part.input_tokens
+            received += part.output_tokens
+            cached += part.cached_tokens
+            reasoning += part.reasoning_tokens
+            calls += part.calls
+            cost = None if cost is None or part.cost is None else cost + part.cost
         return cls(
-            input_tokens=sum([part.input_tokens for part in parts]),
-            output_tokens=sum([part.output_tokens for part in parts]),
-            cached_tokens=sum([part.cached_tokens for part in parts]),
-            reasoning_tokens=sum([part.reasoning_tokens for part in parts]),
-            calls=sum([part.calls for part in parts]),
-            cost=round(sum(costs), 12) if len(costs) == len(parts) else None,
+            input_tokens=sent,
+            output_tokens=received,
+            cached_tokens=cached,
+            reasoning_tokens=reasoning,
+            calls=calls,
+            cost=cost and round(cost, 12),
         )
 
 

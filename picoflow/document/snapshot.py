@@ -1,55 +1,76 @@
 """A loaded session at one revision, which the next commit extends without copying."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from picoflow.document.change import Change, Version
+from pydantic import BaseModel
+
+from picoflow.document.change import Change, Version, read
 from picoflow.document.head import Head
 from picoflow.document.records import JournalEntry, Message, Records
 from picoflow.document.session import Session
+
+_NUMBER = attrgetter("number")
+
+
+class _Mark(BaseModel, defer_build=True):
+    request_id: str | None = None
+    follows: int | None = None
+    result: str | None = None
+    prompts: dict[str, str] | None = None
+
+
+class _Outline(BaseModel, defer_build=True):
+    """As much of a stored commit as the next turn needs. The rest stays text until someone asks."""
+
+    journal: tuple[_Mark]
+    messages: tuple[Message, ...] = ()
+    sequence: tuple[Any, ...] = ()
+    logs: tuple[Any, ...] = ()
 
 
 @dataclass
 class _History:
     """Commits and their indexes. Snapshots share one, and each reads only up to its own revision."""
 
-    commits: list[Records] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
+    commits: list[Records | str] = field(default_factory=list)
     shown: dict[str, list[Message]] = field(default_factory=dict)
-    requests: dict[str, JournalEntry] = field(default_factory=dict)
+    requests: dict[str, tuple[int, bool]] = field(default_factory=dict)
+    """By request id: the revision that took it, and whether it failed."""
     prompts: dict[str, int] = field(default_factory=dict)
 
-    def append(self, commit: Records, size: int) -> None:
+    def append(self, commit: Records | str) -> Records | _Outline:
+        outline = read(_Outline, commit) if isinstance(commit, str) else commit
         self.commits.append(commit)
-        self.sizes.append(size)
-        for message in commit.messages:
+        for message in outline.messages:
             if not message.hidden:
                 self.shown.setdefault(message.memory, []).append(message)
-        entry = commit.journal[0]
+        entry, revision = outline.journal[0], len(self.commits)
         for key in entry.prompts or ():
-            self.prompts.setdefault(key, entry.revision)
-        if entry.request_id and not entry.follows:
-            earlier = self.requests.get(entry.request_id)
-            if earlier is None or earlier.failed:
-                self.requests[entry.request_id] = entry
+            self.prompts.setdefault(key, revision)
+        if entry.request_id and not entry.follows and self.requests.get(entry.request_id, (0, True))[1]:
+            self.requests[entry.request_id] = revision, entry.result in ("failed", "interrupted")
+        return outline
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """A session at one revision. Nothing in it may be changed: the cache and other turns share it."""
 
     head: Head
-    version: Version
-    next_number: int = 0
-    head_bytes: int = 0
-    history_bytes: int = 0
-    _history: _History = field(default_factory=_History)
+    revision: int
+    lengths: dict[str, int]
+    next_number: int
+    head_bytes: int
+    history_bytes: int
+    history: _History
 
     @classmethod
     def before(cls, head: Head) -> "Snapshot":
         """What a session's first commit builds on."""
-        return cls(head, Version(0, ""))
+        return cls(head, 0, {"sequence": 0, "logs": 0}, 0, 0, 0, _History())
 
     @classmethod
     def of(cls, change: Change) -> "Snapshot":
@@ -57,34 +78,33 @@ class Snapshot:
 
     def extend(self, change: Change) -> "Snapshot":
         """The snapshot after the commits that follow this one."""
-        if not change.commits:
-            return self
-        history = self._history
+        return self._grow(change, change.commits, change.rows)
+
+    def read(self, change: Change, rows: Sequence[str]) -> "Snapshot":
+        """Like `extend`, for the next `rows` of a loaded change. It is whole once it has had them all."""
+        return self._grow(change, rows, rows)
+
+    def _grow(self, change: Change, commits: Sequence[Records | str], rows: Iterable[str]) -> "Snapshot":
+        history, lengths, number = self.history, self.lengths.copy(), self.next_number
         if len(history.commits) != self.revision:  # another snapshot has extended it first
             history = _History()
-            for commit, size in zip(self.commits(), self._history.sizes, strict=False):
-                history.append(commit, size)
-        counts: Counter[str] = Counter()
-        lengths, number, total = dict(self.version.lengths), self.next_number, self.history_bytes
-        sequence = logs = 0
-        for commit, row in zip(change.commits, change.rows, strict=True):
-            size = _size(row)
-            history.append(commit, size)
-            total += size
-            sequence += len(commit.sequence)
-            logs += len(commit.logs)
-            for message in commit.messages:
-                counts[message.memory] += 1
-                number = message.number + 1
-        added = {f"memories.{name}.messages": count for name, count in counts.items()}
-        for path, count in (added | {"sequence": sequence, "logs": logs}).items():
-            lengths[path] = lengths.get(path, 0) + count
-        version = Version(change.head.revision, change.head.commit_id, lengths)
-        return Snapshot(change.head, version, number, _size(change.head_json), total, history)
+            for earlier in self.history.commits[: self.revision]:
+                history.append(earlier)
+        for commit in commits:
+            added = history.append(commit)
+            lengths["sequence"] += len(added.sequence)
+            lengths["logs"] += len(added.logs)
+            for message in added.messages:
+                path, number = f"memories.{message.memory}.messages", message.number + 1
+                lengths[path] = lengths.get(path, 0) + 1
+        total = self.history_bytes + sum(map(size_of, rows))
+        return Snapshot(
+            change.head, len(history.commits), lengths, number, size_of(change.head_json), total, history
+        )
 
     @property
-    def revision(self) -> int:
-        return self.version.revision
+    def version(self) -> Version:
+        return Version(self.revision, self.head.commit_id, self.lengths, self.head)
 
     @property
     def size(self) -> int:
@@ -93,13 +113,14 @@ class Snapshot:
     @property
     def started(self) -> bool:
         """Whether the entry step has been entered."""
-        return self.version.lengths.get("sequence", 0) > 0
+        return self.lengths["sequence"] > 0
 
     def commits(self, after: int = 0) -> list[Records]:
-        return self._history.commits[after : self.revision]
+        return [self.commit(revision) for revision in range(after + 1, self.revision + 1)]
 
     def commit(self, revision: int) -> Records:
-        return self._history.commits[revision - 1]
+        commit = self.history.commits[revision - 1]
+        return read(Records, commit) if isinstance(commit, str) else commit
 
     def entry(self, revision: int) -> JournalEntry:
         return self.commit(revision).journal[0]
@@ -109,22 +130,22 @@ class Snapshot:
 
     def request(self, request_id: str) -> JournalEntry | None:
         """The commit that took this request: the one that succeeded, or else the latest that failed."""
-        entry = self._history.requests.get(request_id)
-        return entry if entry and entry.revision <= self.revision else None
+        revision, _ = self.history.requests.get(request_id, (0, False))
+        return self.entry(revision) if 0 < revision <= self.revision else None
 
     def has_prompt(self, key: str) -> bool:
-        return self._history.prompts.get(key, self.revision + 1) <= self.revision
+        return self.history.prompts.get(key, self.revision + 1) <= self.revision
 
     def shown(self, memory: str, start: int) -> list[Message]:
         """A new list of the messages, numbered `start` and up, that a model may see."""
-        messages = self._history.shown.get(memory, [])
-        first, last = (bisect_left(messages, n, key=lambda m: m.number) for n in (start, self.next_number))
-        return messages[first:last]
+        messages = self.history.shown.get(memory, [])
+        first = start and bisect_left(messages, start, key=_NUMBER)
+        return messages[first : bisect_left(messages, self.next_number, key=_NUMBER)]
 
     def session(self) -> Session:
         """The whole document, sharing this snapshot's records."""
         return Session.from_change(Change(self.head, self.commits()))
 
 
-def _size(text: str) -> int:
+def size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())

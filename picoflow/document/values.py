@@ -34,26 +34,38 @@ def plain(value: Any, path: str, depth: int = 64) -> Any:
         return clean(value)
     if value is None or kind is bool or (kind is int and abs(value) < _LARGEST_INT):
         return value
-    if kind is int or (isinstance(value, float) and not math.isfinite(value)):
+    if kind is not dict and kind is not list:
+        return _simplified(value, path, depth)
+    if depth == 0:
+        raise InvalidInput(f"{path} is nested deeper than Limits.json_depth, or contains itself.")
+    if kind is list:
+        return [plain(item, f"{path}[{index}]", depth - 1) for index, item in enumerate(value)]
+    named = {
+        (name := _key(key, path)): plain(item, f"{path}.{name}", depth - 1) for key, item in value.items()
+    }
+    if len(named) != len(value):
+        raise InvalidInput(f"{path} has two keys that are the same as JSON text.")
+    return named
+
+
+def _simplified(value: Any, path: str, depth: int) -> Any:
+    if isinstance(value, pydantic.BaseModel):
+        return plain(value.model_dump(round_trip=True, by_alias=False, warnings=False), path, depth)
+    if type(value) is int or (isinstance(value, float) and not math.isfinite(value)):
         raise InvalidInput(f"{path} is NaN, infinite or too large, which JSON cannot hold.")
     if isinstance(value, Enum):
         return plain(value.value, path, depth)
-    if isinstance(value, pydantic.BaseModel):
-        return plain(value.model_dump(round_trip=True, by_alias=False, warnings=False), path, depth)
     if dataclasses.is_dataclass(value):
         return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, path, depth)
-    if not isinstance(value, Mapping | list | tuple | set | frozenset | deque):
-        return _scalar(value, path)
-    if depth == 0:
-        raise InvalidInput(f"{path} is nested deeper than Limits.json_depth, or contains itself.")
     if isinstance(value, Mapping):
-        named = {_key(key, path): item for key, item in value.items()}
-        if len(named) != len(value):
-            raise InvalidInput(f"{path} has two keys that are the same as JSON text.")
-        return {key: plain(item, f"{path}.{key}", depth - 1) for key, item in named.items()}
-    items = [plain(item, f"{path}[{index}]", depth - 1) for index, item in enumerate(value)]
-    # A set's order differs between processes, and would show as a change.
-    return sorted(items, key=canonical) if isinstance(value, set | frozenset) else items
+        return plain(dict(value), path, depth)
+    if isinstance(
+        value, set | frozenset
+    ):  # whose order differs between processes, and would show as a change
+        return sorted(plain(list(value), path, depth), key=canonical)
+    return (
+        plain(list(value), path, depth) if isinstance(value, list | tuple | deque) else _scalar(value, path)
+    )
 
 
 def _scalar(value: Any, path: str) -> Any:

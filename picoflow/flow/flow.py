@@ -28,7 +28,7 @@ SUMMARY_PROMPT = (
 )
 
 
-class NoState(BaseModel):
+class NoState(BaseModel, defer_build=True):
     """The state of a flow that declares none."""
 
 

@@ -11,13 +11,14 @@ from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import InvalidInput, SessionConflict, SessionNotFound, StoreUnavailable
+from picoflow.errors import InvalidDocument, InvalidInput, SessionConflict, SessionNotFound, StoreUnavailable
 from picoflow.store import Store
 
 T = TypeVar("T")
 
 _SAVES = 3
 _UPDATES = 50
+_ROWS_AT_ONCE = 50
 
 
 class Ledger:
@@ -40,8 +41,17 @@ class Ledger:
         if change is None:
             self.forget(session_id)
             return None
-        whole = len(change.commits) == change.head.revision
-        return self._keep(Snapshot.of(change) if whole or known is None else known.extend(change))
+        if known and not change.rows:
+            return self._keep(known)
+        head, rows = change.head, change.rows
+        snapshot = known if known and len(rows) != head.revision else Snapshot.before(head)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            if start:
+                await asyncio.sleep(0)  # so that a large session does not stall the others' streams
+            snapshot = snapshot.read(change, rows[start : start + _ROWS_AT_ONCE])
+        if snapshot.revision != head.revision:
+            raise InvalidDocument(f'Stored session "{session_id}" lacks some of its {head.revision} commits.')
+        return self._keep(snapshot)
 
     async def load(self, session_id: str) -> Snapshot:
         if snapshot := await self.find(session_id):
@@ -96,9 +106,9 @@ class Ledger:
 
     def _keep(self, snapshot: Snapshot) -> Snapshot:
         self.forget(snapshot.head.id)
-        if _weight(snapshot) <= self._capacity:
+        if (weight := _weight(snapshot)) <= self._capacity:
             self._cache[snapshot.head.id] = snapshot
-            self._room -= _weight(snapshot)
+            self._room -= weight
             while self._room < 0:
                 self.forget(next(iter(self._cache)))
         return snapshot
@@ -106,9 +116,7 @@ class Ledger:
 
 def _weight(snapshot: Snapshot) -> int:
     """About how much memory a snapshot takes: its text, and Python's cost for each record."""
-    records = snapshot.next_number + sum(
-        snapshot.version.lengths.get(name, 0) for name in ("logs", "sequence")
-    )
+    records = sum(snapshot.lengths.values())
     return (
         8_000
         + 10 * snapshot.head_bytes

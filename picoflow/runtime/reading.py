@@ -18,9 +18,10 @@ from picoflow.store import Query, Store, Summary, search_all
 
 async def copy_of(snapshot: Snapshot) -> Session:
     commits = []
-    for index, commit in enumerate(snapshot.commits()):
-        commits.append(Records.model_validate_json(commit.model_dump_json(exclude_defaults=True)))
-        if index % 50 == 49:
+    for revision in range(1, snapshot.revision + 1):
+        text = snapshot.commit(revision).model_dump_json(exclude_defaults=True)
+        commits.append(Records.model_validate_json(text))
+        if revision % 50 == 0:
             await asyncio.sleep(0)  # let other sessions' streams through
     return Session.from_change(Change(Head.model_validate_json(snapshot.head.model_dump_json()), commits))
 
@@ -29,10 +30,10 @@ async def head_of(store: Store, summary: Summary) -> Head | None:
     """A fresh head for a search result, without its history. None if it is gone or cannot be read."""
     try:
         change = await store.load(summary.id, after=Version(summary.revision, summary.commit_id))
+        return change.head if change else None
     except (IncompatibleSession, InvalidDocument) as error:
         log_setback(summary.id, error)
         return None
-    return change.head if change else None
 
 
 async def pending_approvals(

@@ -5,12 +5,40 @@ import functools
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from picoflow.errors import PicoflowError
 
+if TYPE_CHECKING:
+    from picoflow.engine import Engine
+
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class SyncEngine:
+    """`engine.sync`. Any number of threads may use it at once."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._thread = thread = LoopThread()
+        self.run = thread.blocking(engine.run)
+        self.stream = thread.iterating(engine.stream)
+        self.send = thread.blocking(engine.send)
+        self.post = thread.blocking(engine.post)
+        self.decide = thread.blocking(engine.decide)
+        self.resolve = thread.blocking(engine.resolve)
+        self.cancel = thread.blocking(engine.cancel)
+        self.work = thread.blocking(engine.work)
+        self.get = thread.blocking(engine.get)
+        self.sessions = thread.blocking(engine.sessions)
+        self.approvals = thread.blocking(engine.approvals)
+        self.delete = thread.blocking(engine.delete)
+        self._close = thread.blocking(engine.close)
+
+    def close(self) -> None:
+        """Close the engine, and end its loop thread."""
+        self._close()
+        self._thread.stop()
 
 
 class LoopThread:

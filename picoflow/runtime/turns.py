@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from picoflow.document.draft import Draft
 from picoflow.document.records import ModelCall
-from picoflow.document.snapshot import Snapshot
+from picoflow.document.snapshot import Snapshot, size_of
 from picoflow.errors import (
     LimitExceeded,
     PicoflowError,
@@ -67,9 +67,8 @@ class Taking:
                 draft = self._draft(snapshot)
                 error = await self._run(draft)
                 change = draft.seal()
-                check_room(
-                    snapshot, len((change.rows[0] + change.head_json).encode()) - snapshot.head_bytes, limits
-                )
+                growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
+                check_room(snapshot, growth, limits)
                 if committed := await ledger.commit(snapshot, change):
                     if error:
                         raise _failed(error, committed, self.follows or committed.revision) from error

@@ -43,7 +43,7 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
             branch=branch.path,
             model=asked.model,
             prompt=turn.draft.remember_prompt(prompt),
-            params=_without_secrets(step.params) or None,
+            params=_without_secrets(step.params) if step.params else None,
             usage=asked.usage,
             started_ms=started,
             latency_ms=turn.elapsed_ms(started),
@@ -96,6 +96,8 @@ def _without_secrets(params: Any) -> Any:
 
 def _distinct(branch: Branch, calls: Sequence[Call], history: Sequence[Message]) -> tuple[Call, ...]:
     """The calls as they are stored: with arguments that JSON can hold, and each with an id of its own."""
+    if not calls:
+        return ()
     used = (
         {message.call_id for message in (*history, *branch.messages)} if any(c.id for c in calls) else set()
     )

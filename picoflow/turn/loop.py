@@ -5,6 +5,7 @@ from typing import Any
 from picoflow.actions import stopping
 from picoflow.actions.lifecycle import amend
 from picoflow.actions.telling import describe
+from picoflow.document import patch
 from picoflow.document.head import Action
 from picoflow.document.records import Visit
 from picoflow.document.values import as_text, clean, cut, plain
@@ -137,12 +138,11 @@ async def _go_on(root: Branch, route: Route | None) -> None:
         if waits and route is None:
             break
     tell(root)
-    dumped = root.states.reloaded().dump()
-    draft.head.state, draft.head.step_states, draft.head.step = (
-        dumped["state"],
-        dumped["step_states"],
-        root.step.name,
-    )
+    dumped = root.states.dump()
+    if patch.diff({"state": draft.head.state, "step_states": draft.head.step_states}, dumped):
+        dumped = root.states.reloaded().dump()
+        draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
+    draft.head.step = root.step.name
     draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
     if draft.head.sensitive != list(flow.sensitive):
         draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *flow.sensitive]))

@@ -1,6 +1,5 @@
 """What the bundled stores have in common."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -8,7 +7,7 @@ from typing import Any
 
 from picoflow.document.head import Head
 from picoflow.errors import StoreUnavailable
-from picoflow.store import Change, Query, Summary
+from picoflow.store import Query, Summary
 
 COLUMNS = (
     "id",
@@ -26,7 +25,6 @@ COLUMNS = (
 )
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_ROWS_AT_ONCE = 50
 
 
 def micros(time: datetime) -> int:
@@ -80,17 +78,6 @@ def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
         f"SELECT {', '.join(COLUMNS)} FROM picoflow_sessions WHERE {' AND '.join(where) or 'true'} "
         f"ORDER BY {updated} DESC, id DESC LIMIT {parameter(query.limit)}"
     ), values
-
-
-async def parse(head_json: str, rows: Sequence[str]) -> Change:
-    """`Change.from_json`, pausing now and then so that a large session does not stall the event loop."""
-    change = Change.from_json(head_json, rows[:_ROWS_AT_ONCE])
-    commits = list(change.commits)
-    for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
-        await asyncio.sleep(0)
-        commits += Change.read_rows(rows[start : start + _ROWS_AT_ONCE])
-    change.commits, change.rows = commits, list(rows)
-    return change
 
 
 def unavailable(kind: str, url: str, error: BaseException) -> StoreUnavailable:

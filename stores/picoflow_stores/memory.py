@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import columns_of, conditions, micros, parse, summary_of
+from picoflow_stores._shared import columns_of, conditions, micros, summary_of
 
 __all__ = ["MemoryStore"]
 
@@ -44,7 +44,7 @@ class MemoryStore:
         stored = self._sessions.get(session_id)
         if stored is None:
             return None
-        return await parse(
+        return Change.from_json(
             stored.head, stored.rows[after.revision if after and stored.includes(after) else 0 :]
         )
 

@@ -14,7 +14,7 @@ from picoflow.document.head import Head
 from picoflow.document.records import Records
 from picoflow.errors import InvalidDocument, InvalidInput, MissingExtra
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import COLUMNS, columns_of, conditions, micros, parse, summary_of, unavailable
+from picoflow_stores._shared import COLUMNS, columns_of, conditions, micros, summary_of, unavailable
 
 try:
     from pymongo import AsyncMongoClient, ReadPreference, WriteConcern
@@ -55,10 +55,11 @@ class MongoStore:
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         async with self._open() as collection:
             if after:
-                head_only = dict.fromkeys((*_LISTS, *after.lengths, "_search"), 0)
-                found = await collection.find_one({"_id": session_id}, head_only)
-                if found is None or found.get("commit_id") == after.commit_id:
-                    return found and await _change(found, since=after.revision)
+                found = await collection.find_one({"_id": session_id}, {"commit_id": 1})
+                if found is None:
+                    return None
+                if after.head and found.get("commit_id") == after.commit_id:
+                    return Change(after.head, [])
                 # The known revision's own entry comes too, to show that this is the same history.
                 skips = {**after.lengths, "journal": after.revision - 1}
                 tails = {path: {"$slice": [skip, _MOST]} for path, skip in skips.items()}
@@ -199,4 +200,4 @@ async def _change(document: dict[str, Any], *, since: int) -> Change:
         raise InvalidDocument(
             f'Stored session "{document.get("id")}" is damaged: {type(error).__name__}.'
         ) from None
-    return await parse(head, rows)
+    return Change.from_json(head, rows)

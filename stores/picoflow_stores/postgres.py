@@ -7,7 +7,7 @@ from typing import Any
 
 from picoflow.errors import MissingExtra
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import columns_of, parse, search_sql, summary_of, unavailable
+from picoflow_stores._shared import columns_of, search_sql, summary_of, unavailable
 
 try:
     import asyncpg
@@ -55,7 +55,7 @@ class PostgresStore:
         rows = await self._fetch(
             _LOAD, session_id, *((after.revision, after.commit_id) if after else (0, ""))
         )
-        return await parse(rows[0][1], [text for _, text in rows[1:]]) if rows else None
+        return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         commit_ids = [commit.journal[0].commit_id for commit in change.commits]

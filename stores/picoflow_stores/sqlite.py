@@ -13,7 +13,7 @@ import aiosqlite
 from picoflow.errors import InvalidInput, StoreUnavailable
 from picoflow.store import Change, Query, Summary, Version
 from picoflow.threads import in_thread
-from picoflow_stores._shared import COLUMNS, columns_of, parse, search_sql, summary_of
+from picoflow_stores._shared import COLUMNS, columns_of, search_sql, summary_of
 
 __all__ = ["SQLiteStore"]
 
@@ -53,7 +53,7 @@ class SQLiteStore:
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         known = (after.revision, after.commit_id) if after else (0, "")
         rows = sorted(await self._execute("reader", _LOAD, (session_id, *known)))
-        return await parse(rows[0][1], [text for _, text in rows[1:]]) if rows else None
+        return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         base = (expected.revision, expected.commit_id) if expected else (0, "")
@@ -111,6 +111,9 @@ class SQLiteStore:
         while True:
             connection = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None)
             try:
+                connection.execute(
+                    "PRAGMA page_size = 2048"
+                )  # a commit of 2 KB would waste half a larger one
                 connection.execute("PRAGMA journal_mode = WAL")
                 if not connection.execute(
                     "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_documents'"

@@ -143,7 +143,7 @@ async def test_a_warm_turn_reads_and_writes_only_what_is_new(engines, store):
     class Measured(Tampered):
         async def load(self, session_id, *, after=None):
             change = await store.load(session_id, after=after)
-            moved.append(len(change.commits) if change else 0)
+            moved.append(len(change.rows) if change else 0)
             return change
 
         async def save(self, change, *, expected):
