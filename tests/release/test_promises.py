@@ -1,0 +1,96 @@
+import json
+import shutil
+from pathlib import Path
+
+import asyncpg
+import pymongo
+import pytest
+from bson import json_util
+
+from picoflow import Session, SessionEnded
+from picoflow.replay import replay_folder
+from picoflow_stores.memory import MemoryStore
+from tests.release.corpus import REVIEWER, SESSIONS, flow
+from tests.release.surface import FILE, surface
+
+CORPUS = Path(__file__).with_name("format-1")
+
+
+def test_nothing_that_was_promised_is_gone_and_nothing_is_public_by_accident():
+    promised, present = set(FILE.read_text().splitlines()), surface()
+    assert promised - present == set()
+    assert present - promised == set(), "If these are meant to be public: python -m tests.release.surface"
+
+
+async def from_exports(_):
+    store = MemoryStore()
+    for name in SESSIONS:
+        await store.save(Session.from_json((CORPUS / f"{name}.json").read_bytes()).to_change(), expected=None)
+    return store
+
+
+async def from_sqlite(url):
+    shutil.copy(CORPUS / "sessions.sqlite", url.removeprefix("sqlite:///"))
+    return url
+
+
+async def from_mongo(url):
+    with pymongo.MongoClient(url) as client:
+        client.get_default_database().sessions.insert_many(
+            map(json_util.loads, (CORPUS / "mongodb.jsonl").read_text().splitlines())
+        )
+    return url
+
+
+async def from_postgres(url):
+    tables, connection = json.loads((CORPUS / "postgresql.rows").read_text()), await asyncpg.connect(url)
+    await connection.execute(
+        "DROP TABLE IF EXISTS picoflow_commits, picoflow_sessions CASCADE;" + tables.pop("schema")
+    )
+    for name, rows in tables.items():
+        await connection.copy_records_to_table(name, records=[tuple(row.values()) for row in rows])
+    await connection.close()
+    return url
+
+
+@pytest.fixture(
+    params=[
+        (from_exports, "sqlite"),
+        (from_sqlite, "sqlite"),
+        (from_mongo, "mongo"),
+        (from_postgres, "postgres"),
+    ]
+)
+def stored(request):
+    restore, kind = request.param
+    return restore, request.getfixturevalue(f"{kind}_url")
+
+
+def holds(value, earlier):
+    """A later release may add keys, and must lose none."""
+    if isinstance(earlier, dict):
+        return all(key in value and holds(value[key], item) for key, item in earlier.items())
+    if isinstance(earlier, list):
+        return len(value) == len(earlier) and all(map(holds, value, earlier))
+    return value == earlier
+
+
+async def test_format_1_opens_whole_and_resumes(engines, clock, stored):
+    engine = engines(flow, store=await stored[0](stored[1]), clock=clock, deps=(bought := []))
+    for name in SESSIONS:
+        assert holds(
+            json.loads((await engine.get(name)).to_json()), json.loads((CORPUS / f"{name}.json").read_bytes())
+        )
+    assert (await engine.run("corpus", "consider more", session_id="running")).text == "browse ok"
+    (approval,) = await engine.approvals(by=REVIEWER)
+    assert (await engine.decide("paused", approval.id, "approve", by=REVIEWER)).text == "bought tea"
+    await engine.work()
+    assert ((await engine.get("unknown")).actions[-1].result, bought) == ("found", ["tea"])
+    assert (await engine.cancel("cancelled")).status == "confirmed"
+    with pytest.raises(SessionEnded):
+        await engine.run("corpus", "pick x", session_id="cancelled")
+
+
+def test_format_1_replays():
+    reports = replay_folder(CORPUS, app="tests.release.corpus:flow")
+    assert [(report.status, len(report.compared) > 4) for report in reports] == [("same", True)] * 4
