@@ -36,19 +36,7 @@ class Summary(Record):
         return cls(pending=pending, **{name: getattr(head, name) for name in _FROM_HEAD})
 
 
-_FROM_HEAD = (
-    "id",
-    "flow",
-    "owner",
-    "tenant",
-    "status",
-    "step",
-    "revision",
-    "commit_id",
-    "errors",
-    "updated_at",
-    "due_at",
-)
+_FROM_HEAD = Summary.model_fields.keys() - {"pending"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The `picoflow` command."""
 
+import io
 import sys
 
 import typer
@@ -26,6 +27,8 @@ app.command()(incidents.replay)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
     try:
         app(prog_name="picoflow")
     except PicoflowError as error:

@@ -37,7 +37,9 @@ async def explain(
         show(f"  {line}")
     for moment in story.timeline:
         how = {"continuing": ", paused for an effect", "failed": ", failed", "interrupted": ", interrupted"}
-        show(f"\n{moment.revision:>3}  {moment.at:%F %T}  {moment.kind}{how.get(moment.result or '', '')}")
+        show(
+            f"\n{moment.revision:>3}  {moment.at:%F %T} UTC  {moment.kind}{how.get(moment.result or '', '')}"
+        )
         for fact in moment.facts:
             figures = [
                 f"{n:g} {unit}"

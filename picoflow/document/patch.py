@@ -49,7 +49,11 @@ def apply(value: Any, patch: Patch) -> Any:
     """Change `value` in place, sharing nothing with the patch. Raises `ValueError` if it does not fit."""
     import jsonpatch
 
-    try:
-        return jsonpatch.apply_patch(value, to_jsonable_python(patch), in_place=True)
-    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
-        raise ValueError("the patch does not fit") from error
+    for index, operation in enumerate(to_jsonable_python(patch)):
+        try:
+            value = jsonpatch.apply_patch(value, [operation], in_place=True)
+        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
+            raise ValueError(
+                f"operation {index} has an unknown `op`, or a `path` that is not there"
+            ) from error
+    return value

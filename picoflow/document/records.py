@@ -143,6 +143,8 @@ class Visit(Record):
     step: str
     revision: int
     level: int = 0
+    started_ms: float = 0
+    """Since its turn began, as for model and tool calls."""
 
 
 class LogRecord(Record):

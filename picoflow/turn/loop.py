@@ -191,7 +191,10 @@ async def _follow(root: Branch, route: Route) -> Route | None:
 
 
 async def _enter(branch: Branch, step: Step) -> Route | None:
-    branch.visits.append(Visit(step=step.name, level=branch.level, revision=branch.turn.draft.revision))
+    turn = branch.turn
+    branch.visits.append(
+        Visit(step=step.name, level=branch.level, revision=turn.draft.revision, started_ms=turn.elapsed_ms())
+    )
     branch.announce(StepEntered(step.name))
     return (
         branch.route(await call_inline(step.enter_hook, _scope(branch)), "on_enter")

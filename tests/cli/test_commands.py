@@ -87,6 +87,7 @@ def test_what_users_wrote_stays_text(tmp_path):
         output = cli(*command, stdin=HOSTILE).stdout
         assert "[bold red]markup[/]" in output
         assert not set("\x1b\x07\x9b") & set(output)
+    assert "caf\\xe9" in cli("chat", "mine:engine", stdin="café", PYTHONIOENCODING="ascii").stdout
     assert json.loads(output)["memories"]["main"]["messages"][0]["content"] == HOSTILE
 
 

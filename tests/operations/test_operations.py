@@ -1,4 +1,6 @@
 import json
+import re
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -125,11 +127,24 @@ async def test_purging_spares_what_became_active_or_is_unsettled(desk, engines, 
     assert {found.id for found in await counting.sessions()} == {"waking", "s"}
 
 
+def test_a_file_with_other_offsets_and_key_order_is_explained_alike(session):
+    def shifted(match):
+        return datetime.fromisoformat(match[0]).astimezone(timezone(timedelta(hours=5.5))).isoformat()
+
+    text = re.sub(r'(?<="at": ")[^"]+', shifted, json.dumps(json.loads(session.to_json()), sort_keys=True))
+    assert "+05:30" in text
+    assert (
+        explain(Session.from_json(text), text=True).model_dump_json()
+        == explain(session, text=True).model_dump_json()
+    )
+
+
 async def test_explain_tells_pauses_from_errors_and_says_what_it_cannot_tell(engines, clock):
     desk = Desk(engines, MemoryStore(), clock)
     await desk.request("North on Friday, said the user")
     story = explain(await desk.engine.get("s"), text=True)
     assert story.standing[0].endswith("paused for approval; never started")
+    assert [fact.type for fact in story.timeline[1].facts[:4]] == ["message", "step", "model", "tool"]
     assert not any(fact.type in ("error", "stop") for moment in story.timeline for fact in moment.facts)
     assert (story.chains[-1].causes[0].what, story.chains[-1].causes[0].text) == (
         "the user wrote",

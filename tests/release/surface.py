@@ -1,4 +1,4 @@
-"""The public surface, a line for each promise. `python -m tests.release.surface` adds the new ones to api.txt."""
+"""The public surface, a line for each promise. Running this module adds the new ones to api.txt."""
 
 import dataclasses
 import importlib

@@ -1,4 +1,4 @@
-"""Every Python and `sh` block in the docs is run, a page at a time. Commands that serve are `console` blocks."""
+"""Every `python` and `sh` block in the docs is run, a page at a time."""
 
 import ast
 import inspect

@@ -123,7 +123,7 @@ export function chat(api, { settings }) {
       stopped && h("p.note", {}, STOPS[session.cancellation.status]),
       ended && h("p.note", {}, `This conversation is ${session.status}.`),
       error && failure(error));
-    fill(activity, actions.slice(-5).map((action) => badge(action.held ? "held" : action.status, `${action.name}: ${action.held ? "held" : STATUSES[action.status] ?? action.status}`)));
+    fill(activity, actions.filter((action) => action.kind === "effect" || action.status !== "succeeded").slice(-5).map((action) => badge(action.held ? "held" : action.status, `${action.name}: ${action.held ? "held" : STATUSES[action.status] ?? action.status}`)));
     input.disabled = ended;
     sendButton.disabled = ended || Boolean(draft);
     stopButton.hidden = !id || !(draft || actions.some((action) => ["proposed", "queued", "running"].includes(action.status)));

@@ -18,7 +18,7 @@ export function inbox(api, { setCount }) {
         if (items.some((approval) => approval.id === id) || card.deciding) continue;
         card.element.remove();
         cards.delete(id);
-        if (!card.decided) tell(`A request to ${card.name} no longer waits: it was changed, withdrawn, decided or has expired.`);
+        if (!card.decided && !element.hidden) tell(`A request to ${card.name} no longer waits: it was changed, withdrawn, decided or has expired.`);
       }
       for (const approval of items.filter(({ id }) => !cards.has(id))) {
         cards.set(approval.id, makeCard(approval));
@@ -72,7 +72,7 @@ export function inbox(api, { setCount }) {
 
   refresh();
   setInterval(() => document.hidden || refresh(), 1500);
-  return { element, shown: refresh };
+  return { element, shown: () => (fill(news), refresh()) };
 }
 
 function editor(name, value) {
