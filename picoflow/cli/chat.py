@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated
 
 from typer import Exit, Option
@@ -19,6 +20,7 @@ from picoflow.engine import Engine, peek
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
 from picoflow.threads import in_thread
 
+_PATIENCE = timedelta(seconds=30)
 _YES = re.compile(r"(y|yes|yep|ok|okay|sure|confirm|approve|go ahead)([ ,]+(please|thanks|book it))*[.!]*")
 _NO = re.compile(r"(n|no|nope|reject)([ ,]+thanks)?[.!]*")
 
@@ -50,7 +52,7 @@ async def chat(
 class _Chat:
     def __init__(self, engine: Engine, flow: str, session_id: str) -> None:
         self.engine, self.flow, self.session_id = engine, flow, session_id
-        self.failed = False
+        self.failed, self._opened = False, engine.clock()
         self._me, self._shown, self._ended = Actor("guest"), 0, False
         self._announced: set[str] = set()
         self._mine: ApprovalRequest | None = None
@@ -82,8 +84,8 @@ class _Chat:
 
     async def _read(self) -> str | None:
         """The next line. Meanwhile, outcomes are shown as they come; a pipe waits for them first."""
-        while not self._prompt and await self._busy():
-            await asyncio.sleep(0.05)
+        if not self._prompt:
+            await self._wait_for_work()
         await self._catch_up()
         if self._ended and self._prompt:
             return None
@@ -137,12 +139,18 @@ class _Chat:
         )
         warn(f"picoflow: {error} {detail}".strip())
 
-    async def _busy(self) -> bool:
+    async def _wait_for_work(self) -> None:
+        """Until nothing runs and nothing is due. What stays due for long cannot run here."""
         with suppress(SessionNotFound):
-            head = (await peek(self.engine, self.session_id)).head
-            due = head.due_at is not None and head.due_at <= self.engine.clock()
-            return due or any(action.status == "running" for action in head.actions)
-        return False
+            while True:
+                head, now = (await peek(self.engine, self.session_id)).head, self.engine.clock()
+                due = (
+                    head.due_at is not None
+                    and head.due_at <= now < max(head.due_at, self._opened) + _PATIENCE
+                )
+                if not due and not any(action.status == "running" for action in head.actions):
+                    return
+                await asyncio.sleep(0.05)
 
     async def _catch_up(self, streamed: int | None = None, first: str = "") -> bool:
         """Show what has been committed since the last look, but for the call that was just streamed."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from picoflow.document.head import Head
 from picoflow.document.records import Records
-from picoflow.document.values import canonical, plain
+from picoflow.document.values import plain
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.replay.report import Difference
@@ -41,7 +41,7 @@ def proposals(head: Head) -> list[dict[str, Any]]:
 
 
 def differences(recorded: Any, replayed: Any, path: str = "") -> Iterator[Difference]:
-    if canonical(recorded) == canonical(replayed):
+    if recorded == replayed:  # so 3.0 is 3, as a tool such as jq rewrites it
         return
     if isinstance(recorded, list) and isinstance(replayed, list):
         recorded, replayed = ({str(i): item for i, item in enumerate(each)} for each in (recorded, replayed))

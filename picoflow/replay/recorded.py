@@ -117,10 +117,11 @@ class RecordedPort:
             (call, commit) for commit in commits for call in commit.journal[0].tool_calls if not call.pure
         ]
         calls = [(call, commit) for call, commit in calls if not self.commit or call.branch == use.branch]
-        args = canonical(use.args)
-        same = [pair for pair in calls if pair[0].name == use.name and canonical(pair[0].args) == args]
+        same = [pair for pair in calls if pair[0].name == use.name and pair[0].args == use.args]
         found = (
-            self._next(same, "tool", use.branch, use.name, args) if self.commit else next(iter(same), None)
+            self._next(same, "tool", use.branch, use.name, canonical(use.args))
+            if self.commit
+            else next(iter(same), None)
         )
         if found is None:
             recorded = dict.fromkeys(f"{call.name} {as_text(call.args)}" for call, _ in calls)

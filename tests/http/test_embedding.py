@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -31,6 +32,21 @@ def test_it_works_mounted_in_fastapi_with_several_workers(fastapi):
     assert httpx.get(fastapi + path).status_code == 401
     assert httpx.get(f"{fastapi}/openapi.json").json()["servers"] == [{"url": "/chat"}]
     assert "default-src 'none'" in httpx.get(f"{fastapi}/console/").headers["content-security-policy"]
+
+
+def test_it_works_alone_with_several_workers():
+    with process("uvicorn", "examples.fastapi_app:chat", "--workers", "2", "--log-level", "error") as server:
+
+        def create(_):
+            return httpx.post(
+                f"{server.url}/sessions",
+                json={"flow": "hotel"},
+                headers=ANN | {"idempotency-key": "k"},
+                timeout=60,
+            )
+
+        with ThreadPoolExecutor(8) as pool:
+            assert len({response.raise_for_status().text for response in pool.map(create, range(8))}) == 1
 
 
 def test_it_works_in_a_flask_view():

@@ -102,6 +102,13 @@ def test_changed_code_diverges_at_the_right_revision(exported, edit, revision, p
     assert divergence["differences"][0] == {"path": path, "recorded": recorded, "replayed": replayed}
 
 
+def test_a_file_whose_numbers_were_rewritten_replays_the_same(exported):
+    exported.write_text(
+        exported.read_text().replace('"pin": 42', '"pin": 42.0').replace('"cost": 0.0', '"cost": 0')
+    )
+    assert replay(exported, app=APP).status == "same"
+
+
 def test_a_changed_prompt_is_reported_and_is_no_divergence(session):
     found = replay(session, app=APP, env={"EDIT": "prompt"})
     assert (found.status, found.changed_prompts) == ("same", ["take"])
