@@ -151,7 +151,7 @@ async def engines():
             engine = Engine(flows, **options)
             if not isinstance(options.get("store", ""), str):
                 stack.push_async_callback(engine.store.close)
-            stack.push_async_callback(engine.close)
+            stack.push_async_callback(lambda: asyncio.wait_for(engine.close(), 10))  # a gate may be shut
             return engine
 
         yield build

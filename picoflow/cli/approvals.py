@@ -18,7 +18,7 @@ from picoflow.cli.options import (
     login,
     open_engine,
 )
-from picoflow.cli.terminal import show, show_json, show_table
+from picoflow.cli.terminal import show, show_json, show_table, warn
 from picoflow.document.records import Actor
 from picoflow.document.values import as_text
 from picoflow.engine import peek
@@ -84,7 +84,8 @@ def _add_decision(decision: Decision, summary: str) -> None:
             )
         if json:
             return show_json(reply)
-        return show("\n".join([*map(describe, reply.actions), reply.text]).strip() or "Recorded.")
+        show("\n".join([*map(describe, reply.actions), reply.text]).strip() or "Recorded.")
+        return None if app else warn("The rest is left to `picoflow worker`, or to a running server.")
 
 
 _add_decision("approve", "Approve one action.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 import sys
 from contextlib import suppress
 from datetime import timedelta
@@ -14,10 +15,11 @@ from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_en
 from picoflow.cli.terminal import show, warn
 from picoflow.document.draft import random_id
 from picoflow.document.head import ApprovalRequest
-from picoflow.document.records import Actor
+from picoflow.document.records import Actor, Failure
 from picoflow.document.values import as_text
 from picoflow.engine import Engine, peek
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
+from picoflow.operations.facts import error_name
 from picoflow.threads import in_thread
 
 _PATIENCE = timedelta(seconds=30)
@@ -35,7 +37,11 @@ async def chat(
 ) -> None:
     """Talk to a flow, a message a line. /cancel stops its work, and /quit or Ctrl-D leaves."""
     async with open_engine(store, app, model=model, create=True) as engine:
-        conversation = _Chat(engine, flow or next(iter(engine.flows), ""), session or random_id()[:8])
+        # A server's URL may hold a password, so it is not repeated.
+        where = f" --store {shlex.quote(store) if store.startswith('sqlite') else 'URL'}" if store else ""
+        conversation = _Chat(
+            engine, flow or next(iter(engine.flows), ""), session or random_id()[:8], f"--app {app}{where}"
+        )
         await conversation.open()
         stop = asyncio.Event()
         background = asyncio.ensure_future(engine.serve(stop))
@@ -44,13 +50,14 @@ async def chat(
         finally:
             stop.set()
             await background
-            warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}")
+            warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}{where}")
     if conversation.failed:
         raise Exit(1)
 
 
 class _Chat:
-    def __init__(self, engine: Engine, flow: str, session_id: str) -> None:
+    def __init__(self, engine: Engine, flow: str, session_id: str, options: str) -> None:
+        self._options = options
         self.engine, self.flow, self.session_id = engine, flow, session_id
         self.failed, self._opened = False, engine.clock()
         self._me, self._shown, self._ended = Actor("guest"), 0, False
@@ -129,15 +136,12 @@ class _Chat:
 
     def _report(self, error: Exception) -> None:
         self.failed = True
+        warn(f"picoflow: {error}")
         cause = error.__cause__ if isinstance(error, TurnFailed) else None
-        detail = (
-            ""
-            if cause is None
-            else getattr(cause, "detail", "")
-            if isinstance(cause, PicoflowError)
-            else repr(cause)
-        )
-        warn(f"picoflow: {error} {detail}".strip())
+        if isinstance(cause, PicoflowError) and cause.detail:
+            warn(cause.detail)
+        elif cause and not isinstance(cause, PicoflowError):
+            warn(f"{error_name(Failure.of(cause))}: {cause}")
 
     async def _wait_for_work(self) -> None:
         """Until nothing runs and nothing is due. What stays due for long cannot run here."""
@@ -168,7 +172,7 @@ class _Chat:
         for each in pending:
             if each.id not in self._announced and (each is self._mine or each.role):
                 self._announced.add(each.id)
-                waits = f"picoflow approvals approve {head.id} {each.id} --role {each.role}"
+                waits = f"picoflow approvals approve {head.id} {each.id} --role {each.role} {self._options}"
                 lines.append(f"[{each.name} {as_text(each.args)}]")
                 lines.append(f"[waits for: {waits}]" if each.role else "[confirm? yes or no]")
         self._shown = snapshot.revision

@@ -86,6 +86,8 @@ def replay(
     """Run a session through today's code, offline. Exits 0 same, 1 diverged, 2 unusable, 3 violation."""
     if any("=" not in pair[1:] for pair in env or ()):
         raise InvalidInput("--env takes NAME=VALUE.")
+    if not file.exists():
+        raise InvalidInput(f"There is no {file}. To make one: picoflow sessions export ID > session.json")
     if write_test and file.is_dir():
         raise InvalidInput("--write-test takes one session, not a folder.")
     options = parent.Options(
@@ -108,8 +110,7 @@ def replay(
     report = parent.replay(file, app=app, **options)
     show_json(report) if json else show(str(report))
     if write_test and report.status != "unusable":
-        revisions = pin(report, write_test, app, options["env"])
-        warn(
-            f"Wrote {write_test} and its redacted fixture, which pin today's code for {revisions} revisions."
-        )
+        revisions = pin(report, write_test, app, options)
+        warn(f"Wrote {write_test} and its redacted fixture, which pin {revisions} revisions.")
+        warn("It tests flow code and --live tools. It cannot notice a change in anything that is stubbed.")
     raise Exit(report.exit_status)

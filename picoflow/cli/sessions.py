@@ -1,5 +1,6 @@
 """`picoflow sessions`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -102,6 +103,9 @@ async def export(
     async with open_engine(store) as engine:
         session = await engine.get(session_id)
     show_json(session if raw else redact(session))
+    for name in () if raw else session.sensitive:
+        if not re.search(rf'"{re.escape(name)}\\?":', session.to_json()):
+            warn(f'Nothing here is named "{name}", which the flow calls sensitive. Is that misspelled?')
 
 
 @app.command("import")

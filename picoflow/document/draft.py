@@ -30,7 +30,8 @@ from picoflow.document.session import STAMPS
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import digest
 
-logger = logging.getLogger("picoflow")
+# These lines are in the document too, so unlike the rest they are not printed when logging is not set up.
+logger = logging.getLogger("picoflow.session")
 logger.addHandler(logging.NullHandler())
 
 

@@ -1,9 +1,13 @@
 """What a conversation appends to its document: messages, visits, logs and journal entries."""
 
 import base64
+import os
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import pydantic
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from picoflow.document.patch import Patch
@@ -161,15 +165,29 @@ class Failure(Record):
     type: str
     message: str
     code: str | None = None
+    where: str | None = None
+    """The file, line and function of the application's innermost frame."""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         text = f"{error} {error.detail}".strip() if isinstance(error, PicoflowError) else str(error)
         code = error.code if isinstance(error, PicoflowError) else None
-        return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code)
+        return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code, where=_where(error))
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def _where(error: BaseException) -> str | None:
+    libraries = (
+        str(Path(__file__).parents[1]) + os.sep,
+        os.path.dirname(os.__file__),
+        os.path.dirname(pydantic.__path__[0]),
+    )
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_code.co_filename.startswith(libraries):
+            return clean(f"{Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}")
+    return None
 
 
 class ModelCall(Record):

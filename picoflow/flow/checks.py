@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
@@ -36,6 +37,8 @@ def _check_shared(flow: Flow, needs_model: bool) -> None:
     _check_names("step", [step.name for step in flow.steps])
     _check_state(flow.state)
     _check_functions(flow.declared)
+    if not isinstance(flow.idle_ttl, timedelta | None):
+        raise FlowError("idle_ttl must be a timedelta.")
     if isinstance(flow.sensitive, str):
         raise FlowError(f'sensitive must be a list of names: ["{flow.sensitive}"].')
     for name, hook in flow.events.items():

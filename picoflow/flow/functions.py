@@ -73,6 +73,13 @@ class Deferred(Function[P, R]):
     timeout: timedelta
     outcome_hook: OutcomeHook[Any] | None = None
 
+    def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if hasattr(type(ctx), "propose"):  # a turn's context: it would run with no approval, claim or record
+            raise FlowError(
+                f'A turn cannot call {self.kind} "{self.name}". Use ctx.propose({self.name}, ...).'
+            )
+        return self.fn(ctx, *args, **kwargs)
+
     @overload
     def on_outcome(self: "Deferred[P, Awaitable[T]]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
     @overload
@@ -96,6 +103,10 @@ class Deferred(Function[P, R]):
 
     def check_declaration(self) -> None:
         names = self.signature.names
+        if not isinstance(self.approval, Approval | None):
+            raise FlowError(f'the approval of "{self.name}" must be Approval() or Approval(role=...).')
+        if self.approval and not isinstance(self.approval.expires, timedelta):
+            raise FlowError(f'the approval of "{self.name}" must expire after a timedelta.')
         for name in (*self._exclusive_on(), *(self.approval.editable if self.approval else ())):
             if name not in names:
                 raise FlowError(f'{self.kind} "{self.name}" has no argument "{name}". {suggest(name, names)}')

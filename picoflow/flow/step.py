@@ -45,7 +45,9 @@ class Step(Toolbox[State], Generic[State, Own, Output]):
     def __call__(self, ctx: Context[State, Any]) -> Any:
         """Call a logic step's function as it was written."""
         if self.logic is None:
-            raise TypeError(f'Step "{self.name}" is run by a model: use ctx.run({self.name}).')
+            raise TypeError(
+                f'Step "{self.name}" is run by a model. For a step that is a function, use @flow.logic.'
+            )
         return self.logic(ctx)
 
     def on_enter(self, hook: Hook[State]) -> Hook[State]:

@@ -1,6 +1,7 @@
 """What requests may hold, and reading one into its model."""
 
 import json
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, Field, StrictBool, ValidationError
@@ -91,6 +92,10 @@ async def read(request: Request, model: type[M], limits: Limits) -> M:
     if request.method == "POST":
         data = await _body(request, limits)
     else:
+        # Other parameters may be the application's own, but a misspelled filter must not be ignored.
+        for name in request.query_params.keys() - model.model_fields.keys():
+            if meant := get_close_matches(name, model.model_fields, n=1):
+                raise InvalidInput(f'There is no such parameter. Did you mean "{meant[0]}"?')
         data = {name: value for name, value in request.query_params.items() if name in model.model_fields}
     try:
         return model.model_validate(data)

@@ -6,7 +6,7 @@ from typing import Literal
 from picoflow.document.head import Action, ActionStatus
 from picoflow.document.records import JournalEntry, Record, Records, Usage
 from picoflow.document.session import Session
-from picoflow.operations.facts import Cause, Fact, cause_of, facts_of, name_of, trail_of, work_of
+from picoflow.operations.facts import Cause, Fact, cause_of, error_name, facts_of, name_of, trail_of, work_of
 
 _VERDICTS: dict[ActionStatus, str] = {
     "proposed": "paused for approval; never started",
@@ -167,7 +167,7 @@ def _life(session: Session, commits: list[Records], action: Action) -> list[Caus
 
 def _failure(session: Session, commits: list[Records], entry: JournalEntry) -> list[Cause]:
     error = (
-        [Cause(revision=entry.revision, what=entry.error.type, text=entry.error.message)]
+        [Cause(revision=entry.revision, what=error_name(entry.error), text=entry.error.message)]
         if entry.error
         else []
     )

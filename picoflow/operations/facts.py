@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from picoflow.document.head import Action
-from picoflow.document.records import Record, Records
+from picoflow.document.records import Failure, Record, Records
 from picoflow.document.session import Session
 from picoflow.document.values import canonical
+from picoflow.turn.conversing import DONE
 
 
 class Fact(Record):
@@ -25,6 +26,10 @@ class Cause(Record):
     revision: int
     what: str
     text: str | None = None
+
+
+def error_name(error: Failure) -> str:
+    return f"{error.type} at {error.where}" if error.where else error.type
 
 
 def name_of(action: Action) -> str:
@@ -53,7 +58,7 @@ def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
     if entry.error:
         yield Fact(
             type="stop" if entry.error.code == "turn_cancelled" else "error",
-            what=entry.error.type,
+            what=error_name(entry.error),
             text=entry.error.message,
         )
     for log in commit.logs:
@@ -106,7 +111,7 @@ def work_of(commit: Records) -> list[Fact]:
             else "returned"
         )
         result = use.error.message if use.error else results.get((use.branch, use.call_id), use.result)
-        shown = _shown(use.args) + ("" if result is None else f" → {_shown(result)}")
+        shown = _shown(use.args) + ("" if result in (None, DONE) else f" → {_shown(result)}")
         found.append(
             (
                 use.started_ms,

@@ -1,13 +1,14 @@
 """A regression test that pins what today's code does with one conversation."""
 
+import json
 import re
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.operations.redaction import redact
-from picoflow.replay.parent import replay
+from picoflow.replay.parent import Options, replay
 from picoflow.replay.report import Report
 
 _TEST = '''"""Written by `picoflow replay --write-test`. Its fixture is the .json file beside it."""
@@ -17,13 +18,13 @@ from pathlib import Path
 from picoflow.replay import replay
 
 
-def {name}():
+def {name}() -> None:
     report = replay(Path(__file__).with_suffix(".json"), {options})
     assert report.status == "same", str(report)
 '''
 
 
-def write_test(report: Report, path: Path, app: str, env: Mapping[str, str]) -> int:
+def write_test(report: Report, path: Path, app: str, given: Options) -> int:
     """Write the test and its redacted fixture, and return how many revisions they pin."""
     fixture = path.with_suffix(".json")
     if path.suffix != ".py" or path.exists() or fixture.exists():
@@ -37,14 +38,14 @@ def write_test(report: Report, path: Path, app: str, env: Mapping[str, str]) -> 
         raise InvalidInput(
             "No test was written, as today's code did not get through. Add --stubs or --model."
         )
-    check = replay(session, app=app, env=env)
+    # A tool that was live must be live in the test too, or the test would pass whatever the tool did.
+    kept: Any = {name: value for name, value in given.items() if value and name in ("live", "deps", "env")}
+    check = replay(session, app=app, **kept)
     if check.status != "same" or not check.compared:
         raise InvalidInput(f"No test was written, as its redacted fixture would not pass.\n{check}")
-    options = f"app={app!r}" + (f", env={dict(env)!r}" if env else "")
+    options = ", ".join(f"{name}={json.dumps(value)}" for name, value in {"app": app, **kept}.items())
     name = "test_" + re.sub(r"\W", "_", path.stem.removeprefix("test_"))
     path.parent.mkdir(parents=True, exist_ok=True)
     fixture.write_text(session.to_json(indent=1) + "\n", encoding="utf-8")
-    path.write_text(
-        _TEST.format(name=name, options=options.replace("'", '"') if not env else options), encoding="utf-8"
-    )
+    path.write_text(_TEST.format(name=name, options=options), encoding="utf-8")
     return session.revision

@@ -21,6 +21,7 @@ from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import EffectFailed
 from picoflow.limits import Limits
+from picoflow.operations.facts import error_name
 from picoflow.replay.comparing import differences, observe, proposals
 from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
@@ -92,6 +93,8 @@ class Player:
         ):
             return False
         report.compared.append(entry.revision)
+        if draft.error:
+            report.failures[entry.revision] = error_name(draft.error)
         replayed = observe(self.flow, self.snapshot.head, self.snapshot.commit(entry.revision))
         if found := list(differences(observe(self.flow, recorded, commit), replayed)):
             if draft.error and not entry.error:
@@ -196,7 +199,7 @@ class Player:
                 draft, trigger, RecordedPort(self.overrides, self.report, draft.now, None, history)
             ):
                 self.report.problem = (
-                    "A branch has no record to serve: give --model, and --stubs or --live for tools."
+                    "On a branch, a model needs --model, and a new tool call --stubs or --live."
                 )
                 return False
             if draft.result == "failed":

@@ -51,6 +51,8 @@ class Report(BaseModel):
     taken_from_record: list[int] = []
     """Decisions, claims, outcomes, stops and the like, which come from outside the flow."""
     not_compared: dict[int, str] = {}
+    failures: dict[int, str] = {}
+    """The turns that failed when they were run again, whether or not they had before."""
     divergence: Divergence | None = None
     changed_prompts: list[str] = []
     """The steps whose prompt is not the recorded one. That alone is no divergence."""
@@ -67,7 +69,8 @@ class Report(BaseModel):
         return ("same", "diverged", "unusable", "violation").index(self.status)
 
     def __str__(self) -> str:
-        lines = [f"{self.source}: {self.status}", *filter(None, [self.problem])]
+        verdict = "branched" if self.branch and self.status == "same" else self.status
+        lines = [f"{self.source}: {verdict}", *filter(None, [self.problem])]
         lines += [f"Refused: {violation}" for violation in self.violations]
         if divergence := self.divergence:
             after = f", after {_short(divergence.message)}" if divergence.message else ""
@@ -78,13 +81,14 @@ class Report(BaseModel):
                     f"    recorded: {_short(each.recorded)}",
                     f"    replayed: {_short(each.replayed)}",
                 ]
+        lines += [f"Revision {revision} fails with {failure}." for revision, failure in self.failures.items()]
         for exchange in self.branch:
             lines += [
                 f"> {exchange.message}",
                 f"[{exchange.step}] {exchange.reply}",
                 *(f"  {a}" for a in exchange.actions),
             ]
-        if self.status != "unusable":
+        if self.status != "unusable" and not self.branch:
             lines.append(f"Turns run again: {len(self.compared)}.")
             lines[-1] += f" Revisions taken from the record: {len(self.taken_from_record)}."
         for reason in dict.fromkeys(self.not_compared.values()):

@@ -55,6 +55,10 @@ class ScriptedModel(FunctionModel):
     """A model that gives these replies in order, and fails when it runs out. `requests` holds what it got."""
 
     def __init__(self, *replies: Scripted) -> None:
+        if any(isinstance(reply, list) and not all(isinstance(c, Call) for c in reply) for reply in replies):
+            raise TypeError(
+                'A list is one reply of several calls. Give replies one by one: ScriptedModel("a", "b").'
+            )
         super().__init__(self._next, name="scripted")
         self.requests: list[ModelRequest] = []
         self._replies = replies

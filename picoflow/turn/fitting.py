@@ -108,7 +108,7 @@ def _lost(stored: Any, kept: Any, path: str) -> str | None:
 
 
 def _misfit(head: Head, flow: Flow, cause: str, fix: str = "") -> IncompatibleSession:
-    fix = fix or "Raise the flow's version and add a @flow.migrate."
+    fix = fix or "If the flow changed, raise its version and add a @flow.migrate."
     return IncompatibleSession(
         f'Session "{head.id}" does not fit flow "{flow.name}" version {flow.version}: {cause}. {fix}'
     )

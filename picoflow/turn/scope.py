@@ -37,6 +37,10 @@ class Scope:
     def state(self) -> Any:
         return self._branch.states.state
 
+    @state.setter
+    def state(self, value: Any) -> None:
+        raise self._branch.mistake("ctx.state cannot be replaced. Assign to its fields.")
+
     @property
     def deps(self) -> Any:
         raise self._branch.mistake(

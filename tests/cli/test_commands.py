@@ -71,7 +71,7 @@ def test_an_operator_goes_from_an_approval_to_a_purge(tmp_path):
 def test_what_users_wrote_stays_text(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from picoflow import *\n"
-        "flow = Flow('echo')\n"
+        "flow = Flow('echo', sensitive=['txet'])\n"
         "act = flow.effect(name='act', approval=Approval(role='r'), depends_on=None)(lambda _, text: 0)\n"
         "flow.logic(name='only')(lambda ctx: ctx.propose(act, ctx.message) and say(ctx.message))\n"
         "engine = Engine([flow], store='sqlite:///picoflow.db')\n"
@@ -88,6 +88,7 @@ def test_what_users_wrote_stays_text(tmp_path):
         assert "[bold red]markup[/]" in output
         assert not set("\x1b\x07\x9b") & set(output)
     assert "caf\\xe9" in cli("chat", "mine:engine", stdin="café", PYTHONIOENCODING="ascii").stdout
+    assert '"txet"' in cli("sessions", "export", "s").stderr
     assert json.loads(output)["memories"]["main"]["messages"][0]["content"] == HOSTILE
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -93,6 +94,7 @@ async def test_a_failed_turn_keeps_its_error_and_tokens_and_nothing_else(engines
     assert isinstance(caught.value.__cause__, OSError)
     assert (session.state, session.usage.calls, session.errors) == ({"seen": ["a"]}, 3, 1)
     assert str(session.journal[-1].error) == "OSError: cannot reach secret"
+    assert re.fullmatch(r"test_turns.py:\d+ in fail_once", session.journal[-1].error.where)
     assert [message.content for message in session.messages if message.hidden] == ["secret", ""]
     assert (await engine.run("count", "secret", session_id="s", request_id="r")).text == "got secret"
     assert_whole_turns(await engine.get("s"))

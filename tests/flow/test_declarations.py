@@ -33,6 +33,8 @@ def book(ctx, day: str): ...
             'mean "day"',
         ),
         (lambda flow, step: step.effect(exclusive=lambda order: order)(book), 'no argument "order"'),
+        (lambda flow, step: step.effect(approval=True, depends_on=None)(book), "must be Approval"),
+        (lambda flow, step: setattr(flow, "idle_ttl", 60), "timedelta"),
         (lambda flow, step: step.effect(timeout=30)(book), "timedelta"),
         (lambda flow, step: step.effect(book).reconcile(lambda ctx: None), "same arguments"),
         (lambda flow, step: flow.step("b", state=dict), "pydantic model"),

@@ -308,9 +308,11 @@ async def test_a_bad_body_is_a_problem_and_never_a_500(engines, serve, body, sta
     assert len(await engine.sessions()) == (status == 201)
 
 
-async def test_a_form_cannot_write(engines, serve):
+async def test_a_request_of_the_wrong_shape_is_refused(engines, serve):
     client = await serve(engines(counting_flow()))
     assert (
         await client.post("/sessions", content='{"flow": "count"}', headers={"content-type": "text/plain"})
     ).status_code == 415
+    assert "pending_approval" in (await client.get("/sessions?pending=true")).json()["detail"]
+    assert (await client.get("/sessions?token=mine")).status_code == 200
     assert (await client.put("/sessions")).json()["code"] == "method_not_allowed"

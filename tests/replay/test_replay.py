@@ -205,6 +205,28 @@ def test_a_written_test_pins_todays_code_with_a_redacted_fixture(exported, tmp_p
     assert not (tmp_path / "test_no.py").exists()
 
 
+def test_a_written_test_keeps_its_live_tools_live(exported, tmp_path):
+    (tmp_path / "rates.py").write_text("RATE = 55")
+    cli(
+        "replay",
+        exported,
+        "--app",
+        APP,
+        "--live",
+        "price",
+        "--deps",
+        "rates:RATE",
+        "--write-test",
+        "test_rate.py",
+        expect=1,
+    )
+    (tmp_path / "rates.py").write_text("RATE = 700")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "test_rate.py"], env=environment(), capture_output=True, text=True
+    )
+    assert 'replayed: "coffee: 700"' in done.stdout
+
+
 def test_a_folder_is_summed_up_and_a_broken_file_is_named(exported, tmp_path):
     (tmp_path / "broken.json").write_text(exported.read_text()[:500])
     output = cli("replay", tmp_path, "--app", APP, expect=2).stdout

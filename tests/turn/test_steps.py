@@ -116,6 +116,8 @@ async def test_a_turn_is_bounded_in_model_calls_and_in_moves(engines):
     ("code", "advice"),
     [
         (lambda ctx, tools: ctx.deps, "ctx.call"),
+        (lambda ctx, tools: tools["effect"](ctx), r"Use ctx.propose\(effect"),
+        (lambda ctx, tools: setattr(ctx, "state", None), "Assign to its fields"),
         (lambda ctx, tools: goto("onyl"), 'Did you mean "only"'),
         (lambda ctx, tools: "some text", "Return goto, say"),
         (lambda ctx, tools: ctx.call(tools["calls"]), "only flow code may use ctx.call"),
