@@ -111,9 +111,8 @@ class Engine:
 
         async def take() -> None:
             try:
-                events.put_nowait(
-                    Done(await self._run(flow, message, Narrator(events.put_nowait), **options))
-                )
+                reply = await self._run(flow, message, Narrator(events.put_nowait), **options)
+                events.put_nowait(Done(reply))
             except Exception as error:
                 events.put_nowait(Failed(error))
 
@@ -152,9 +151,8 @@ class Engine:
                 expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
             snapshot = snapshot or await self._ledger.load(identity.session_id)
             inputs.check_claimed_identity(snapshot.head, flow, identity)
-            return await self._take(
-                parts, Taking(parts.core, trigger, watch, narrator, request_id, expected_revision), snapshot
-            )
+            taking = Taking(parts.core, trigger, watch, narrator, request_id, expected_revision)
+            return await self._take(parts, taking, snapshot)
 
     async def send(
         self, session_id: str, event: str, data: Any = None, *, request_id: str | None = None
@@ -166,9 +164,8 @@ class Engine:
             snapshot = await self._ledger.load(session_id)
             watch.see(snapshot)
             trigger = inputs.event(parts.core.flow_of(snapshot.head), event, data, self.limits)
-            return await self._take(
-                parts, Taking(parts.core, trigger, watch, request_id=request_id), snapshot
-            )
+            taking = Taking(parts.core, trigger, watch, request_id=request_id)
+            return await self._take(parts, taking, snapshot)
 
     async def _take(self, parts: Parts, taking: Taking, snapshot: Snapshot) -> Reply:
         snapshot, opening = await taking.commit(snapshot)
@@ -208,8 +205,8 @@ class Engine:
         inputs.choice(decision, "decision", get_args(deciding.Decision))
         note, by = inputs.remark(note, "note"), inputs.actor(by)
         args, bounds = (
-            inputs.payload(args, "args", self.limits),
-            inputs.payload(bounds, "bounds", self.limits),
+            inputs.mapping(args, "args", self.limits),
+            inputs.mapping(bounds, "bounds", self.limits),
         )
 
         def change(draft: Draft, flow: Flow | None) -> None:

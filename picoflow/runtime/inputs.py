@@ -33,6 +33,12 @@ def payload(value: Any, what: str, limits: Limits) -> Any:
     return data
 
 
+def mapping(value: object, what: str, limits: Limits) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise InvalidInput(f"{what} must be a mapping.")
+    return dict(payload(value, what, limits)) if value else {}
+
+
 def optional_name(value: str | None, what: str) -> str | None:
     return None if value is None else check_name(value, what)
 
@@ -55,13 +61,11 @@ def identity(
     context: Mapping[str, Any] | None,
     limits: Limits,
 ) -> Identity:
-    if context is not None and not isinstance(context, Mapping):
-        raise InvalidInput("context must be a mapping.")
     return Identity(
         session_id=random_id() if session_id is None else check_name(session_id, "session_id"),
         owner=optional_name(owner, "owner"),
         tenant=optional_name(tenant, "tenant"),
-        context=payload(context, "context", limits) if context else {},
+        context=mapping(context, "context", limits),
     )
 
 

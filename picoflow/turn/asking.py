@@ -110,5 +110,12 @@ def _distinct(branch: Branch, calls: Sequence[Call], history: Sequence[Message])
         place = f"{branch.turn.draft.revision}_{branch.path.replace('.', '-')}_{len(branch.messages)}_{index}"
         call_id = clean(call.id) if call.id and call.id not in used else f"call_{place}"
         used.add(call_id)
-        stored.append(Call(name=clean(call.name), args=args, id=call_id, provider_data=call.provider_data))
+        stored.append(
+            Call(
+                name=clean(call.name),
+                args=args,
+                id=call_id,
+                provider_data=plain(call.provider_data, "provider_data"),
+            )
+        )
     return tuple(stored)

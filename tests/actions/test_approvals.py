@@ -149,6 +149,7 @@ async def test_a_lost_response_is_reconciled_before_anything_else_is_tried(desk)
         ({"by": Actor("guest", roles=["supervisor"])}, NotAuthorized),
         ({"by": KIM, "args": {"trade": "heating"}}, InvalidInput),
         ({"by": KIM, "args": {"cost": "a lot"}}, InvalidInput),
+        ({"by": KIM, "args": ["cost"]}, InvalidInput),
         ({"by": KIM, "bounds": {"trade": {"in": ["general"]}}}, InvalidInput),
         ({"by": KIM, "bounds": {"cost": {"max": 1}}}, InvalidInput),
         ({"by": KIM, "bounds": {"cost": {"below": 900}}}, InvalidInput),
@@ -185,6 +186,13 @@ async def test_an_expired_or_revoked_approval_runs_nothing(desk, clock, ending, 
         await desk.engine.decide("s", approval.id, "approve", by=KIM)
     await desk.engine.work()
     assert (await desk.booked(), await desk.statuses()) == ([], [ending])
+
+
+async def test_an_engine_without_the_flow_refuses_a_late_decision_too(desk, engines, clock):
+    approval = await desk.request()
+    clock.advance(hours=4)
+    with pytest.raises(StaleDecision, match="expired"):
+        await engines(store=desk.store, clock=clock).decide("s", approval.id, "approve", by=KIM)
 
 
 async def test_an_approval_that_expires_during_the_check_runs_nothing(desk, clock):

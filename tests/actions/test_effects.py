@@ -15,7 +15,10 @@ from picoflow import (
     finish,
     say,
 )
+from picoflow.actions.claiming import Answer, claim
 from picoflow.document.change import Change
+from picoflow.document.draft import Draft
+from picoflow.engine import peek
 from picoflow.errors import SessionFull, StoreUnavailable
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from picoflow_flows.maintenance import maintenance
@@ -226,7 +229,7 @@ async def test_only_an_idempotent_effect_is_claimed_again(
     assert (await engine.get("s")).due_at is None
 
 
-@pytest.mark.parametrize("obstacle", ["cancel", "expiry", "change"])
+@pytest.mark.parametrize("obstacle", ["cancel", "expiry", "change", "hold"])
 async def test_a_second_claim_faces_every_check_and_if_refused_stays_unknown(engines, store, clock, obstacle):
     flow, sent = shop(
         raising(OSError()), idempotent=True, approval=Approval(), depends_on=lambda state: state.seen
@@ -237,10 +240,22 @@ async def test_a_second_claim_faces_every_check_and_if_refused_stays_unknown(eng
     await engine.decide("s", reply.approvals[0].id, "approve", by=GUEST)
     if obstacle == "expiry":
         clock.advance(days=1)
+    elif obstacle == "hold":
+        with pytest.raises(TurnFailed):
+            await engines(flow, store=store, clock=clock, model=ScriptedModel()).run(
+                "shop", "b", session_id="s"
+            )
     else:
         await (engine.cancel("s") if obstacle == "cancel" else engine.send("s", "change"))
     await engine.work()
     assert (await statuses(engine), len(sent)) == (["unknown"], 1)
+
+
+async def test_the_boundary_itself_refuses_a_second_claim_of_an_ordinary_effect(engines, clock):
+    flow, _ = shop(raising(OSError()))
+    await (engine := engines(flow, clock=clock)).run("shop", "a", session_id="s")
+    draft = Draft(await peek(engine, "s"), "claim", clock())
+    assert not claim(draft, draft.head.actions[0], flow.find_action("send"), Answer("returned"))
 
 
 async def test_reconciling_backs_off_until_there_is_an_answer(engines, clock):
