@@ -57,9 +57,9 @@ def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: A
     again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
     if not again and (action.status != "queued" or action.held):
         return False
-    refusal = obstacle(draft, action) or (
-        None if checked.kind == "returned" else checked.reason or "its check failed"
-    )
+    refusal = obstacle(draft, action)
+    if refusal is None and checked.kind != "returned":
+        refusal = checked.reason or "its check failed"
     try:
         function.signature.validate(action.args)
     except InvalidInput:

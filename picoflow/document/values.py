@@ -74,7 +74,7 @@ def _scalar(value: Any, path: str) -> Any:
             return to_jsonable_python(value)
     except (ValueError, TypeError):
         pass
-    raise InvalidInput(f"{path} is a {type(value).__name__}, which JSON cannot hold.")
+    raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.")
 
 
 def _key(key: Any, path: str) -> str:

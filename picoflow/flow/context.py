@@ -10,6 +10,8 @@ from typing_extensions import TypeVar
 
 from picoflow.document.head import Action
 from picoflow.document.records import Attachment, Level, Message
+from picoflow.document.values import clean, plain
+from picoflow.errors import InvalidInput
 from picoflow.flow.functions import Deferred, Job, Tool
 from picoflow.models.protocol import Identity
 
@@ -35,10 +37,18 @@ class StepOf(Protocol[Own, Output]):
 
 
 class Log:
-    """Writes to the session's `logs`. Keyword arguments are kept as JSON."""
+    """Writes to the session's `logs`. Keyword arguments are kept as JSON, or as the reason they cannot be."""
 
-    def __init__(self, write: Callable[[Level, str, dict[str, Any]], None]) -> None:
-        self._write = write
+    def __init__(self, keep: Callable[[Level, str, Any], None]) -> None:
+        self._keep = keep
+
+    def _write(self, level: Level, message: str, data: dict[str, Any]) -> None:
+        for name, value in data.items():
+            try:
+                data[name] = plain(value, name)
+            except InvalidInput as error:  # a log line must not turn a booking that was made into "unknown"
+                data[name] = str(error)
+        self._keep(level, clean(str(message)), data or None)
 
     def verbose(self, message: str, /, **data: Any) -> None:
         self._write("verbose", message, data)

@@ -23,9 +23,7 @@ class Signature:
 
         self._fn, self._name = fn, name
         parameters = list(inspect.signature(fn).parameters.values())
-        if not parameters or (
-            parameters[0].name.strip("_") not in ("ctx", "context", "") and _is_data(parameters[0])
-        ):
+        if not parameters or not _may_be_context(parameters[0]):
             raise FlowError(f'"{name}" must take the context first: def {name}(ctx, ...).')
         doc = docstring_parser.parse(inspect.getdoc(fn) or "")
         described = {each.arg_name: each.description for each in doc.params}
@@ -34,13 +32,12 @@ class Signature:
         # The fields go by alias, so that an argument may be called "schema" or "copy".
         fields: dict[str, Any] = {}
         for index, each in enumerate(parameters[1:]):
-            notes = (
-                Field(alias=each.name, description=described[each.name])
-                if each.name in described
-                else Field(alias=each.name)
-            )
+            notes: dict[str, Any] = {"description": described[each.name]} if each.name in described else {}
             default = ... if each.default is each.empty else each.default
-            fields[f"arg{index}"] = (Annotated[self._types[each.name], notes], default)
+            fields[f"arg{index}"] = (
+                Annotated[self._types[each.name], Field(alias=each.name, **notes)],
+                default,
+            )
         try:
             config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=False)
             self._model = create_model(name, __config__=config, **fields)
@@ -111,5 +108,6 @@ class Signature:
         return TypeAdapter(Any)
 
 
-def _is_data(parameter: inspect.Parameter) -> bool:
-    return parameter.annotation is not parameter.empty and "Context" not in str(parameter.annotation)
+def _may_be_context(parameter: inspect.Parameter) -> bool:
+    named_so = parameter.name.strip("_") in ("ctx", "context", "")
+    return named_so or parameter.annotation is parameter.empty or "Context" in str(parameter.annotation)

@@ -12,7 +12,7 @@ from picoflow.document.draft import Draft
 from picoflow.document.head import Action
 from picoflow.document.records import Failure, Kind, Level
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import as_text, clean, cut, plain
+from picoflow.document.values import as_text, cut, plain
 from picoflow.errors import InvalidInput, SessionNotFound, StoreUnavailable, TurnCancelled
 from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.functions import Deferred, Effect, EffectFailed
@@ -146,11 +146,6 @@ class Performance:
             "gen_ai.conversation.id": head.id,
             "picoflow.action.id": action.id,
         }
-        log = Log(
-            lambda level, message, data: self._logs.append(
-                (level, clean(message), plain(data, "log") or None)
-            )
-        )
         try:
             with span(f"{role} {action.name}", attributes):
                 async with (
@@ -162,7 +157,7 @@ class Performance:
                         deps=deps,
                         action_id=action.id,
                         idempotency_key=action.idempotency_key,
-                        log=log,
+                        log=Log(lambda *line: self._logs.append(line)),
                     )
                     answer = self._returned(
                         await call_blocking(fn, ctx, **self.function.signature.validate(action.args))

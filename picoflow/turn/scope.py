@@ -6,8 +6,7 @@ from typing import Any
 
 from picoflow.actions import proposing, stopping
 from picoflow.document.head import Action
-from picoflow.document.records import Attachment, Level, Reading
-from picoflow.document.values import clean, plain
+from picoflow.document.records import Attachment, Reading
 from picoflow.errors import LimitExceeded
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import Deferred, Tool
@@ -66,12 +65,7 @@ class Scope:
 
     @property
     def log(self) -> Log:
-        def write(level: Level, message: str, data: dict[str, Any]) -> None:
-            self._turn.draft.log(
-                level, clean(message), plain(data, "log") or None, step=self._branch.step.name
-            )
-
-        return Log(write)
+        return Log(lambda *line: self._turn.draft.log(*line, step=self._branch.step.name))
 
     def state_of(self, step: StepOf[Any, Any]) -> Any:
         return self._branch.states.of(step.name)

@@ -111,9 +111,8 @@ class SQLiteStore:
         while True:
             connection = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None)
             try:
-                connection.execute(
-                    "PRAGMA page_size = 2048"
-                )  # a commit of 2 KB would waste half a larger one
+                # A commit of 2 KB would waste half of a larger page.
+                connection.execute("PRAGMA page_size = 2048")
                 connection.execute("PRAGMA journal_mode = WAL")
                 if not connection.execute(
                     "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_documents'"

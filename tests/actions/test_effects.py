@@ -417,3 +417,17 @@ async def test_a_request_repeated_under_a_live_claim_is_in_progress(engines, sto
     gate.open()
     assert await first == await other.run("shop", "a", session_id="s", request_id="r")
     assert len(sent) == 1
+
+
+async def test_a_log_line_that_json_cannot_hold_does_not_lose_the_outcome(engines):
+    flow = Flow("shop", model=ScriptedModel(call("send"), "Sent."))
+
+    @flow.step("only").effect
+    async def send(ctx):
+        ctx.log.info("sent", parcel=7, response=object())
+
+    engine = engines(flow)
+    reply = await engine.run("shop", "Send it", session_id="s")
+    assert [action.status for action in reply.actions] == ["succeeded"]
+    (line,) = [line for line in (await engine.get("s")).logs if line.message == "sent"]
+    assert line.data == {"parcel": 7, "response": "response is of type object, which JSON cannot hold."}

@@ -90,7 +90,7 @@ def nested(depth):
     [
         ({"ratio": float("nan")}, "state.ratio"),
         ({"loose": {"x": [1, float("inf")]}}, r"state.loose.x\[1\]"),
-        ({"loose": {"x": object()}}, "state.loose.x is a object"),
+        ({"loose": {"x": object()}}, "state.loose.x is of type object"),
         ({"loose": {"x": SecretStr("kept as asterisks")}}, "state.loose.x"),
         ({"loose": nested(70)}, "json_depth"),
         ({"big": "not a number"}, "big: "),
