@@ -1,4 +1,4 @@
-"""picoflow beside its peers, in shuffled rounds of one run: python -m benchmarks.compare [CHART.svg]"""
+"""picoflow beside its peers, in shuffled rounds of one run: python -m benchmarks.compare [CHART.png]"""
 
 import asyncio
 import compileall
