@@ -107,9 +107,9 @@ class MongoStore:
 
     async def search(self, query: Query) -> Sequence[Summary]:
         async with self._open() as collection:
-            cursor = collection.find(search_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
-            if hint := search_hint(query):
-                cursor = cursor.hint(hint)
+            cursor = collection.find(_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
+            if query.due_by:  # left alone, the planner may walk every session to find the few that are due
+                cursor = cursor.hint("picoflow_by_due")
             return [summary_of([found["_search"][name] for name in COLUMNS]) async for found in cursor]
 
     async def close(self) -> None:
@@ -152,7 +152,7 @@ class MongoStore:
         )
 
 
-def search_filter(query: Query) -> dict[str, Any]:
+def _filter(query: Query) -> dict[str, Any]:
     parts: list[dict[str, Any]] = [
         {f"_search.{name}": {_OPERATORS[op]: value}} for name, op, value in conditions(query)
     ]
@@ -163,11 +163,6 @@ def search_filter(query: Query) -> dict[str, Any]:
         parts.append({"_search.updated_at": {"$lte": time}})
         parts.append({"$or": [{"_search.updated_at": {"$lt": time}}, {"_id": {"$lt": last}}]})
     return {"$and": parts} if parts else {}
-
-
-def search_hint(query: Query) -> str | None:
-    """Left alone, the planner may walk every session in order to find the few that are due."""
-    return "picoflow_by_due" if query.due_by else None
 
 
 def _at(session_id: str, version: Version | None) -> dict[str, Any]:

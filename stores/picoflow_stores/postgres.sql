@@ -10,8 +10,11 @@ CREATE TABLE IF NOT EXISTS picoflow_sessions (
 CREATE INDEX IF NOT EXISTS picoflow_by_updated ON picoflow_sessions (updated_at, id, status, flow, tenant);
 CREATE INDEX IF NOT EXISTS picoflow_by_owner ON picoflow_sessions (owner) WHERE owner IS NOT NULL;
 CREATE INDEX IF NOT EXISTS picoflow_by_due ON picoflow_sessions (due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX IF NOT EXISTS picoflow_by_pending ON picoflow_sessions (updated_at, id) WHERE pending > 0;
-CREATE INDEX IF NOT EXISTS picoflow_by_errors ON picoflow_sessions (updated_at, id) WHERE errors > 0;
+-- These have all the columns of by_updated, or a planner with no statistics yet would walk that instead.
+CREATE INDEX IF NOT EXISTS picoflow_by_pending ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE pending > 0;
+CREATE INDEX IF NOT EXISTS picoflow_by_errors ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE errors > 0;
 
 CREATE TABLE IF NOT EXISTS picoflow_commits (
     session_id text COLLATE "C" NOT NULL REFERENCES picoflow_sessions ON DELETE CASCADE,

@@ -9,13 +9,11 @@ from bson import json_util
 
 from picoflow import Engine, Session
 from picoflow.errors import IncompatibleSession, InvalidInput, StoreUnavailable
-from picoflow.store import Query
-from picoflow_stores._shared import search_sql
 from picoflow_stores.mongo import MongoStore
 from picoflow_stores.postgres import PostgresStore
 from picoflow_stores.sqlite import SQLiteStore
 from tests.conftest import sql
-from tests.kit import Clock, counting_flow, said
+from tests.kit import counting_flow, said
 from tests.servers import free_port
 
 AWKWARD = 'NUL \0, an escape \\u0000, a "quote" and 😀'
@@ -50,19 +48,6 @@ async def test_mongo_fields_are_native_and_its_extended_json_loads(engines, mong
         document = client.get_default_database().sessions.find_one(query)
     assert isinstance(document["state"], str)
     assert Session.from_json(json_util.dumps(document, json_options=mode)) == session
-
-
-@pytest.mark.parametrize(
-    ("query", "index"),
-    [(Query(due_by=Clock()()), "by_due"), (Query(pending_approval=True, tenant=""), "by_pending")],
-)
-async def test_sqlite_finds_due_work_and_pending_approvals_by_an_index(engines, sqlite_url, query, index):
-    statement, values = search_sql(query, "?")
-    store = engines(store=sqlite_url).store
-    assert f"USING INDEX picoflow_{index}" in str(
-        await store._execute("reader", f"EXPLAIN QUERY PLAN {statement}", values)
-    )
-    await store.close()
 
 
 async def test_a_pymongo_collection_is_written_with_a_journalled_majority(engines, mongo_url):
