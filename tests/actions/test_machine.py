@@ -328,16 +328,17 @@ def _no_real_waiting(monkeypatch):
     monkeypatch.setattr(asyncio, "sleep", lambda delay, result=None: sleep(0, result))
 
 
-def explore():
+def explore(histories):
+    """It stops at the first breach, so a test that expects one can allow many histories."""
     options = settings(
-        max_examples=200, stateful_step_count=16, phases=[Phase.generate], report_multiple_bugs=False
+        max_examples=histories, stateful_step_count=16, phases=[Phase.generate], report_multiple_bugs=False
     )
     run_state_machine_as_test(seed(1)(Machine), settings=options)
 
 
 def test_no_history_books_twice_or_without_authority_and_each_replays_the_same():
     BOOKINGS.clear()
-    explore()
+    explore(200)
     assert sum(BOOKINGS) > 25  # so that it cannot pass by never booking
 
 
@@ -349,7 +350,7 @@ def test_the_machine_notices_a_claim_with_no_revision_check(monkeypatch):
 
     monkeypatch.setattr(MemoryStore, "save", unchecked)
     with pytest.raises(AssertionError, match=r"two bookings|no valid claim|booked after"):
-        explore()
+        explore(2000)
 
 
 def test_the_machine_notices_that_nothing_is_superseded(monkeypatch):
@@ -357,4 +358,4 @@ def test_the_machine_notices_that_nothing_is_superseded(monkeypatch):
         "picoflow.actions.proposing.canonical", lambda value: "" if isinstance(value, str) else repr(value)
     )
     with pytest.raises(AssertionError, match="without a standing approval"):
-        explore()
+        explore(2000)
