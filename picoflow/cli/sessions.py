@@ -103,8 +103,11 @@ async def export(
     async with open_engine(store) as engine:
         session = await engine.get(session_id)
     show_json(session if raw else redact(session))
-    for name in () if raw else session.sensitive:
-        if not re.search(rf'"{re.escape(name)}\\?":', session.to_json()):
+    if raw or not session.sensitive:
+        return
+    document = session.to_json()
+    for name in session.sensitive:
+        if not re.search(rf'"{re.escape(name)}\\?":', document):
             warn(f'Nothing here is named "{name}", which the flow calls sensitive. Is that misspelled?')
 
 

@@ -122,6 +122,13 @@ class Snapshot(NamedTuple):
         commit = self.history.commits[revision - 1]
         return read(Records, commit) if isinstance(commit, str) else commit
 
+    def copy_of_commit(self, revision: int) -> Records:
+        """Like `commit`, but shared with nothing."""
+        commit = self.history.commits[revision - 1]
+        return read(
+            Records, commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True)
+        )
+
     def entry(self, revision: int) -> JournalEntry:
         return self.commit(revision).journal[0]
 

@@ -52,6 +52,7 @@ def updates_response(caller: Caller, snapshot: Snapshot, after: int, seconds: fl
 
     async def frames() -> AsyncIterator[dict[str, Any]]:
         current, seen, deadline = snapshot, after, time.monotonic() + seconds
+        first_commit = snapshot.entry(1).commit_id
         yield {"id": str(seen), "retry": 1000}
         while True:
             if current.revision > seen:
@@ -65,7 +66,7 @@ def updates_response(caller: Caller, snapshot: Snapshot, after: int, seconds: fl
             await asyncio.sleep(_POLL_SECONDS)
             try:
                 current = await peek(caller.engine, snapshot.head.id)
-                if not current.includes(1, snapshot.entry(1).commit_id):
+                if not current.includes(1, first_commit):
                     raise SessionNotFound(snapshot.head.id)
             except PicoflowError as error:
                 yield _frame("error", Problem.of(error))

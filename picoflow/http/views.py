@@ -87,6 +87,7 @@ class MessageView(Record):
 def messages_since(
     snapshot: Snapshot, revision: int, *, start: int = 0, limit: int | None = None
 ) -> list[MessageView]:
+    commits = map(snapshot.commit, range(revision + 1, snapshot.revision + 1))  # none is read past `limit`
     found = (
         MessageView(
             number=message.number,
@@ -99,7 +100,7 @@ def messages_since(
             attachments=list(message.attachments),
             failed=message.hidden,
         )
-        for commit in snapshot.commits(revision)
+        for commit in commits
         for message in commit.messages
         if message.number >= start and message.spoken
     )

@@ -44,7 +44,8 @@ def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
     if entry.kind in ("event", "delivery"):
         yield Fact(type="message", **cause_of(session, commit).model_dump(exclude={"revision"}))
     yield from work_of(commit)
-    for action in session.actions:
+    touched = [a for a in session.actions if any(line.revision == entry.revision for line in a.trail)]
+    for action in touched:
         for cause in trail_of(action):
             if cause.revision == entry.revision:
                 yield Fact(type="action", what=cause.what, text=cause.text)

@@ -8,7 +8,7 @@ from datetime import datetime
 from picoflow.actions.deciding import may_decide
 from picoflow.document.change import Change, Version
 from picoflow.document.head import ApprovalRequest, Head
-from picoflow.document.records import Actor, Records
+from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidDocument
@@ -19,8 +19,7 @@ from picoflow.store import Query, Store, Summary, search_all
 async def copy_of(snapshot: Snapshot) -> Session:
     commits = []
     for revision in range(1, snapshot.revision + 1):
-        text = snapshot.commit(revision).model_dump_json(exclude_defaults=True)
-        commits.append(Records.model_validate_json(text))
+        commits.append(snapshot.copy_of_commit(revision))
         if revision % 50 == 0:
             await asyncio.sleep(0)  # let other sessions' streams through
     return Session.from_change(Change(Head.model_validate_json(snapshot.head.model_dump_json()), commits))
