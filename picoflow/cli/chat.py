@@ -15,7 +15,7 @@ from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_en
 from picoflow.cli.terminal import show, warn
 from picoflow.document.draft import random_id
 from picoflow.document.head import ApprovalRequest
-from picoflow.document.records import Actor, Failure
+from picoflow.document.records import Actor, Failure, answers_in
 from picoflow.document.values import as_text
 from picoflow.engine import Engine, peek
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
@@ -166,7 +166,7 @@ class _Chat:
         opening = (snapshot.entry(streamed).follows or streamed) if streamed else None
         for commit in snapshot.commits(self._shown):
             if opening is None or opening not in (commit.journal[0].revision, commit.journal[0].follows):
-                lines += [m.content for m in commit.messages if m.role == "assistant" and m.spoken]
+                lines += [message.content for message in answers_in(commit.messages)]
         pending = [approval for approval in head.approvals if approval.status == "pending"]
         self._mine = next((each for each in pending if may_decide(head, each, self._me)), None)
         for each in pending:

@@ -25,6 +25,7 @@ from picoflow.document.records import (
     ToolCall,
     Usage,
     Visit,
+    prompt_key,
 )
 from picoflow.document.session import STAMPS
 from picoflow.document.snapshot import Snapshot
@@ -104,7 +105,7 @@ class Draft:
         )
 
     def remember_prompt(self, text: str) -> str:
-        key = digest(text)[:16]
+        key = prompt_key(text)
         if not self.base.has_prompt(key):
             self.prompts[key] = text
         return key

@@ -3,7 +3,7 @@
 import base64
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,7 @@ import pydantic
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from picoflow.document.patch import Patch
-from picoflow.document.values import clean, cut
+from picoflow.document.values import clean, cut, digest
 from picoflow.errors import PicoflowError
 
 PAYLOAD = "payload"
@@ -141,6 +141,11 @@ class Message(Record):
         return self.role in ("user", "assistant") and not self.internal and not self.branch and bool(said)
 
 
+def answers_in(messages: Iterable[Message]) -> list[Message]:
+    """Those that were said to the user."""
+    return [message for message in messages if message.role == "assistant" and message.spoken]
+
+
 class Visit(Record):
     """A step that was entered. `level` is 0 for the session's own step, and more for nested ones."""
 
@@ -188,6 +193,11 @@ def _where(error: BaseException) -> str | None:
         if not frame.f_code.co_filename.startswith(libraries):
             return clean(f"{Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}")
     return None
+
+
+def prompt_key(text: str) -> str:
+    """What a prompt is stored under, and what a `ModelCall` names it by."""
+    return digest(text)[:16]
 
 
 class ModelCall(Record):

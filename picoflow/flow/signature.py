@@ -108,6 +108,10 @@ class Signature:
         return TypeAdapter(Any)
 
 
+def names_context(name: str) -> bool:
+    return name.strip("_") in ("ctx", "context", "")
+
+
 def _may_be_context(parameter: inspect.Parameter) -> bool:
-    named_so = parameter.name.strip("_") in ("ctx", "context", "")
+    named_so = names_context(parameter.name)
     return named_so or parameter.annotation is parameter.empty or "Context" in str(parameter.annotation)

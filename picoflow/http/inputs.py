@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, Field, StrictBool, ValidationErro
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from picoflow.actions import claiming, deciding
 from picoflow.document.head import Status
 from picoflow.document.records import Attachment, Record
 from picoflow.document.values import objections, plain, problems
@@ -40,14 +41,14 @@ class StopRequest(Record):
 
 
 class Decision(Record):
-    decision: Literal["approve", "reject", "revoke"]
+    decision: deciding.Decision
     note: Remark = ""
     args: dict[str, Any] | None = None
     bounds: dict[str, dict[Literal["min", "max", "in"], Any]] | None = None
 
 
 class Resolution(Record):
-    resolution: Literal["succeeded", "failed", "redeliver"]
+    resolution: claiming.Resolution
     result: Any = None
     note: Remark = ""
 

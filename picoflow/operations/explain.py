@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from picoflow.document.head import Action, ActionStatus
-from picoflow.document.records import JournalEntry, Record, Records, Usage
+from picoflow.document.records import Failure, JournalEntry, Record, Records, Usage
 from picoflow.document.session import Session
 from picoflow.operations.facts import Cause, Fact, cause_of, error_name, facts_of, name_of, trail_of, work_of
 
@@ -69,22 +69,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
     subjects = [
         (name_of(action), _verdict(action), _life(session, commits, action)) for action in session.actions
     ]
-    for entry in session.journal:
-        if entry.error:
-            verdict = (
-                "cancelled"
-                if entry.error.code == "turn_cancelled"
-                else "rolled back"
-                if entry.failed
-                else "handled by on_error"
-            )
-            subjects.append(
-                (
-                    f"{entry.error.type} at revision {entry.revision}",
-                    verdict,
-                    _failure(session, commits, entry),
-                )
-            )
+    subjects += [_failure(session, commits, entry, entry.error) for entry in session.journal if entry.error]
     chains = [
         Chain(
             subject=subject,
@@ -165,10 +150,14 @@ def _life(session: Session, commits: list[Records], action: Action) -> list[Caus
     return causes
 
 
-def _failure(session: Session, commits: list[Records], entry: JournalEntry) -> list[Cause]:
-    error = (
-        [Cause(revision=entry.revision, what=error_name(entry.error), text=entry.error.message)]
-        if entry.error
-        else []
-    )
-    return [*_lead_up(session, commits, entry.revision), *error]
+def _failure(
+    session: Session, commits: list[Records], entry: JournalEntry, error: Failure
+) -> tuple[str, str, list[Cause]]:
+    """An error's subject, verdict and causes."""
+    if error.code == "turn_cancelled":
+        verdict = "cancelled"
+    else:
+        verdict = "rolled back" if entry.failed else "handled by on_error"
+    last = Cause(revision=entry.revision, what=error_name(error), text=error.message)
+    causes = [*_lead_up(session, commits, entry.revision), last]
+    return f"{error.type} at revision {entry.revision}", verdict, causes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from picoflow.document.head import Action
-from picoflow.document.records import Failure, Record, Records
+from picoflow.document.records import Failure, Record, Records, answers_in
 from picoflow.document.session import Session
 from picoflow.document.values import canonical
 from picoflow.turn.conversing import DONE
@@ -49,10 +49,9 @@ def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
         for cause in trail_of(action):
             if cause.revision == entry.revision:
                 yield Fact(type="action", what=cause.what, text=cause.text)
-    for message in commit.messages:
-        if message.role == "assistant" and message.spoken:
-            who = "a person" if entry.kind == "post" else f"the {message.author}"
-            yield Fact(type="message", what=f"{who} said", text=message.content)
+    for message in answers_in(commit.messages):
+        who = "a person" if entry.kind == "post" else f"the {message.author}"
+        yield Fact(type="message", what=f"{who} said", text=message.content)
     if entry.kind == "cancel":
         reason = next((stop.reason for stop in session.stops if stop.revision == entry.revision), None)
         yield Fact(type="stop", what="a stop was recorded", text=reason)

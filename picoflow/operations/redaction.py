@@ -11,9 +11,8 @@ from picoflow.actions.proposing import digest_of
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.head import Action, ApprovalRequest, Head, Request
-from picoflow.document.records import PAYLOAD, Actor, Attachment, Message, Records
+from picoflow.document.records import PAYLOAD, Actor, Attachment, Message, Records, prompt_key
 from picoflow.document.session import STAMPS, Session, head_after, heads
-from picoflow.document.values import digest
 from picoflow.operations.placeholders import Placeholders
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,7 +63,7 @@ def _with_journal(
 ) -> Records:
     entry = commit.journal[0]
     texts = {old: stand_ins.text(text) for old, text in (entry.prompts or {}).items()}
-    hashes |= {old: digest(text)[:16] for old, text in texts.items()}
+    hashes |= {old: prompt_key(text) for old, text in texts.items()}
     calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
     prompts = {hashes[old]: text for old, text in texts.items()} or None
     entry = entry.model_copy(update={"patch": changes, "prompts": prompts, "model_calls": tuple(calls)})

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from picoflow.document.head import Head
-from picoflow.document.records import Records
+from picoflow.document.records import Records, answers_in
 from picoflow.document.values import plain
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
@@ -15,7 +15,7 @@ from picoflow.turn.states import restore
 
 
 def observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
-    said = [message for message in commit.messages if message.role == "assistant" and message.spoken]
+    said = answers_in(commit.messages)
     error = commit.journal[0].error
     states = {"state": head.state, "step_states": dict(head.step_states)}
     with suppress(InvalidInput):  # read as today's code reads it: a new field with a default is no change

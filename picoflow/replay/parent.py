@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -68,7 +68,7 @@ def _replay_all(sources: Sequence[Source], app: str, options: Options) -> list[R
     plan = Plan(app=app, folder=os.getcwd(), say=[say] if isinstance(say, str) else say, **given)
     reports, child = [], None
     with ExitStack() as stack:
-        runner = asyncio.Runner() if not plan.model else stack.enter_context(asyncio.Runner())
+        runner = stack.enter_context(closing(asyncio.Runner()))  # it makes a loop only if a model is asked
         for source in sources:
             try:
                 session = with_edit(source) if isinstance(source, Session) else read_session(Path(source))

@@ -12,7 +12,7 @@ from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, Head
-from picoflow.document.records import Kind, Records
+from picoflow.document.records import Kind, Records, answers_in
 from picoflow.document.session import Session, heads
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import plain
@@ -206,9 +206,7 @@ class Player:
                 raise InvalidInput(f"The turn on the branch failed with {draft.error}")
             trigger = await self._next_outcome()
         head, commits = self.snapshot.head, self.snapshot.commits(before.revision)
-        said = [
-            m.content for commit in commits for m in commit.messages if m.role == "assistant" and m.spoken
-        ]
+        said = [message.content for commit in commits for message in answers_in(commit.messages)]
         changed = [describe(action) for action in head.actions if action not in before.head.actions]
         self.report.branch.append(Exchange(message=text, reply=join(*said), step=head.step, actions=changed))
         return True

@@ -9,9 +9,10 @@ from datetime import datetime
 from typing import Any
 
 from picoflow.document import patch
-from picoflow.document.records import Failure, Records, ToolCall
-from picoflow.document.values import as_text, canonical, digest
+from picoflow.document.records import Failure, Records, ToolCall, prompt_key
+from picoflow.document.values import as_text, canonical
 from picoflow.flow.routes import Route
+from picoflow.flow.signature import names_context
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.report import Report
@@ -38,12 +39,8 @@ class Overrides:
     def stub(self, name: str) -> Callable[..., Any]:
         """A stub as a function of `ctx` and the arguments, whether or not it takes `ctx`."""
         fn = self.stubs[name]
-        takes_ctx = [each.strip("_") for each in inspect.signature(fn).parameters][:1] in (
-            ["ctx"],
-            ["context"],
-            [""],
-        )
-        return fn if takes_ctx else lambda ctx, /, **args: fn(**args)
+        names = list(inspect.signature(fn).parameters)
+        return fn if names and names_context(names[0]) else lambda ctx, /, **args: fn(**args)
 
 
 @dataclass
@@ -98,7 +95,7 @@ class RecordedPort:
         if call is None or not (answer or call.error):
             raise NoRecord("model call", [f"step {each.step}" for each in calls], f"step {step.name}")
         count(self.report.stubbed, "model")
-        if call.prompt != digest(request.prompt)[:16] and step.name not in self.report.changed_prompts:
+        if call.prompt != prompt_key(request.prompt) and step.name not in self.report.changed_prompts:
             self.report.changed_prompts.append(step.name)
         if answer is None:
             return Asked(call.model, _exception(call.error), call.usage, call.retries)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from picoflow.document.head import Action, ApprovalRequest, Status
-from picoflow.document.records import Record, Records, Usage
+from picoflow.document.records import Record, Records, Usage, answers_in
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.turn.narrator import Progress, join
@@ -61,7 +61,7 @@ def reply_to(snapshot: Snapshot, opening: int) -> Reply:
     head, last = snapshot.head, entries[-1].revision
     if last != snapshot.revision:
         head = head_after(snapshot.entry(revision) for revision in range(1, last + 1))
-    said = [m for commit in commits for m in commit.messages if m.role == "assistant" and m.spoken]
+    said = [message for commit in commits for message in answers_in(commit.messages)]
     touched = [a for a in head.actions if a.open or any(line.revision in revisions for line in a.trail)]
     return Reply(
         text=join(*[message.content for message in said]),

@@ -8,7 +8,7 @@ from typing import Any
 from picoflow.actions.proposing import track_all
 from picoflow.document.draft import Draft
 from picoflow.document.head import Window
-from picoflow.document.records import Attachment, Message, Role, Visit
+from picoflow.document.records import Attachment, Message, Role, Visit, answers_in
 from picoflow.errors import FlowError
 from picoflow.flow.flow import Flow
 from picoflow.flow.routes import Route
@@ -96,7 +96,7 @@ class Branch:
         self.messages[index] = self.messages[index].model_copy(update=fields)
 
     def said(self) -> str:
-        return join(*[m.content for m in self.messages if m.role == "assistant" and m.spoken])
+        return join(*[message.content for message in answers_in(self.messages)])
 
     def announce(self, event: Progress) -> None:
         if self.turn.narrator and not self.path:
