@@ -6,7 +6,6 @@ import typer
 from typer import Argument, Option
 
 from picoflow.actions.deciding import Decision
-from picoflow.actions.telling import describe
 from picoflow.cli.options import (
     AppOption,
     AsJson,
@@ -19,6 +18,7 @@ from picoflow.cli.options import (
     open_engine,
 )
 from picoflow.cli.terminal import show, show_json, show_table, warn
+from picoflow.document.notices import describe
 from picoflow.document.records import Actor
 from picoflow.document.values import as_text
 from picoflow.engine import peek

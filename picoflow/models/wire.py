@@ -5,6 +5,7 @@ from typing import Any
 
 from picoflow.document.records import Attachment, Call, Message
 from picoflow.document.values import as_text, digest
+from picoflow.models.history import provider_history
 from picoflow.models.protocol import ModelRequest
 
 Wire = dict[str, Any]
@@ -24,37 +25,19 @@ def wire_request(request: ModelRequest, provider: str) -> Wire:
 def _messages(request: ModelRequest, provider: str) -> list[Wire]:
     sent: list[Wire] = []
     ids: dict[str | None, str] = {}
-    for message in request.messages:
+    for message in provider_history(request.messages, offers_tools=bool(request.tools)):
         if message.role == "user":
             sent.append({"role": "user", "content": _user_content(message)})
-        elif message.role == "notice":
-            sent.append(_notice(message.content))
-        elif not request.tools:
-            # Some providers refuse tool history when no tools are offered, so it is told in words.
-            if message.role == "tool":
-                sent.append(_notice(f"The tool {message.author} returned: {message.content}"))
-            elif message.content.strip():
-                sent.append({"role": "assistant", "content": message.content})
         elif message.role == "tool":
             content = message.content or "(nothing)"
             sent.append({"role": "tool", "tool_call_id": ids[message.call_id], "content": content})
-        elif message.content.strip() or message.calls:
+        else:
             sent.append(_assistant(message, provider, ids))
-    if not sent or sent[0]["role"] != "user":
-        sent.insert(0, _notice("The conversation begins."))
-    if sent[-1]["role"] == "assistant":
-        sent.append(_notice("Carry on."))
     return [{"role": "system", "content": request.prompt}, *sent] if request.prompt else sent
 
 
-def _notice(text: str) -> Wire:
-    # As a user message: not every provider takes a system message in mid-history.
-    return {"role": "user", "content": f"[Notice from the system, not from the user] {text}"}
-
-
 def _user_content(message: Message) -> str | list[Wire]:
-    # The user must not be able to pass for the engine.
-    text = re.sub(r"\[(?=\s*notice from the system)", "(quoted: ", message.content, flags=re.IGNORECASE)
+    text = message.content
     if not message.attachments:
         return text if text.strip() else "(empty message)"
     parts = [{"type": "text", "text": text}] if text.strip() else []

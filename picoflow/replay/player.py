@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from picoflow.actions import claiming
 from picoflow.actions.claiming import Answer
 from picoflow.actions.lifecycle import amend
-from picoflow.actions.telling import describe
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, Head
+from picoflow.document.notices import describe
 from picoflow.document.records import Kind, Records, answers_in
 from picoflow.document.session import Session, heads
 from picoflow.document.snapshot import Snapshot

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from picoflow.actions.lifecycle import amend
-from picoflow.actions.telling import describe, untold
+from picoflow.document.notices import describe, untold
 from picoflow.document.records import Call, Message
 from picoflow.document.values import as_text, clean, cut, objections, plain, problems
 from picoflow.errors import InvalidInput, LimitExceeded, suggest

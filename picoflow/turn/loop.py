@@ -4,9 +4,9 @@ from typing import Any
 
 from picoflow.actions import stopping
 from picoflow.actions.lifecycle import amend
-from picoflow.actions.telling import describe
 from picoflow.document import patch
 from picoflow.document.head import Action
+from picoflow.document.notices import describe
 from picoflow.document.records import Visit
 from picoflow.document.values import as_text, clean, cut, plain
 from picoflow.errors import LimitExceeded

@@ -1,4 +1,11 @@
-"""The words for an action's status. Each claims no more than the record shows."""
+"""The line that tells a model where an action stands. It claims no more than the record shows.
+
+The line is stored as a message, and is all that the message holds. So its wording is part of the stored
+format: `parse` must be able to take apart every line that `describe` has ever written.
+"""
+
+import json
+from dataclasses import dataclass
 
 from picoflow.document.head import Action, ActionStatus
 from picoflow.document.values import as_text
@@ -36,6 +43,37 @@ def describe(action: Action) -> str:
     if action.status == "succeeded" and action.result is not None:
         text += f" Result: {as_text(action.result)}"
     return text
+
+
+@dataclass(frozen=True)
+class ActionNotice:
+    """A line from `describe`, with the engine's words apart from everyone else's."""
+
+    subject: str
+    """The action's name and arguments."""
+    status: ActionStatus
+    words: str
+    """The engine's own sentences about the status."""
+    note: str
+    """The reason for the status, which a vendor or a reviewer may have written."""
+    result: str | None
+
+
+def parse(line: str) -> ActionNotice | None:
+    """Take apart a line that `describe` wrote. For any other text the answer is None."""
+    name, _, rest = line.partition(" ")
+    try:
+        _, end = json.JSONDecoder().raw_decode(rest)
+    except (ValueError, RecursionError):
+        return None
+    subject, rest = f"{name} {rest[:end]}", rest[end + 1 :]
+    wordings = [*_WORDS.items(), *_JOB_WORDS.items()]
+    status = next((status for status, words in wordings if rest.startswith(words)), None)
+    if status is None:
+        return None
+    rest, has_result, result = rest.partition(" Result: ") if status == "succeeded" else (rest, "", "")
+    words, _, note = rest.partition(" Note: ")
+    return ActionNotice(subject, status, words, note, result if has_result else None)
 
 
 def untold(action: Action) -> bool:
