@@ -15,6 +15,7 @@ from picoflow import Engine
 from picoflow.store import open_store
 from picoflow_stores.mongo import MongoStore
 from tests import servers
+from tests.consistency import SessionsInUse
 from tests.kit import Clock
 
 settings.register_profile(
@@ -52,6 +53,15 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("PICOFLOW_STORE", "PICOFLOW_MODEL", "PICOFLOW_VENDORS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def sessions_in_use(request, monkeypatch, _own_folder):
+    """It is torn down after the test's engines and stores, so it sees all that they saved."""
+    sessions = SessionsInUse(monkeypatch)
+    yield sessions
+    if not request.node.get_closest_marker("damages_the_store"):
+        sessions.check_on_a_new_loop()
 
 
 def _with_database(url, name):

@@ -139,13 +139,22 @@ async def test_a_stop_after_delivery_gives_the_receipt_and_allows_a_recall(offic
 
 
 @pytest.mark.parametrize("from_afar", [False, True])
-async def test_a_stop_ends_the_running_turn_and_those_behind_it(engines, store, from_afar):
+async def test_a_stop_ends_the_running_turn_and_those_behind_it(engines, store, from_afar, monkeypatch):
+    loaded, load = asyncio.Queue(), store.load
+
+    async def counting(*args, **options):
+        loaded.put_nowait(change := await load(*args, **options))
+        return change
+
+    monkeypatch.setattr(store, "load", counting)
     engine = engines(
         counting_flow(lambda text: gate.passing() if text != "later" else asyncio.sleep(0)), store=store
     )
     gate = Gate()
     turns = [asyncio.ensure_future(engine.run("count", text, session_id="s")) for text in "ab"]
     await gate.reached()
+    for _ in turns:  # A turn that has not yet seen the session takes a stop from afar for an earlier one.
+        await loaded.get()
     await (engines(store=store) if from_afar else engine).cancel("s")
     assert [type(result) for result in await asyncio.gather(*turns, return_exceptions=True)] == [
         TurnCancelled

@@ -194,6 +194,7 @@ async def test_a_model_that_is_told_of_a_withdrawal_is_not_streamed_before_the_c
     assert "was superseded" in model.requests[1].messages[-1].content
 
 
+@pytest.mark.damages_the_store
 async def test_arguments_changed_in_the_store_are_not_what_was_approved(engines, store):
     flow, sent = shop(approval=Approval(), depends_on=None)
     engine = engines(flow, store=store, dispatch="worker")

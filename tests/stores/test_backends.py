@@ -50,11 +50,14 @@ async def test_mongo_fields_are_native_and_its_extended_json_loads(engines, mong
     assert Session.from_json(json_util.dumps(document, json_options=mode)) == session
 
 
-async def test_a_pymongo_collection_is_written_with_a_journalled_majority(engines, mongo_url):
+async def test_a_pymongo_collection_is_written_with_a_journalled_majority(
+    engines, mongo_url, sessions_in_use
+):
     async with pymongo.AsyncMongoClient(mongo_url, w=0) as client:
         store = MongoStore(client.get_default_database().sessions)
         assert said(await fill(engines(counting_flow(), store=store)))[0] == "one"
         assert store._collection.write_concern.document == {"w": "majority", "j": True}
+        await sessions_in_use.check()  # while the client is open
 
 
 @pytest.mark.parametrize(("kind", "scheme"), [(MongoStore, "mongodb"), (PostgresStore, "postgresql")])

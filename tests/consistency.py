@@ -1,0 +1,57 @@
+"""The check that ends every test: the cache, the store and the journal's patches give the same session."""
+
+import asyncio
+from collections import defaultdict
+
+from picoflow import Session
+from picoflow.document.session import head_after
+from picoflow.runtime.ledger import Ledger
+from tests.kit import Tampered
+
+
+class SessionsInUse:
+    """Notes every session that any engine in this process loads or saves."""
+
+    def __init__(self, monkeypatch):
+        self._ids, keep = defaultdict(set), Ledger._keep
+
+        def noting(ledger, snapshot):
+            self._ids[ledger].add(snapshot.head.id)
+            return keep(ledger, snapshot)
+
+        monkeypatch.setattr(Ledger, "_keep", noting)
+
+    async def check(self):
+        by_store = defaultdict(lambda: defaultdict(list))
+        for ledger, ids in self._ids.items():
+            store = ledger.store
+            while isinstance(store, Tampered):
+                store = store._store
+            for session_id in ids:
+                by_store[store][session_id].append(ledger._cache.get(session_id))
+        self._ids.clear()
+        for store, sessions in by_store.items():
+            try:
+                for session_id, cached in sessions.items():
+                    if change := await store.load(session_id):
+                        assert_consistent(Session.from_change(change), filter(None, cached))
+            finally:
+                await store.close()
+
+    def check_on_a_new_loop(self):
+        loop = asyncio.new_event_loop()
+        try:
+            loop.run_until_complete(self.check())
+        finally:
+            loop.close()
+
+
+def assert_consistent(stored, snapshots):
+    """JSON text is compared, because `==` takes True for 1 and ignores the order of keys."""
+    patched = head_after(stored.journal)
+    assert patched.model_dump_json() == stored.to_change().head_json, "the patches do not add up to the head"
+    for snapshot in snapshots:
+        # A cache may be behind the store, or hold a session that was deleted and whose id is in use again.
+        if any(entry.commit_id == snapshot.head.commit_id for entry in stored.journal):
+            then = stored if snapshot.revision == stored.revision else stored.at(snapshot.revision)
+            assert snapshot.session().to_json() == then.to_json(), "the cache differs from the store"
