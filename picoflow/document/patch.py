@@ -1,11 +1,14 @@
 """JSON Patch (RFC 6902) between two values."""
 
+import copy
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 Patch = list[dict[str, Any]]
+
+_NOT_THERE = (LookupError, TypeError, ValueError)
 
 
 def diff(old: Any, new: Any) -> Patch:
@@ -46,14 +49,28 @@ def _member(path: str, key: str) -> str:
 
 
 def apply(value: Any, patch: Patch) -> Any:
-    """Change `value` in place, sharing nothing with the patch. Raises `ValueError` if it does not fit."""
+    """The value after the patch. Raises `ValueError` if the patch does not fit.
+
+    Neither argument is changed. The result shares with `value` the parts that the patch left alone.
+    """
     import jsonpatch
 
     for index, operation in enumerate(to_jsonable_python(patch)):
         try:
+            for pointer in operation.keys() & {"path", "from"}:
+                value = _copied_along(value, jsonpatch.JsonPointer(operation[pointer]).parts)
             value = jsonpatch.apply_patch(value, [operation], in_place=True)
-        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
+        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, *_NOT_THERE) as error:
             raise ValueError(
                 f"operation {index} has an unknown `op`, or a `path` that is not there"
             ) from error
+    return value
+
+
+def _copied_along(value: Any, path: list[str]) -> Any:
+    """The value with a new copy of each container that leads to `path`, so that these may be changed."""
+    value = copy.copy(value)
+    if len(path) > 1:
+        key = int(path[0]) if isinstance(value, list) else path[0]
+        value[key] = _copied_along(value[key], path[1:])
     return value

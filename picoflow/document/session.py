@@ -1,6 +1,7 @@
 """The whole document, as users read, export and rewind it."""
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -110,19 +111,19 @@ class Session(Standing):
 
 
 def heads(journal: Iterable[JournalEntry]) -> Iterator[dict[str, Any]]:
-    """The head after each entry, as plain JSON. It is one dictionary, changed in place."""
+    """The head after each entry, as plain JSON. They share their unchanged parts, so none may be changed."""
     head: dict[str, Any] = {}
     for entry in journal:
+        stamps = {"revision": entry.revision, "commit_id": entry.commit_id, "updated_at": entry.at}
         try:
-            patch.apply(head, entry.patch)
+            head = patch.apply(head, entry.patch) | stamps
         except ValueError as error:
             raise InvalidDocument(f"journal.{entry.revision - 1}.patch: {error}.") from None
-        head.update(revision=entry.revision, commit_id=entry.commit_id, updated_at=entry.at)
         yield head
 
 
 def head_after(journal: Iterable[JournalEntry]) -> Head:
-    *_, last = heads(journal)
+    (last,) = deque(heads(journal), maxlen=1)
     try:
         return Head.model_validate(last)
     except ValidationError as error:

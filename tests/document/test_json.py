@@ -28,7 +28,9 @@ JSON = st.recursive(
 @given(JSON, JSON)
 def test_a_patch_leads_exactly_from_one_value_to_the_other(old, new):
     changes = patch.diff({"v": old}, {"v": new})
-    assert canonical(patch.apply({"v": copy.deepcopy(old)}, changes)) == canonical({"v": new})
+    kept = copy.deepcopy(old)
+    assert canonical(patch.apply({"v": old}, changes)) == canonical({"v": new})
+    assert canonical(old) == canonical(kept)
 
 
 class Size(enum.Enum):
