@@ -9,7 +9,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from picoflow import Actor, Flow
+from picoflow import Actor, Flow, Limits, Session
+from picoflow.replay.player import Player
+from picoflow.replay.recorded import Overrides
+from picoflow.replay.report import Report
 from picoflow.testing import FunctionModel, call
 
 ROOT = Path(__file__).parents[1]
@@ -118,6 +121,13 @@ async def eventually(probe, seconds=20):
         while not (found := await probe()):
             await asyncio.sleep(0.02)
     return found
+
+
+async def replay_here(flow, session):
+    """Replay's verdict on an export, from this process and so with no sandbox."""
+    report, overrides = Report(), Overrides({}, [], None, lambda *_: asyncio.sleep(0))
+    await Player(flow, Limits(), overrides, report).play(Session.from_json(session.to_json()), None, [])
+    return report
 
 
 def environment(**more):

@@ -17,6 +17,9 @@ from picoflow.errors import PicoflowError
 PAYLOAD = "payload"
 """Marks a field that holds the application's own JSON, whose keys and numbers may be anything."""
 
+DETAIL_MARK = " Detail: "
+"""In a recorded failure, it parts the message of one of picoflow's errors from its `detail`."""
+
 Json = Annotated[Any, PAYLOAD]
 JsonObject = Annotated[dict[str, Any], PAYLOAD]
 JsonPatch = Annotated[Patch, PAYLOAD]
@@ -175,7 +178,8 @@ class Failure(Record):
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
-        text = f"{error} {error.detail}".strip() if isinstance(error, PicoflowError) else str(error)
+        detail = error.detail if isinstance(error, PicoflowError) else ""
+        text = f"{error}{DETAIL_MARK}{detail}" if detail else str(error)
         code = error.code if isinstance(error, PicoflowError) else None
         return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code, where=_where(error))
 
@@ -234,7 +238,10 @@ class Proposal(Record):
 
 
 class ToolCall(Record):
-    """One run of a tool. When a model asked for it, the result is the message with its `call_id`."""
+    """One run of a tool. When a model asked for it, the result is the message with its `call_id`.
+
+    When it raised, `result` holds the exception's simple attributes, which flow code may have read.
+    """
 
     name: str
     step: str

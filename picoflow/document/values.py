@@ -16,6 +16,7 @@ from pydantic_core import to_json, to_jsonable_python
 from picoflow.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SECRET = re.compile(r"key|secret|password|credential|auth|header|(^|_)token$|url|api_base", re.IGNORECASE)
 _OWN_WORDS = ("value_error", "assertion_error", "union_tag_invalid")
 _LARGEST_INT = 10**4000  # past about this, Python refuses to parse one
 
@@ -102,6 +103,11 @@ def cut(text: str, limit: int) -> str:
         return text
     mark = f"\n[cut: the whole was {len(data):,} bytes]"
     return data[: max(limit - len(mark), 0)].decode(errors="ignore") + mark
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a parameter or an attribute of this name may hold a credential, and so is never stored."""
+    return _SECRET.search(name) is not None
 
 
 def check_name(value: object, what: str) -> str:

@@ -1,54 +1,93 @@
 """What of a turn is compared with its record."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from pydantic import BaseModel
+
 from picoflow.document.head import Head
 from picoflow.document.records import Records, answers_in
-from picoflow.document.values import plain
+from picoflow.document.values import canonical, plain
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
+from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
 from picoflow.turn.narrator import join
 from picoflow.turn.states import restore
 
+_ABSENT = object()
 
-def observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
-    said = answers_in(commit.messages)
-    error = commit.journal[0].error
-    states = {"state": head.state, "step_states": dict(head.step_states)}
-    with suppress(InvalidInput):  # read as today's code reads it: a new field with a default is no change
-        states["state"] = plain(restore(flow.state, head.state, "state"), "state")
-        for step in flow.steps:
-            if step.state:
-                states["step_states"][step.name] = plain(
-                    restore(step.state, head.step_states.get(step.name, {}), ""), ""
-                )
-    return {
-        "error": error.type if error else None,
-        "step": head.step,
-        "status": head.status,
-        **states,
-        "reply": join(*[message.content for message in said]),
-        "data": [message.data for message in said if message.data is not None],
-        "proposals": proposals(head),
-    }
+
+def compare(flow: Flow, recorded: tuple[Head, Records], replayed: tuple[Head, Records]) -> list[Difference]:
+    """Every way in which a turn that was run again differs. Each side is a head and its commit."""
+    before, after = _observe(flow, *recorded), _observe(flow, *replayed)
+    # States that differ are read as today's code reads them, so a new field with a default is no change.
+    if before["state"] != after["state"]:
+        for side in (before, after):
+            side["state"] = _as_read_today(flow.state, side["state"])
+    for step in flow.steps:
+        if step.state and before["step_states"].get(step.name) != after["step_states"].get(step.name):
+            for side in (before["step_states"], after["step_states"]):
+                side[step.name] = _as_read_today(step.state, side.get(step.name, {}))
+    return list(_differences(before, after, ""))
 
 
 def proposals(head: Head) -> list[dict[str, Any]]:
     return [{"name": action.name, "args": action.args, "status": action.status} for action in head.actions]
 
 
-def differences(recorded: Any, replayed: Any, path: str = "") -> Iterator[Difference]:
-    if recorded == replayed:  # so 3.0 is 3, as a tool such as jq rewrites it
-        return
+def _observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
+    said, entry = answers_in(commit.messages), commit.journal[0]
+    pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
+    # A pure tool that only code calls is a helper, which may come and go without changing anything.
+    calls = [call for call in entry.tool_calls if call.call_id or not (call.pure or call.name in pure)]
+    terms = {"role", "editable", "expires_at"}
+    return {
+        "error": entry.error.type if entry.error else None,
+        "step": head.step,
+        "status": head.status,
+        "state": head.state,
+        "step_states": dict(head.step_states),
+        "reply": join(*[message.content for message in said]),
+        "data": [message.data for message in said if message.data is not None],
+        "proposals": proposals(head),
+        "approvals": [approval.model_dump(mode="json", include=terms) for approval in head.approvals],
+        # Calls that run side by side end in any order.
+        "tool calls": sorted(([call.name, call.args] for call in calls), key=canonical),
+        "told to the model": _told_by_flow_code(commit, pure),
+    }
+
+
+def _told_by_flow_code(commit: Records, pure_tools: set[str]) -> list[Any]:
+    """Pure tools' results, notes and nested steps' inputs. The recorded answers were answers to these."""
+    ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls if call.name in pure_tools}
+    told: list[Any] = []
+    for message in commit.messages:
+        from_tool = message.role == "tool" and (message.branch, message.call_id) in ran
+        if from_tool or (message.author == "flow" and message.role in ("notice", "user")):
+            told.append(message.content)
+            with suppress(ValueError, RecursionError):  # JSON is compared by value, as in the state.
+                told[-1] = plain(json.loads(message.content), "")
+    return told
+
+
+def _as_read_today(model: type[BaseModel], stored: Any) -> Any:
+    with suppress(InvalidInput):
+        return plain(restore(model, stored, ""), "")
+    return stored
+
+
+def _differences(recorded: Any, replayed: Any, path: str) -> Iterator[Difference]:
     if isinstance(recorded, list) and isinstance(replayed, list):
         recorded, replayed = ({str(i): item for i, item in enumerate(each)} for each in (recorded, replayed))
-    if not (isinstance(recorded, dict) and isinstance(replayed, dict)):
+    if isinstance(recorded, dict) and isinstance(replayed, dict):
+        for key in recorded | replayed:
+            before, after = recorded.get(key, _ABSENT), replayed.get(key, _ABSENT)
+            if before is not after:
+                yield from _differences(before, after, f"{path}.{key}" if path else key)
+    # A tool such as jq rewrites 3.0 as 3, so those are the same. True and 1 are not.
+    elif recorded != replayed or isinstance(recorded, bool) != isinstance(replayed, bool):
+        recorded, replayed = ("(absent)" if each is _ABSENT else each for each in (recorded, replayed))
         yield Difference(path=path, recorded=recorded, replayed=replayed)
-        return
-    for key in recorded | replayed:
-        yield from differences(
-            recorded.get(key, "(absent)"), replayed.get(key, "(absent)"), f"{path}.{key}".lstrip(".")
-        )

@@ -22,7 +22,7 @@ from picoflow.flow.flow import Flow
 from picoflow.flow.functions import EffectFailed
 from picoflow.limits import Limits
 from picoflow.operations.facts import error_name
-from picoflow.replay.comparing import differences, observe, proposals
+from picoflow.replay.comparing import compare, proposals
 from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.runtime.room import check_open
@@ -56,7 +56,7 @@ class Player:
                 self._check_start(recorded, from_revision is None and not say)
             elif recorded.revision <= start:
                 self._copy(commit)
-            elif say or not await self._replay(commit, recorded):
+            elif say or not await self._replay_if_it_applies(commit, recorded):
                 break
         self.branching = True
         for text in say:
@@ -71,8 +71,16 @@ class Player:
         if compare and recorded.flow_version == self.flow.version and recorded.step != entry:
             self._diverge(1, None, [Difference(path="entry step", recorded=recorded.step, replayed=entry)])
 
-    async def _replay(self, commit: Records, recorded: Head) -> bool:
+    async def _replay_if_it_applies(self, commit: Records, recorded: Head) -> bool:
         """False when the rest of the record no longer applies."""
+        try:
+            return await self._replay(commit, recorded)
+        except (ValueError, IncompatibleSession):
+            if self.report.divergence is None:
+                raise
+            return False  # The record's changes do not fit a session that has already gone another way.
+
+    async def _replay(self, commit: Records, recorded: Head) -> bool:
         entry, report = commit.journal[0], self.report
         if entry.result is None:
             report.taken_from_record.append(entry.revision)
@@ -95,8 +103,8 @@ class Player:
         report.compared.append(entry.revision)
         if draft.error:
             report.failures[entry.revision] = error_name(draft.error)
-        replayed = observe(self.flow, self.snapshot.head, self.snapshot.commit(entry.revision))
-        if found := list(differences(observe(self.flow, recorded, commit), replayed)):
+        replayed = self.snapshot.head, self.snapshot.commit(entry.revision)
+        if found := compare(self.flow, (recorded, commit), replayed):
             if draft.error and not entry.error:
                 found[0].replayed = str(draft.error)
             self._diverge(entry.revision, trigger_of(commit), found)

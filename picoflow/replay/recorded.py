@@ -1,20 +1,23 @@
 """The turn's port to a record: every answer from outside is served from the document."""
 
+import asyncio
 import inspect
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 from typing import Any
 
 from picoflow.document import patch
-from picoflow.document.records import Failure, Records, ToolCall, prompt_key
+from picoflow.document.records import Records, ToolCall, prompt_key
 from picoflow.document.values import as_text, canonical
 from picoflow.flow.routes import Route
 from picoflow.flow.signature import names_context
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report
 from picoflow.turn.conversing import DONE
 from picoflow.turn.port import Asked, Use
@@ -53,6 +56,8 @@ class RecordedPort:
     commit: Records | None
     history: Sequence[Records] = ()
     _seen: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    _served: set[int] = field(default_factory=set)
+    """The `id()` of each recorded tool call that has been served."""
 
     @property
     def deps(self) -> Any:
@@ -98,7 +103,7 @@ class RecordedPort:
         if call.prompt != prompt_key(request.prompt) and step.name not in self.report.changed_prompts:
             self.report.changed_prompts.append(step.name)
         if answer is None:
-            return Asked(call.model, _exception(call.error), call.usage, call.retries)
+            return Asked(call.model, rebuild(call.error), call.usage, call.retries)
         reply = ModelReply(text=answer.content, calls=answer.calls, provider_data=answer.provider_data)
         return Asked(call.model, reply, call.usage, call.retries)
 
@@ -124,7 +129,18 @@ class RecordedPort:
             recorded = dict.fromkeys(f"{call.name} {as_text(call.args)}" for call, _ in calls)
             raise NoRecord("tool call", list(recorded), f"{use.name} {as_text(use.args)}")
         count(self.report.stubbed, f"tool {use.name}")
+        if self.commit:
+            await self._wait_for_earlier(found[0], [call for call, _ in calls])
         return _serve(use, *found)
+
+    async def _wait_for_earlier(self, call: ToolCall, recorded: list[ToolCall]) -> None:
+        """Let calls that ran side by side on one state, under `asyncio.gather`, end in the same order."""
+        earlier = {id(each) for each in takewhile(lambda each: each is not call, recorded)}
+        for _ in range(20):  # Today's code may never make the others.
+            if earlier <= self._served:
+                break
+            await asyncio.sleep(0)
+        self._served.add(id(call))
 
 
 def count(counts: dict[str, int], name: str) -> None:
@@ -141,7 +157,7 @@ def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
             use.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
     _change_state(use, call.patch)
     if call.error:
-        raise _exception(call.error)
+        raise rebuild(call.error, call.result)
     told = [
         m.content
         for m in commit.messages
@@ -156,22 +172,8 @@ def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
 def _change_state(use: Use, changes: patch.Patch | None) -> None:
     if changes:
         try:
-            use.states.load(patch.apply(use.states.dump(), changes))
+            use.states.apply(changes)
         except ValueError:
             raise NoRecord(
                 f"state change by {use.name}", [as_text(changes)], "a state that it does not fit"
             ) from None
-
-
-def _exception(failure: Failure) -> Exception:
-    """An exception that the same `except` clauses catch. Its class is looked up, and never imported."""
-    kinds: list[type[Exception]] = [Exception]
-    for kind in kinds:  # it grows, down the tree of classes
-        if kind.__name__ == failure.type and not issubclass(kind, BaseExceptionGroup):
-            break
-        kinds += type.__subclasses__(kind)
-    else:
-        kind = Exception
-    members = {"__init__": lambda self: None, "__str__": lambda self: failure.message, "detail": ""}
-    stand_in: type[Exception] = type(failure.type, (kind,), members)
-    return stand_in()

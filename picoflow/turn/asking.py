@@ -1,17 +1,14 @@
 """One question to a step's model, within the turn's limits and the session's budget."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from picoflow.document.head import Head
 from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
-from picoflow.document.values import clean, plain
+from picoflow.document.values import clean, names_a_secret, plain
 from picoflow.errors import BudgetExceeded, InvalidInput, LimitExceeded
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.branch import Branch, Turn
-
-_SECRET = re.compile(r"key|secret|password|credential|auth|header|(^|_)token$|url|api_base", re.IGNORECASE)
 
 
 async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
@@ -87,7 +84,7 @@ def _withdrew(head: Head, revision: int) -> bool:
 
 def _without_secrets(params: Any) -> Any:
     if isinstance(params, dict):
-        return {str(key): _without_secrets(v) for key, v in params.items() if not _SECRET.search(str(key))}
+        return {str(key): _without_secrets(v) for key, v in params.items() if not names_a_secret(str(key))}
     try:
         return plain(params, "params")
     except InvalidInput:

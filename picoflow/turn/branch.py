@@ -15,6 +15,7 @@ from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
+from picoflow.turn.in_place import updated
 from picoflow.turn.narrator import Narrator, Progress, join
 from picoflow.turn.port import Port
 from picoflow.turn.states import States
@@ -124,7 +125,7 @@ class Branch:
 
     def keep_own_states(self, child: "Branch") -> None:
         for name in child.owns:
-            vars(self.states.of(name)).update(vars(child.states.of(name)))
+            updated(self.states.of(name), child.states.of(name))
         self.owns |= child.owns
 
     def route(self, returned: Any, by: str) -> Route | None:

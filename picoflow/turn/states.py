@@ -1,13 +1,17 @@
 """The typed state of a flow and of its steps, between its JSON form and an author's code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from picoflow.document import patch
 from picoflow.document.values import plain, problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow
+from picoflow.turn.in_place import updated
 
 
 def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
@@ -24,6 +28,8 @@ class States:
         self._flow, self._stored, self._depth = flow, step_states, depth
         self.state: Any = restore(flow.state, state, "state")
         self._steps: dict[str, BaseModel] = {}
+        self._tracked: dict[str, Any] = {}
+        self._tools_running = 0
 
     def of(self, name: str) -> Any:
         if name not in self._steps:
@@ -40,12 +46,34 @@ class States:
         steps = {name: plain(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}
         return {"state": plain(self.state, "state", self._depth), "step_states": self._stored | steps}
 
-    def load(self, dumped: dict[str, Any]) -> None:
-        """Take on other values in place, since the author's code may hold these models."""
-        vars(self.state).update(vars(restore(self._flow.state, dumped["state"], "state")))
-        for name, stored in dumped["step_states"].items():
-            own = self.of(name)
-            vars(own).update(vars(restore(type(own), stored, f"step_states.{name}")))
+    @contextmanager
+    def tracking(self) -> Iterator[None]:
+        """Track the `changes` made while a tool runs. Of tools that overlap, only one gets each change."""
+        if not self._tools_running:
+            self._tracked = self.dump()
+        self._tools_running += 1
+        try:
+            yield
+        finally:
+            self._tools_running -= 1
+
+    def changes(self) -> patch.Patch:
+        """What has happened to the states since tracking began, or since this was last asked."""
+        before, self._tracked = self._tracked, self.dump()
+        return patch.diff(before, self._tracked)
+
+    def apply(self, changes: patch.Patch) -> None:
+        """Make a tool's recorded `changes` again. Raises `ValueError` if they do not fit."""
+        for step in self._flow.steps:
+            if step.state and any(
+                f"{each['path']}/".startswith(f"/step_states/{step.name}/") for each in changes
+            ):
+                self.of(step.name)
+        before = self.dump()
+        after = patch.apply(before, changes)
+        _take_on(self.state, before["state"], after["state"])
+        for name, own in self._steps.items():
+            _take_on(own, before["step_states"][name], after["step_states"][name])
 
     def copy(self) -> "States":
         dumped = self.dump()
@@ -57,3 +85,22 @@ class States:
         for name in self._steps:
             copy.of(name)
         return copy
+
+
+def _take_on(state: BaseModel, before: Any, after: Any) -> None:
+    """Change a state whose JSON is `before` into one whose JSON is `after`, touching only what differs."""
+    if before is after:
+        return
+    try:
+        fields = dict(restore(type(state), after, "state"))
+    except InvalidInput:  # The tool assigned a wrong value. It fails the turn later, unless it is put right.
+        fields = dict(after)
+    declared = type(state).model_fields
+    for name, value in fields.items():
+        excluded = name in declared and declared[name].exclude
+        unchanged = isinstance(after, dict) and name in after and after[name] is before.get(name, ...)
+        if not (excluded or unchanged):
+            values = vars(state) if name in declared or state.model_extra is None else state.model_extra
+            values[name] = updated(values.get(name), value)
+    for name in (state.model_extra or {}).keys() - fields.keys():
+        delattr(state, name)

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from picoflow.document import patch
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall
-from picoflow.document.values import as_text, clean, cut, plain
+from picoflow.document.values import as_text, clean, cut, names_a_secret, plain
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
@@ -22,15 +21,12 @@ class Deeds:
 
     def __init__(self, states: States) -> None:
         self.proposals: list[Proposal] = []
-        self._states, self._noted = states, states.dump()
-
-    def changes(self) -> patch.Patch:
-        """What has happened to the state since this was last asked."""
-        before, self._noted = self._noted, self._states.dump()
-        return patch.diff(before, self._noted)
+        self._states = states
 
     def add(self, name: str | None, args: dict[str, Any]) -> None:
-        self.proposals.append(Proposal(name=name, args=plain(args, "arguments"), patch=self.changes()))
+        self.proposals.append(
+            Proposal(name=name, args=plain(args, "arguments"), patch=self._states.changes())
+        )
 
 
 async def use_tool(
@@ -55,13 +51,17 @@ async def use_tool(
             if deeds is None:
                 result = await call_inline(tool.fn, ctx, **values)
             else:
-                try:
-                    result = await turn.port.use(Use(branch.path, tool.name, args, ctx, branch.states, run))
-                finally:
-                    record.update(proposals=tuple(deeds.proposals), patch=deeds.changes() or None)
+                with branch.states.tracking():
+                    try:
+                        result = await turn.port.use(
+                            Use(branch.path, tool.name, args, ctx, branch.states, run)
+                        )
+                    finally:
+                        record["proposals"] = tuple(deeds.proposals)
+                        record["patch"] = branch.states.changes() or None
             return _keep(result, tool.name, call_id is not None, turn.limits, record)
     except BaseException as error:
-        record["error"] = Failure.of(error)
+        record.update(error=Failure.of(error), result=_simple_attributes(error) or None)
         raise
     finally:
         turn.draft.tool_calls.append(
@@ -77,6 +77,19 @@ async def use_tool(
                 **record,
             )
         )
+
+
+def _simple_attributes(error: BaseException) -> dict[str, Any]:
+    """What flow code may read from an exception, such as a status, for replay to give it again."""
+
+    def is_simple(value: Any) -> bool:
+        return value is None or (type(value) in (bool, int, str) and len(str(value)) <= 200)
+
+    found = vars(error) | ({"errno": error.errno} if isinstance(error, OSError) else {})
+    kept = {n: v for n, v in found.items() if is_simple(v) and not (n.startswith("_") or names_a_secret(n))}
+    if error.args != (str(error),) and all(map(is_simple, error.args)):
+        kept["args"] = error.args
+    return dict(plain(kept, "the exception"))
 
 
 def _keep(result: Any, name: str, for_model: bool, limits: Limits, record: dict[str, Any]) -> Any:

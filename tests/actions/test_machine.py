@@ -17,15 +17,12 @@ from hypothesis.stateful import (
 )
 from pydantic import BaseModel
 
-from picoflow import Approval, EffectFailed, Engine, Flow, Limits, PicoflowError, Retry, Session
+from picoflow import Approval, EffectFailed, Engine, Flow, PicoflowError, Retry, Session
 from picoflow.document.change import Change
 from picoflow.errors import StoreUnavailable
-from picoflow.replay.player import Player
-from picoflow.replay.recorded import Overrides
-from picoflow.replay.report import Report
 from picoflow.testing import FunctionModel, call
 from picoflow_stores.memory import MemoryStore
-from tests.kit import KIM, Clock, Tampered
+from tests.kit import KIM, Clock, Tampered, replay_here
 
 
 class Wish(BaseModel):
@@ -309,11 +306,7 @@ class Machine(RuleBasedStateMachine):
             each for _, each in self.bookings
         }
         assert all(session.at(revision) == stored for revision, stored in self.stored.items())
-        report = Report()
-        overrides = Overrides({}, [], None, lambda *_: asyncio.sleep(0))
-        self.runner.run(
-            Player(flow, Limits(), overrides, report).play(Session.from_json(session.to_json()), None, [])
-        )
+        report = self.runner.run(replay_here(flow, session))
         assert (report.status, report.compared[0]) == ("same", 2), str(report)
         BOOKINGS.append(len(self.bookings))
 

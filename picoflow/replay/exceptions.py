@@ -1,0 +1,45 @@
+"""Making a recorded exception again, so that flow code catches and reads it as it did the real one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
+
+from picoflow.document.records import DETAIL_MARK, Failure
+
+
+def rebuild(failure: Failure, attributes: Mapping[str, Any] | None = None) -> Exception:
+    """An exception with the recorded name, message and `attributes`.
+
+    The record holds only the name of its class. So the new one derives from every loaded class of that name.
+    Nothing is imported, and none of the application's constructors run.
+    """
+    kinds = _classes_named(failure.type)
+    if ValidationError in kinds:  # It cannot be subclassed.
+        cause = PydanticCustomError("recorded", "{message}", {"message": failure.message})
+        return ValidationError.from_exception_data("the record", [{"type": cause, "input": None}])
+    message, _, detail = failure.message.partition(DETAIL_MARK) if failure.code else (failure.message, "", "")
+    members = {name: value for name, value in (attributes or {}).items() if not name.startswith("_")}
+    members |= {"args": tuple(members.get("args", [message])), "__str__": lambda self: message}
+    members |= {"__module__": __name__, **({"detail": detail} if failure.code else {})}
+    for bases in (tuple(reversed(kinds)), *((kind,) for kind in kinds)):
+        with suppress(TypeError):  # Some classes cannot be combined, or subclassed at all.
+            return _instance(type(failure.type, bases or (Exception,), members), message)
+    return _instance(type(failure.type, (Exception,), members), message)
+
+
+def _classes_named(name: str) -> list[type[Exception]]:
+    kinds: list[type[Exception]] = [Exception]
+    for kind in kinds:  # The list grows as it is read, down the tree of classes.
+        kinds += type.__subclasses__(kind)
+    return [kind for kind in dict.fromkeys(kinds) if kind.__name__ == name and kind.__module__ != __name__]
+
+
+def _instance(kind: type[Exception], message: str) -> Exception:
+    if issubclass(kind, ExceptionGroup):
+        return ExceptionGroup.__new__(kind, message, [Exception(message)])
+    built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    instance: Exception = built_in.__new__(kind)
+    return instance
