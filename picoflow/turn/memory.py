@@ -1,5 +1,6 @@
 """How much of a memory a model is shown: windows, summaries and clearing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,8 +18,7 @@ async def recall(branch: Branch) -> list[Message]:
     messages = branch.shown()
     policy = branch.turn.flow.memories.get(branch.memory)
     if policy and len(messages) > policy.window:
-        # With a summary, half goes at once, so that it is not rewritten at every turn.
-        cut = _cut(messages, policy.window // 2 if policy.summariser else policy.window)
+        cut = _cut(branch, messages, policy.window)
         if not policy.summariser or branch.path:
             del messages[:cut]
             if not branch.path:
@@ -33,15 +33,21 @@ async def recall(branch: Branch) -> list[Message]:
     return messages
 
 
-def _cut(messages: Sequence[Message], keep: int) -> int:
-    """Where about `keep` messages begin. It is at a user's message or a notice, never inside an exchange."""
-    first = len(messages) - keep
+def _cut(branch: Branch, messages: Sequence[Message], window: int) -> int:
+    """Where the window now begins: at a user's message if it can, and never inside an exchange.
+
+    Half of it goes at once. So the next requests extend this one, and a summary is seldom rewritten.
+    """
+    half, draft = window // 2, branch.turn.draft
+    first = len(messages) - half
+    if branch.path:  # A nested step stores no window, so it must come to the same place each time.
+        first = math.ceil((len(messages) - window) / half) * half
     starts = [index for index, message in enumerate(messages) if message.role == "user"]
     if starts and starts[-1] >= first:
         return next(index for index in starts if index >= first)
-    if starts and messages[starts[-1]].revision == messages[-1].revision:
+    if starts and messages[starts[-1]].revision >= (draft.follows or draft.revision):
         return starts[-1]  # a long turn keeps the message that it is answering
-    return next((index for index in range(first, 0, -1) if messages[index].role != "tool"), 0)
+    return next((index for index in range(first, 0, -1) if messages[index].role in ("user", "assistant")), 0)
 
 
 async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Message]) -> str | None:

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from picoflow import Attachment, Flow, Limits
@@ -105,3 +107,30 @@ async def test_attachments_are_kept_and_count_towards_the_limit(engines, store):
         await engine.run("f", attachments=[photo, photo], session_id="s")
     with pytest.raises(ValueError, match="url"):
         Attachment(url="file:///notes.txt", media_type="text/plain")
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_full_window_moves_by_half_so_that_most_requests_extend_the_one_before(engines, nested):
+    flow = Flow("f", model=(model := ScriptedModel(*["ok"] * 40)))
+    if nested:
+        flow.logic(name="outer")(lambda ctx: _run_and_wait(ctx, step))
+    step = flow.step("only", memory="long")
+    flow.memory("long", window=20)
+    engine = engines(flow)
+    for number in range(40):
+        await engine.run("f", str(number), session_id="s")
+    shown = [[message.content for message in request.messages] for request in model.requests]
+    assert sum(after[: len(before)] != before for before, after in pairwise(shown)) <= 6
+    assert (min(map(len, shown[10:])) >= 9, max(map(len, shown))) == (True, 19)
+
+
+async def _run_and_wait(ctx, step):
+    await ctx.run(step)
+
+
+async def test_a_call_with_many_effects_keeps_the_message_that_it_is_answering(engines):
+    flow = Flow("f", model=(model := ScriptedModel(*[call("write", n=n) for n in range(5)], "ok")))
+    flow.step("only").effect(name="write")(lambda ctx, n: n)
+    flow.memory(window=6)
+    await engines(flow).run("f", "go")
+    assert [request.messages[0].content for request in model.requests] == ["go"] * 6
