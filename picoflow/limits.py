@@ -14,7 +14,7 @@ class Limits:
     document_bytes: int = 15_000_000
     """A stored session. Turns stop a sixteenth short of it, to leave room for outcomes and stops."""
     json_depth: int = 64
-    model_calls: int = 25
+    model_calls: int = 50
     """Model calls in a turn, nested steps included."""
     step_moves: int = 50
     nesting: int = 8

@@ -102,10 +102,10 @@ async def test_a_flow_tool_is_offered_only_where_it_is_listed(engines):
 
 
 async def test_a_turn_is_bounded_in_model_calls_and_in_moves(engines):
-    flow, model = two_steps(*[Call(name="move", args="{broken")] * 30)
+    flow, model = two_steps(*[Call(name="move", args="{broken")] * 60)
     with pytest.raises(TurnFailed, match="model_calls"):
         await engines(flow).run("f", "go")
-    assert len(model.requests) == 25
+    assert len(model.requests) == 50
     circle = Flow("f")
     circle.logic(name="again")(lambda ctx: goto("again"))
     with pytest.raises(TurnFailed, match="step_moves"):
