@@ -14,6 +14,7 @@ from picoflow.operations.copying import read_session
 from picoflow.replay import parent
 from picoflow.replay.isolation import Isolation
 from picoflow.replay.pinning import write_test as pin
+from picoflow.replay.report import summarise
 
 
 @asynchronous
@@ -103,8 +104,9 @@ def replay(
     if file.is_dir():
         reports = parent.replay_folder(file, app=app, **options)
         totals = Counter(report.status for report in reports)
-        summary = f"{len(reports)} sessions: {', '.join(f'{n} {status}' for status, n in totals.items())}."
-        lines = [*(f"{report}\n" for report in reports if report.exit_status), summary]
+        lines = [*(f"{report}\n" for report in reports if report.exit_status), summarise(reports)]
+        if others := len(list(file.iterdir())) - len(reports):
+            warn(f"Only .json files are replayed, so {others} other entries of the folder were left out.")
         show_json({"totals": totals, "reports": reports}) if json else show("\n".join(lines))
         raise Exit(max(report.exit_status for report in reports))
     report = parent.replay(file, app=app, **options)

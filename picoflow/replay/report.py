@@ -1,5 +1,7 @@
 """What a replay was asked to do, and what it found."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -104,6 +106,26 @@ class Report(BaseModel):
             if counts:
                 lines.append(f"{title}: {', '.join(f'{name} ×{count}' for name, count in counts.items())}.")
         return "\n".join([*lines, f"Isolation: {self.isolation}."] if self.isolation else lines)
+
+
+def summarise(reports: Sequence[Report]) -> str:
+    """The verdicts on many sessions, with everything that one report alone would have warned of."""
+    totals = Counter(report.status for report in reports)
+    lines = [f"{len(reports)} sessions: {', '.join(f'{n} {status}' for status, n in totals.items())}."]
+    warnings: dict[str, list[Iterable[str]]] = {
+        "Changed prompts, whose effect only --model can show": [r.changed_prompts for r in reports],
+        "Turns not compared": [r.not_compared.values() for r in reports],
+        "Turns that fail": [r.failures.values() for r in reports],
+        "Run live": [r.live for r in reports],
+        "Taken from --stubs": [[name for name in r.stubbed if "--stubs" in name] for r in reports],
+    }
+    for title, found in warnings.items():
+        if counts := Counter(name for names in found for name in dict.fromkeys(names)):
+            parts = [f"{name} in {n} of the sessions" for name, n in counts.most_common()]
+            lines.append(f"{title}: {'; '.join(parts)}.")
+    if idle := sum(r.status == "same" and not (r.compared or r.branch) for r in reports):
+        lines.append(f"No turn was run again in {idle} of the sessions.")
+    return "\n".join(lines)
 
 
 def _short(value: Any) -> str:

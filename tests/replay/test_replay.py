@@ -232,3 +232,15 @@ def test_a_folder_is_summed_up_and_a_broken_file_is_named(exported, tmp_path):
     output = cli("replay", tmp_path, "--app", APP, expect=2).stdout
     assert "2 sessions: 1 unusable, 1 same." in output
     assert "broken.json: This is not one session document in JSON" in output
+
+
+def test_a_folder_warns_of_all_that_one_file_would(exported, tmp_path):
+    (tmp_path / "notes.txt").write_text("")
+    (tmp_path / "second.json").write_text(exported.read_text())
+    done = cli("replay", tmp_path, "--app", APP, "--env", "EDIT=prompt")
+    assert done.stdout.splitlines() == [
+        "2 sessions: 2 same.",
+        "Changed prompts, whose effect only --model can show: take in 2 of the sessions.",
+        "Turns that fail: OSError in 2 of the sessions.",
+    ]
+    assert "1 other entries" in done.stderr
