@@ -16,7 +16,7 @@ def check(function: Deferred[..., Any], bounds: Mapping[str, Any], args: Mapping
         shaped = isinstance(bound, dict) and bound and bound.keys() <= {"min", "max", "in"}
         if not shaped or not isinstance(bound.get("in", []), list):
             raise InvalidInput(f'The bound on "{name}" must be an object with "min", "max" or "in" (a list).')
-        if not _within(function, name, bound, args[name]):
+        if name not in args or not _within(function, name, bound, args[name]):
             raise InvalidInput(f'The value of "{name}" being approved is outside its bound. Correct it too.')
 
 

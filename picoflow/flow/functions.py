@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar, overload
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.outcome import Outcome
 from picoflow.flow.routes import Route
+from picoflow.flow.schema_signature import SchemaSignature
 from picoflow.flow.signature import Signature
 
 P = ParamSpec("P")
@@ -41,6 +42,9 @@ class Approval:
 class Function(Generic[P, R]):
     """A declared function. It can still be called as it was written."""
 
+    schema: Mapping[str, Any] | None = None
+    description: str | None = None
+
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
@@ -51,7 +55,9 @@ class Function(Generic[P, R]):
 
     @functools.cached_property
     def signature(self) -> Signature:
-        return Signature(self.fn, self.name)
+        if self.schema is None:
+            return Signature(self.fn, self.name, self.description)
+        return SchemaSignature(self.fn, self.name, self.description, self.schema)
 
     def check_declaration(self) -> None:
         _ = self.signature
@@ -93,7 +99,7 @@ class Deferred(Function[P, R]):
         """Two actions with the same key cannot both be open. None when there is no such rule."""
         if isinstance(self.exclusive, bool):
             return [] if self.exclusive else None
-        return [self.exclusive(**{name: args[name] for name in self._exclusive_on()})]
+        return [self.exclusive(**{name: args.get(name) for name in self._exclusive_on()})]
 
     def _exclusive_on(self) -> list[str]:
         if isinstance(self.exclusive, bool):

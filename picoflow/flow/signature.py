@@ -18,7 +18,7 @@ from picoflow.models.protocol import ToolSpec
 class Signature:
     """What follows `ctx` in a function's signature, described by its annotations and its docstring."""
 
-    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str, description: str | None = None) -> None:
         import docstring_parser
 
         self._fn, self._name = fn, name
@@ -26,29 +26,36 @@ class Signature:
         if not parameters or not _may_be_context(parameters[0]):
             raise FlowError(f'"{name}" must take the context first: def {name}(ctx, ...).')
         doc = docstring_parser.parse(inspect.getdoc(fn) or "")
-        described = {each.arg_name: each.description for each in doc.params}
-        self.names = [parameter.name for parameter in parameters[1:]]
-        self._types = {parameter.name: self._type_of(parameter) for parameter in parameters[1:]}
+        if description is None:
+            description = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
+        elif not isinstance(description, str):
+            raise FlowError(f'the description of "{name}" must be a string.')
+        notes = {each.arg_name: each.description for each in doc.params}
+        self.spec = ToolSpec(name, description, self._describe_arguments(parameters[1:], notes))
+
+    def _describe_arguments(self, parameters: list[inspect.Parameter], notes: Mapping[str, Any]) -> Any:
+        """Prepare to validate these arguments, and return their JSON Schema."""
+        self.names = [parameter.name for parameter in parameters]
+        self._types = {parameter.name: self._type_of(parameter) for parameter in parameters}
         # The fields go by alias, so that an argument may be called "schema" or "copy".
         fields: dict[str, Any] = {}
-        for index, each in enumerate(parameters[1:]):
-            notes: dict[str, Any] = {"description": described[each.name]} if each.name in described else {}
+        for index, each in enumerate(parameters):
+            note: dict[str, Any] = {"description": notes[each.name]} if each.name in notes else {}
             default = ... if each.default is each.empty else each.default
             fields[f"arg{index}"] = (
-                Annotated[self._types[each.name], Field(alias=each.name, **notes)],
+                Annotated[self._types[each.name], Field(alias=each.name, **note)],
                 default,
             )
         try:
             config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=False)
-            self._model = create_model(name, __config__=config, **fields)
+            self._model = create_model(self._name, __config__=config, **fields)
             schema = self._model.model_json_schema()
         except PydanticUserError as error:
             raise FlowError(
-                f'"{name}" has an argument whose type has no JSON form. {error.message}'
+                f'"{self._name}" has an argument whose type has no JSON form. {error.message}'
             ) from None
         del schema["title"]
-        summary = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
-        self.spec = ToolSpec(name, summary, schema)
+        return schema
 
     def _type_of(self, parameter: inspect.Parameter) -> Any:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):

@@ -1,6 +1,6 @@
 """The decorators that declare tools, effects and jobs, on a step or on a flow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
@@ -36,10 +36,31 @@ class Toolbox(Generic[State]):
     @overload
     def tool(self, fn: Callable[Concatenate[Context[State, Any], P], R], /) -> Tool[P, R]: ...
     @overload
-    def tool(self, /, *, name: str | None = None, pure: bool = False) -> _DeclareTool[State]: ...
-    def tool(self, fn: Any = None, /, *, name: str | None = None, pure: bool = False) -> Any:
-        """Declare a function that reads the world. A `pure` one does no I/O, and replay runs it for real."""
-        return self._declare(Tool, fn, name, pure=pure)
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = ...,
+        description: str | None = ...,
+        schema: Mapping[str, Any] | None = ...,
+        pure: bool = ...,
+    ) -> _DeclareTool[State]: ...
+    def tool(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        pure: bool = False,
+    ) -> Any:
+        """Declare a function that reads the world. A `pure` one does no I/O, and replay runs it for real.
+
+        A model is shown the function's name, docstring and signature. `name`, `description` and `schema` (a
+        JSON Schema of the arguments) take their places, here and for effects and jobs.
+        """
+        return self._declare(Tool, fn, name, description=description, schema=schema, pure=pure)
 
     @overload
     def effect(self, fn: ActionFunction[P, R], /) -> Effect[P, R]: ...
@@ -49,6 +70,8 @@ class Toolbox(Generic[State]):
         /,
         *,
         name: str | None = ...,
+        description: str | None = ...,
+        schema: Mapping[str, Any] | None = ...,
         approval: Approval | None = ...,
         depends_on: Callable[[State], Any] | None = ...,
         exclusive: bool | Callable[..., Any] = ...,
@@ -61,6 +84,8 @@ class Toolbox(Generic[State]):
         /,
         *,
         name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
         approval: Approval | None = None,
         depends_on: Callable[[State], Any] | None = UNDECLARED,
         exclusive: bool | Callable[..., Any] = False,
@@ -77,6 +102,8 @@ class Toolbox(Generic[State]):
             Effect,
             fn,
             name,
+            description=description,
+            schema=schema,
             approval=approval,
             declares_dependency=depends_on is not UNDECLARED,
             depends_on=None if depends_on is UNDECLARED else depends_on,
@@ -93,6 +120,8 @@ class Toolbox(Generic[State]):
         /,
         *,
         name: str | None = ...,
+        description: str | None = ...,
+        schema: Mapping[str, Any] | None = ...,
         depends_on: Callable[[State], Any] | None = ...,
         exclusive: bool | Callable[..., Any] = ...,
         timeout: timedelta = ...,
@@ -103,12 +132,23 @@ class Toolbox(Generic[State]):
         /,
         *,
         name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
         depends_on: Callable[[State], Any] | None = None,
         exclusive: bool | Callable[..., Any] = False,
         timeout: timedelta = timedelta(minutes=5),
     ) -> Any:
         """Declare slow reading for the background. Its result is usable while `depends_on(state)` holds."""
-        return self._declare(Job, fn, name, depends_on=depends_on, exclusive=exclusive, timeout=timeout)
+        return self._declare(
+            Job,
+            fn,
+            name,
+            description=description,
+            schema=schema,
+            depends_on=depends_on,
+            exclusive=exclusive,
+            timeout=timeout,
+        )
 
     def _declare(self, kind: type[Function[..., Any]], fn: Any, name: str | None, **options: Any) -> Any:
         def declare(fn: Callable[..., Any]) -> Function[..., Any]:

@@ -1,0 +1,95 @@
+"""Arguments that a JSON Schema describes, for a function such as `fn(ctx, **args)`."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from picoflow.document.values import clean, cut, plain
+from picoflow.errors import FlowError, InvalidInput
+from picoflow.flow.signature import Signature
+
+_FORMATS = ("date", "email", "uuid", "ipv4", "ipv6")
+"""The formats that are checked. The others depend on which optional packages are installed."""
+
+
+class SchemaSignature(Signature):
+    """The function gets plain JSON, and only the arguments that were given: a `default` is not filled in."""
+
+    def __init__(
+        self, fn: Callable[..., Any], name: str, description: str | None, schema: Mapping[str, Any]
+    ) -> None:
+        self._schema = schema
+        super().__init__(fn, name, description)
+
+    def _describe_arguments(self, parameters: list[inspect.Parameter], notes: Mapping[str, Any]) -> Any:
+        import jsonschema
+        from referencing import Registry
+
+        try:
+            schema = plain(self._schema, "schema")
+            if not isinstance(schema, dict) or schema.setdefault("type", "object") != "object":
+                raise InvalidInput('It must describe an object, as in {"type": "object", "properties": {}}.')
+            kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+            kind.check_schema(schema)
+            _check_references(schema)
+        except InvalidInput as error:
+            raise FlowError(f'the schema of "{self._name}" cannot be used. {error}') from None
+        except jsonschema.SchemaError as error:
+            raise FlowError(
+                f'the schema of "{self._name}" is no JSON Schema. At {error.json_path}: {error.message}.'
+            ) from None
+        # With an empty registry, a reference is never fetched.
+        self._validator = kind(schema, registry=Registry(), format_checker=jsonschema.FormatChecker(_FORMATS))
+        self.names = list(dict.fromkeys([*schema.get("properties", ()), *schema.get("required", ())]))
+        for given in (self.names, schema.get("required", ())):
+            if misfit := self._misfit(dict.fromkeys(given)):
+                raise FlowError(f'"{self._name}" cannot take what its schema allows: {misfit}.')
+        return schema
+
+    def _misfit(self, args: Mapping[str, Any]) -> str | None:
+        try:
+            inspect.signature(self._fn).bind(None, **args)
+        except TypeError as error:
+            return str(error)
+        return None
+
+    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = plain(args, self._name)
+        self._raise_for(self._validator.iter_errors(values))
+        if misfit := self._misfit(values):  # The schema allows other properties, and the function does not.
+            wrong = InvalidInput(f'"{self._name}" was given an argument that it does not take.')
+            wrong.detail = misfit
+            raise wrong
+        return values
+
+    def validate_one(self, name: str, value: Any) -> Any:
+        errors = self._validator.iter_errors({name: value})
+        self._raise_for(error for error in errors if error.path)  # The others are missing, as expected.
+        return value
+
+    def _raise_for(self, errors: Iterator[Any]) -> None:
+        if found := [error for error, _ in zip(errors, range(5), strict=False)]:
+            places = "; ".join(
+                f'{".".join(map(str, error.path)) or "the value"}: it fails "{error.validator}"'
+                for error in found
+            )
+            wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {places}.')
+            wrong.detail = "; ".join(cut(clean(error.message), 300) for error in found)  # These quote values.
+            raise wrong
+
+
+def _check_references(schema: dict[str, Any]) -> None:
+    """Refuse now a `$ref` that leads outside the schema or nowhere, and not when a call first reaches it."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, default_specification=DRAFT202012)
+    pending = [(root, Registry().resolver_with_root(root))]
+    for resource, resolver in pending:  # The list grows as it is read.
+        if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
+            try:
+                resolver.lookup(reference)
+            except Unresolvable:
+                raise InvalidInput(f'Its $ref "{reference}" is not a part of it.') from None
+        pending += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
