@@ -18,8 +18,9 @@ from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.functions import Deferred, Effect, EffectFailed
 from picoflow.runtime.core import Core
 from picoflow.runtime.room import has_spare_room
+from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.threads import call_blocking
-from picoflow.tracing import span, trace_id
+from picoflow.tracing import SpanId, attributes_for, current_span, span
 from picoflow.turn.fitting import identity_of
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Performance:
     action: Action
     function: Deferred[..., Any]
     _logs: list[tuple[Level, str, Any]] = field(default_factory=list)
+    _span: SpanId | None = None
+    """The span of the latest call of one of the application's functions."""
 
     async def effect(self, effect: Effect[..., Any]) -> None:
         """Run a queued effect, or find out about an unknown one."""
@@ -123,7 +126,11 @@ class Performance:
             action = draft.head.action(self.action.id)
             if action is None:
                 raise SessionNotFound(draft.head.id)
-            draft.input, draft.trace_id = {"action_id": action.id}, trace_id()
+            draft.input = {"action_id": action.id}
+            if kind != "claim":
+                remember_span(draft, self._span)
+            elif around := current_span():
+                draft.trace_id = around.trace_id
             draft.follow(action.awaited_by)
             logged = sum(len(message) + len(as_text(data)) for _, message, data in self._logs)
             if has_spare_room(draft.base, logged, self.core.limits):
@@ -140,14 +147,11 @@ class Performance:
         """Call one of the application's functions on the action's arguments, and sort how it ends."""
         action, head = self.action, self.snapshot.head
         identity, answer = identity_of(head), None
-        attributes = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": action.name,
-            "gen_ai.conversation.id": head.id,
-            "picoflow.action.id": action.id,
-        }
+        attributes = attributes_for("GUARDRAIL" if role == "check" else "TOOL", action.name, head.id)
+        attributes["picoflow.action.id"] = action.id
         try:
-            with span(f"{role} {action.name}", attributes):
+            with span(f"{role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
+                self._span = current_span()
                 async with (
                     asyncio.timeout(seconds),
                     self.core.open_deps(self.core.flow_of(head), identity) as deps,

@@ -23,7 +23,8 @@ from picoflow.runtime.live import LivePort
 from picoflow.runtime.queue import Watch
 from picoflow.runtime.reply import commits_of, reply_to
 from picoflow.runtime.room import check_open, check_room, has_spare_room
-from picoflow.tracing import span, trace_id
+from picoflow.runtime.trace_links import remember_span, spans_behind
+from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
 from picoflow.turn.fitting import identity_of
 from picoflow.turn.loop import run_turn
@@ -123,15 +124,13 @@ class Taking:
         """Run the flow on the draft, and return what it failed with."""
         core, flow, identity = self.core, self.core.flow_of(draft.head), identity_of(draft.head)
         self._spent, self._prompts = draft.model_calls, draft.prompts
-        attributes = {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": flow.name,
-            "gen_ai.conversation.id": identity.session_id,
-        }
+        attributes = attributes_for("AGENT", flow.name, identity.session_id)
+        links = spans_behind(draft.base, self.trigger.action_id) if isinstance(self.trigger, Delivery) else ()
         guard = None
         try:
-            with span(f"invoke_agent {flow.name}", attributes):
-                draft.trace_id = trace_id()
+            with span(f"invoke_agent {flow.name}", attributes, links=links):
+                turn_span = current_span()
+                draft.trace_id = turn_span.trace_id if turn_span else None
                 async with (
                     self.watch.interruptible(core.limits.turn_seconds) as guard,
                     core.open_deps(flow, identity) as deps,
@@ -140,6 +139,8 @@ class Taking:
                     await run_turn(
                         Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
                     )
+                if len(draft.head.actions) > len(draft.base.head.actions):
+                    remember_span(draft, turn_span)
         except asyncio.CancelledError:
             await self._abandon(draft.base, CallerLeft("The caller stopped waiting for the turn."))
             raise

@@ -15,7 +15,7 @@ from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
 from picoflow.threads import call_inline
-from picoflow.tracing import span
+from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.conversing import Answered, Paused, converse, tell
 from picoflow.turn.narrator import StepEntered
@@ -159,7 +159,8 @@ async def _go_on(root: Branch, route: Route | None) -> None:
 
 async def _run_step(branch: Branch) -> Route | Answered | Paused:
     step = branch.step
-    with span(f"step {step.name}", {"picoflow.step": step.name, "picoflow.level": branch.level}):
+    attributes = attributes_for("CHAIN", step.name, branch.turn.identity.session_id)
+    with span(f"step {step.name}", attributes | {"picoflow.step": step.name, "picoflow.level": branch.level}):
         if step.logic is None:
             return await converse(branch, _scope(branch))
         result = await call_inline(step.logic, _scope(branch))

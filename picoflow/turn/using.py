@@ -9,7 +9,7 @@ from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
 from picoflow.limits import Limits
 from picoflow.threads import call_blocking, call_inline
-from picoflow.tracing import span
+from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
 from picoflow.turn.narrator import ToolStarted
 from picoflow.turn.port import Use
@@ -41,7 +41,7 @@ async def use_tool(
     turn, deeds = branch.turn, ctx.deeds
     branch.announce(ToolStarted(tool.name))
     started, record = turn.elapsed_ms(), dict[str, Any]()
-    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool.name}
+    attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
     async def run(instead: Any) -> Any:
         return await call_blocking(instead or tool.fn, ctx, **values)

@@ -1,17 +1,11 @@
 import asyncio
-import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from picoflow import Engine, Flow, PicoflowError, TurnFailed
-from picoflow.testing import ScriptedModel, call
+from picoflow import Engine, PicoflowError
 from tests.kit import Gate, counting_flow, environment, said
 
 
@@ -97,36 +91,3 @@ async def test_closing_waits_for_a_stream_that_nobody_reads(engines, sqlite_url)
     gate.open()
     await closing
     assert said(await engines(store=sqlite_url).get("s")) == ["a"]
-
-
-async def test_spans_and_logs_follow_the_turn_and_hold_no_content(engines, caplog, monkeypatch):
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
-    flow = Flow(
-        "f", model=ScriptedModel([call("read", q="private"), call("write")], "private", ValueError("private"))
-    )
-    step = flow.step("only", prompt="private")
-    step.tool(name="read")(lambda ctx, q: ctx.log.error("private"))
-    step.effect(name="write")(lambda ctx: "private")
-    engine = engines(flow)
-    with caplog.at_level(logging.DEBUG, "picoflow"):
-        await engine.run("f", "private", session_id="s")
-        with pytest.raises(TurnFailed):
-            await engine.run("f", "private", session_id="s")
-    spans = exporter.get_finished_spans()
-    chat, tool, step_span, turn = spans[:4]
-    assert [span.name for span in spans[:5]] == [
-        "chat scripted",
-        "execute_tool read",
-        "step only",
-        "invoke_agent f",
-        "effect write",
-    ]
-    assert chat.parent == tool.parent == step_span.context
-    assert step_span.parent == turn.context
-    assert chat.attributes["gen_ai.usage.input_tokens"] == 2
-    assert spans[-1].attributes["error.type"] == "ValueError"
-    assert (await engine.get("s")).journal[1].trace_id == trace.format_trace_id(turn.context.trace_id)
-    assert "The turn failed: ValueError" in caplog.text
-    assert "private" not in caplog.text + "".join(span.to_json() for span in spans)

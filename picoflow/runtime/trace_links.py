@@ -1,0 +1,28 @@
+"""Tying an action's spans to the turn that proposed it, which may be another process's and days old."""
+
+from collections.abc import Iterator
+
+from picoflow.document.draft import Draft
+from picoflow.document.snapshot import Snapshot
+from picoflow.tracing import SpanId
+
+
+def remember_span(draft: Draft, span: SpanId | None) -> None:
+    """Store with a commit the span that made it, so that later spans can link to it."""
+    if span:
+        draft.trace_id, draft.input = span.trace_id, {**(draft.input or {}), "span_id": span.span_id}
+
+
+def spans_behind(snapshot: Snapshot, action_id: str | None) -> Iterator[SpanId]:
+    """The spans in which an action was proposed and run. A reviewer's correction inherits its original's."""
+    head, action = snapshot.head, snapshot.head.action(action_id)
+    revisions = {line.revision for line in action.trail} if action else set()
+    while action and (proposal := snapshot.entry(action.trail[0].revision)).kind == "decision":
+        approval = head.approval(proposal.input["approval_id"])
+        action = head.action(approval.action_id) if approval else None
+        if action is None or action.trail[0].revision >= proposal.revision:
+            break
+        revisions.add(action.trail[0].revision)
+    for entry in map(snapshot.entry, sorted(revisions)):
+        if entry.trace_id and (span_id := (entry.input or {}).get("span_id")):
+            yield SpanId(entry.trace_id, span_id)
