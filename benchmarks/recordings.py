@@ -107,6 +107,8 @@ def read_recordings(path: Path) -> list[Recording]:
         prompt = messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else ""
         if not messages or messages[0]["role"] != "user":
             raise ValueError(f'record {number} has no "messages" or "traj" that begin with the user\'s')
+        if unknown := {message["role"] for message in messages} - {"user", "assistant", "tool"}:
+            raise ValueError(f"record {number} has a message with the role {unknown.pop()!r}")
         recordings.append(Recording(f"{number}-{record.get('id', 'conversation')}", prompt, messages))
     if not recordings:
         raise ValueError("it holds no conversation")

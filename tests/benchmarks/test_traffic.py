@@ -84,7 +84,16 @@ def test_a_request_that_is_not_the_recording_fails_the_run(capsys, sqlite_url, m
     assert "0 of 1: the provider was sent the recorded conversation" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("text", ["", "{", '{"id": 1}', '{"messages": [{"role": "user"}]}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "{",
+        '{"id": 1}',
+        json.dumps({"traj": [{"role": "user"}]}),
+        json.dumps({"traj": [*user("a"), {"role": "Bot"}]}),
+    ],
+)
 def test_a_file_that_holds_no_conversations_is_refused(capsys, text):
     Path("bad.jsonl").write_text(text)
     with pytest.raises(SystemExit):
