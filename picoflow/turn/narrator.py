@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from picoflow.document.values import clean
+
 
 @dataclass(frozen=True)
 class TextDelta:
@@ -48,6 +50,8 @@ class Narrator:
         self.send = send
         self.committed = ""
         self._sent = ""
+        self._half = ""
+        """The first half of a surrogate pair, held back because the next piece may have the second."""
 
     def writer(self, uncommitted: str) -> Callable[[str], None]:
         """A function for the pieces of a model's text, which follows what the turn has said so far."""
@@ -55,6 +59,12 @@ class Narrator:
         self._show(before)
 
         def write(piece: str) -> None:
+            piece, self._half = self._half + piece, ""
+            if "\ud800" <= piece[-1:] <= "\udbff":
+                piece, self._half = piece[:-1], piece[-1]
+            if not piece:
+                return
+            piece = clean(piece)  # as the stored text will be
             if before and len(self._sent) == len(before):
                 piece = f"\n\n{piece}"
             self._sent += piece
@@ -66,7 +76,7 @@ class Narrator:
         self._show(join(self.committed, uncommitted))
 
     def restart(self) -> None:
-        self._sent = self.committed
+        self._sent, self._half = self.committed, ""
         self.send(Restart(self.committed))
 
     def commit(self, text: str) -> None:
@@ -79,4 +89,4 @@ class Narrator:
             self.send(Restart(text))
         elif text != self._sent:
             self.send(TextDelta(text[len(self._sent) :]))
-        self._sent = text
+        self._sent, self._half = text, ""
