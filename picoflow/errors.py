@@ -15,6 +15,8 @@ __all__ = [
     "ModelRefused",
     "NotAuthorized",
     "PicoflowError",
+    "ReplyCutShort",
+    "ReplyMalformed",
     "RequestInProgress",
     "RequestMismatch",
     "SessionConflict",
@@ -169,6 +171,18 @@ class ModelRefused(TurnFailed):
     """The provider declined to answer, and so did the fallback model if there is one."""
 
     code = "model_refused"
+
+
+class ReplyCutShort(TurnFailed):
+    """The last model that was asked reached a limit, such as `max_tokens`, before the end of its reply."""
+
+    code = "reply_cut_short"
+
+
+class ReplyMalformed(TurnFailed):
+    """The last model that was asked kept writing what its provider could not read, such as a broken call."""
+
+    code = "reply_malformed"
 
 
 class BudgetExceeded(TurnFailed):

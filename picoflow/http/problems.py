@@ -23,13 +23,15 @@ _STATUS = {
     "limit_exceeded": 413,
     **dict.fromkeys(("invalid_input", "request_mismatch", "model_refused"), 422),
     "missing_extra": 501,
-    "turn_failed": 502,
+    **dict.fromkeys(("turn_failed", "reply_cut_short", "reply_malformed"), 502),
     "store_unavailable": 503,
 }
 _PUBLIC = {  # in place of messages that tell of the flow's insides or of the store's address
     "incompatible_session": "This session does not fit the running code.",
     "budget_exceeded": "This session has spent its budget.",
     "model_refused": "The model declined to answer.",
+    "reply_cut_short": "The model's reply was cut short. The session goes on.",
+    "reply_malformed": "The model's reply was malformed. The session goes on.",
     "turn_failed": "The turn failed, and changed no state. The session goes on.",
     "store_unavailable": "The store is unavailable. Repeat the request with the same Idempotency-Key.",
 }

@@ -1,16 +1,20 @@
 """Hosted and local models, through LiteLLM."""
 
 import copy
-import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from picoflow.document.records import Call, Usage
+from picoflow.document.records import Usage
 from picoflow.errors import MissingExtra, ModelError
-from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.models.wire import Wire, wire_request
+from picoflow.models.failures import model_error
+from picoflow.models.protocol import Model, ModelReply, ModelRequest
+from picoflow.models.raw import RawResponse, recording_client
+from picoflow.models.replies import MALFORMED, model_reply
+from picoflow.models.target import Target, Wire
+from picoflow.models.wire import add_cache_marks, wire_request
 from picoflow.threads import in_thread
 
 _ENVIRONMENT = {  # so that LiteLLM contacts nothing but the model, and reads no stray .env file
@@ -19,8 +23,6 @@ _ENVIRONMENT = {  # so that LiteLLM contacts nothing but the model, and reads no
     "LITELLM_MODE": "PRODUCTION",
     "MAX_IMAGE_URL_DOWNLOAD_SIZE_MB": "0",
 }
-_RETURNED_FIELDS = ("thinking_blocks", "reasoning_content", "reasoning_items", "provider_specific_fields")
-_HINTS = {401: " Check the API key.", 403: " Check the API key.", 404: " Check the model's name."}
 
 
 @cache
@@ -36,7 +38,11 @@ def _import() -> Any:
 
 
 class LiteLLM:
-    """A model by its LiteLLM name. `options`, such as `api_base` and `api_key`, are never stored."""
+    """A model by its LiteLLM name. `options`, such as `api_base` and `api_key`, are never stored.
+
+    They go to LiteLLM's `acompletion`, except for `cache_marks=False`, which turns off the marks that make
+    Claude cache a request.
+    """
 
     def __init__(self, name: str, **options: Any) -> None:
         self.name = name
@@ -54,87 +60,73 @@ class LiteLLM:
         litellm = _import()
         options = {**self._options, **request.params, "model": self.name, "num_retries": 0, "max_retries": 0}
         try:
-            provider = litellm.get_llm_provider(self.name, options.get("custom_llm_provider"))[1]
-            options |= copy.deepcopy(wire_request(request, provider))  # LiteLLM changes what it is given
+            return await _reply(litellm, request, options)
+        except ModelError:
+            raise
+        except Exception as error:
+            by_code = getattr(error, "code", None) == "content_policy_violation"  # LiteLLM misses some
+            if by_code or isinstance(error, litellm.ContentPolicyViolationError):
+                return ModelReply(refused=True, usage=Usage(calls=1))  # a request that is turned away is free
+            raise model_error(error, self.name, options.get("api_key")) from None
+
+
+def provider_of(model: Model) -> str | None:
+    """LiteLLM's name for a model's provider. A model of another class can give it as "provider/model"."""
+    if isinstance(model, LiteLLM):
+        with suppress(Exception):  # the request will report a name that LiteLLM does not know
+            return Target.of(_import(), model.name, model._options.get("custom_llm_provider")).provider
+    return model.name.partition("/")[0] if "/" in model.name else None
+
+
+async def _reply(litellm: Any, request: ModelRequest, options: Wire) -> ModelReply:
+    target = Target.of(litellm, options["model"], options.get("custom_llm_provider"))
+    sent = wire_request(request, target, options)
+    options = options | copy.deepcopy(sent.body)  # LiteLLM changes what it is given
+    # Claude takes at most four marks, so ours give way to any that the application has asked for.
+    own_marks = options.get("cache_control_injection_points") or options.get("cache_control")
+    if options.pop("cache_marks", True) and target.needs_cache_marks and not own_marks:
+        add_cache_marks(options["messages"])
+    options["client"] = options.get("client") or recording_client(target, options)
+
+    raw = RawResponse()
+    try:
+        with raw.recording():
             if request.on_text:
-                response = await self._stream(litellm, options, request)
+                response = await _stream(litellm, options, raw, request.on_text)
             else:
                 response = await litellm.acompletion(**options)
-        except litellm.ContentPolicyViolationError:
-            return ModelReply(refused=True)
-        except Exception as error:
-            raise self._failure(error, options.get("api_key")) from None
-        return _reply(response.model_dump(warnings=False), provider, _cost(litellm, response, self.name))
+    except Exception:
+        if raw.stop_reason not in MALFORMED:
+            raise
+        # LiteLLM reports some malformed replies as server errors, and so drops their tokens.
+        response = litellm.ModelResponse(model=target.model, usage=raw.gemini_usage)
+        if not response.usage.prompt_tokens:
+            return ModelReply(malformed=True, usage=Usage(calls=1))
+    cost = _cost(litellm, response, options["model"])
+    return model_reply(response.model_dump(warnings=False), raw, sent, target, cost)
 
-    async def _stream(self, litellm: Any, options: Wire, request: ModelRequest) -> Any:
-        stream = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
-        chunks = []
-        try:
-            async for chunk in stream:
-                chunks.append(chunk)
-                for call in (chunk.choices and chunk.choices[0].delta.tool_calls) or ():
-                    if call.function.name and not call.id:
-                        call.id = f"call_{call.index}"  # or LiteLLM would drop the call
-                if request.on_text and chunk.choices and (text := chunk.choices[0].delta.content):
-                    request.on_text(text)
-        finally:
-            await stream.aclose()
-        if not stream.received_finish_reason:
-            raise ConnectionError("The stream ended before the reply did.")
-        return litellm.stream_chunk_builder(chunks, messages=options["messages"])
 
-    def _failure(self, error: Exception, key: str | None) -> ModelError:
-        status = getattr(error, "status_code", None)
-        headers = getattr(error, "litellm_response_headers", None) or {}
-        retry_after = None
-        with suppress(ValueError):
-            retry_after = float(headers.get("retry-after", ""))
-        cause = f"{type(error).__name__}, status {status}" if status else type(error).__name__
-        return ModelError(
-            f'Model "{self.name}" failed ({cause}).{_HINTS.get(status or 0, "")}',
-            retryable=status in (408, 409, 429) or (status or 0) >= 500 or isinstance(error, ConnectionError),
-            retry_after=retry_after,
-            detail=str(error).replace(key, "***") if key else str(error),
-        )
+async def _stream(litellm: Any, options: Wire, raw: RawResponse, on_text: Callable[[str], None]) -> Any:
+    stream = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
+    raw.watch_chunks(stream)
+    chunks = []
+    try:
+        async for chunk in stream:
+            chunks.append(chunk)
+            for call in (chunk.choices and chunk.choices[0].delta.tool_calls) or ():
+                if call.function.name and not call.id:
+                    call.id = f"call_{call.index}"  # or LiteLLM would drop the call
+            if chunk.choices and (text := chunk.choices[0].delta.content):
+                on_text(text)
+    finally:
+        await stream.aclose()
+    # For some providers LiteLLM makes up an ordinary ending when the connection closes early.
+    if not (stream.received_finish_reason or stream.received_any_finish_reason):
+        raise ConnectionError("The stream ended before the reply did.")
+    return litellm.stream_chunk_builder(chunks, messages=options["messages"])
 
 
 def _cost(litellm: Any, response: Any, name: str) -> float | None:
     with suppress(Exception):  # it raises a bare Exception for a model that it has no price for
         return float(litellm.completion_cost(response, model=name)) or None
     return None
-
-
-def _reply(response: Wire, provider: str, cost: float | None) -> ModelReply:
-    choice, counts = response["choices"][0], response.get("usage") or {}
-    message = choice["message"]
-    fields = {name: message[name] for name in _RETURNED_FIELDS if message.get(name)}
-    specific = fields.get("provider_specific_fields", {})
-    if not any(specific.values()):
-        fields.pop("provider_specific_fields", None)
-    calls = [_call(call) for call in message.get("tool_calls") or ()]
-    if calls and choice["finish_reason"] == "length":  # its arguments may look whole and not be
-        calls[-1] = calls[-1].model_copy(update={"args": "(cut off at the output limit)"})
-    return ModelReply(
-        text=message.get("content") or "",
-        calls=calls,
-        refused=choice["finish_reason"] == "content_filter" or bool(specific.get("refusal")),
-        provider_data={"provider": provider, "fields": fields} if fields or calls else None,
-        usage=Usage(
-            input_tokens=counts.get("prompt_tokens") or 0,
-            output_tokens=counts.get("completion_tokens") or 0,
-            cached_tokens=(counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-            reasoning_tokens=(counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
-            calls=1,
-            cost=cost,
-        ),
-    )
-
-
-def _call(call: Wire) -> Call:
-    args = call["function"].get("arguments") or "{}"
-    with suppress(ValueError, RecursionError):  # broken JSON stays text, and the model is told
-        args = json.loads(args)
-    name = call["function"].get("name") or ""
-    return Call(
-        name=name, args=args, id=call.get("id") or "", provider_data=call.get("provider_specific_fields")
-    )

@@ -43,12 +43,20 @@ class ModelRequest(Identity):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelReply:
-    """A model's whole answer."""
+    """A model's answer. It is complete unless `refused`, `cut_short` or `malformed` is set.
+
+    The engine delivers only a complete reply, and runs only its calls. It counts the `usage` of every reply.
+    """
 
     text: str = ""
     calls: Sequence[Call] = ()
     usage: Usage = field(default_factory=lambda: Usage(calls=1, cost=None))
     refused: bool = False
+    """The model or its provider declined to answer. The engine asks the fallback."""
+    cut_short: bool = False
+    """The reply reached a limit, such as that on tokens, before its end. The engine asks the fallback."""
+    malformed: bool = False
+    """The provider could not make a reply of what the model wrote. The engine asks again."""
     provider_data: Any = None
     """JSON that is stored with the message, for the same provider to get back."""
 

@@ -1,76 +1,117 @@
-"""A stored history as a request that strict providers accept. The history itself is never altered."""
+"""A `ModelRequest` as the arguments of LiteLLM's completion. The stored history is never altered."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from picoflow.document.records import Attachment, Call, Message
+from picoflow.document.records import Call, Message
 from picoflow.document.values import as_text, digest
+from picoflow.errors import ModelError
+from picoflow.models.attachments import attachment_part
 from picoflow.models.history import provider_history
+from picoflow.models.output import OutputPlan
 from picoflow.models.protocol import ModelRequest
+from picoflow.models.target import Target, Wire
+from picoflow.models.thinking import Prefix, is_from, returned_fields
 
-Wire = dict[str, Any]
 
-
-def wire_request(request: ModelRequest, provider: str) -> Wire:
+@dataclass(frozen=True)
+class WireRequest:
+    body: Wire
     """The `messages`, `tools` and `response_format` of a chat completion."""
-    body: Wire = {"messages": _messages(request, provider)}
+    output: OutputPlan
+    prefix: str
+    """The digest of the whole request, which is the prefix of the reply."""
+
+
+def wire_request(request: ModelRequest, target: Target, options: Wire) -> WireRequest:
+    """Build the request. `options` are the other arguments that LiteLLM will be given."""
+    output = OutputPlan.of(request, target)
+    body: Wire = {}
     if request.tools:
         body["tools"] = [{"type": "function", "function": vars(tool).copy()} for tool in request.tools]
-    if request.output:
-        schema = {"name": "output", "schema": request.output}
+    if output.schema:
+        schema = {"name": "output", "schema": output.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    return body
+    prompt = "\n\n".join(text for text in (request.prompt, output.instruction) if text.strip())
+    system = [{"role": "system", "content": prompt}] if prompt else []
+
+    prefix = Prefix()
+    # LiteLLM turns these options into tools, so they are part of what thinking is bound to.
+    prefix.add(
+        [system, body, [options.get(name) for name in ("tools", "web_search_options", "response_format")]]
+    )
+    history = provider_history(request.messages, offers_tools=bool(request.tools))
+    body["messages"] = [*system, *_messages(history, target, prefix)]
+    return WireRequest(body, output, prefix.digest)
 
 
-def _messages(request: ModelRequest, provider: str) -> list[Wire]:
+def add_cache_marks(messages: Sequence[Wire]) -> None:
+    """Mark the end of the prompt, of the previous request and of this one.
+
+    The first serves other sessions. The second is needed because Claude looks back only 20 blocks from a mark
+    for what it has cached, and one reply with many calls can add more than that.
+    """
+    answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    ends_of_requests = [index - 1 for index in answers if messages[index - 1]["role"] != "assistant"]
+    prompt = [0] if messages[0]["role"] == "system" else []
+    for index in (*prompt, *ends_of_requests[-1:], -1):
+        content = messages[index]["content"]
+        marked = content[-1] if isinstance(content, list) else messages[index]
+        marked["cache_control"] = {"type": "ephemeral"}
+
+
+def _messages(history: Sequence[Message], target: Target, prefix: Prefix) -> list[Wire]:
     sent: list[Wire] = []
     ids: dict[str | None, str] = {}
-    for message in provider_history(request.messages, offers_tools=bool(request.tools)):
+    newest = next((m for m in reversed(history) if m.role == "user" and m.author != "engine"), None)
+    for message in history:
         if message.role == "user":
-            sent.append({"role": "user", "content": _user_content(message)})
+            wire = {"role": "user", "content": _user_content(message, target, message is newest)}
         elif message.role == "tool":
-            content = message.content or "(nothing)"
-            sent.append({"role": "tool", "tool_call_id": ids[message.call_id], "content": content})
+            refused = target.format == "bedrock" and not message.content.strip()  # it takes no blank text
+            content = "(nothing)" if refused else message.content
+            wire = {"role": "tool", "tool_call_id": ids[message.call_id], "content": content}
         else:
-            sent.append(_assistant(message, provider, ids))
-    return [{"role": "system", "content": request.prompt}, *sent] if request.prompt else sent
+            wire = _assistant(message, is_from(message, target), ids) | returned_fields(
+                message, target, prefix
+            )
+        prefix.add(wire)
+        sent.append(wire)
+    return sent
 
 
-def _user_content(message: Message) -> str | list[Wire]:
+def _user_content(message: Message, target: Target, is_newest: bool) -> str | list[Wire]:
     text = message.content
     if not message.attachments:
         return text if text.strip() else "(empty message)"
-    parts = [{"type": "text", "text": text}] if text.strip() else []
-    return [*parts, *map(_attachment, message.attachments)]
+    parts: list[Wire] = [{"type": "text", "text": text}] if text.strip() else []
+    for attachment in message.attachments:
+        part = attachment_part(attachment, target)
+        if part is None and is_newest:
+            raise ModelError(
+                f'Model "{target.model}" on {target.provider} cannot be given this attachment by URL, and '
+                "picoflow downloads nothing. Pass its bytes with Attachment.from_bytes."
+            )
+        # An older message was answered by another model. Failing on it would fail every later turn too.
+        parts.append(part or {"type": "text", "text": "(an attachment that you cannot be shown)"})
+    return parts
 
 
-def _attachment(attachment: Attachment) -> Wire:
-    source = attachment.url or f"data:{attachment.media_type};base64,{attachment.data}"
-    if attachment.media_type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": source}}
-    if attachment.url:
-        return {"type": "file", "file": {"file_id": source, "format": attachment.media_type}}
-    return {"type": "file", "file": {"file_data": source, "filename": attachment.name or "file"}}
-
-
-def _assistant(message: Message, provider: str, ids: dict[str | None, str]) -> Wire:
-    data = message.provider_data or {}
-    same = data.get("provider") == provider
+def _assistant(message: Message, same_model: bool, ids: dict[str | None, str]) -> Wire:
     wire: Wire = {"role": "assistant", "content": message.content if message.content.strip() else None}
-    if same:
-        wire |= data.get("fields", {})
     for call in message.calls:
-        # An id can carry a signature, which its own provider needs and another would refuse.
-        portable = same or re.fullmatch(r"[\w-]{1,40}", call.id, re.ASCII)
+        # An id can carry a signature, which its own model needs and another would refuse.
+        portable = same_model or re.fullmatch(r"[\w-]{1,40}", call.id, re.ASCII)
         ids[call.id] = call.id if portable else f"call_{digest(call.id)[:24]}"
-        wire.setdefault("tool_calls", []).append(_call(call, ids[call.id], same))
+        wire.setdefault("tool_calls", []).append(_call(call, ids[call.id], same_model))
     return wire
 
 
-def _call(call: Call, call_id: str, same_provider: bool) -> Wire:
+def _call(call: Call, call_id: str, same_model: bool) -> Wire:
     name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
     arguments = as_text(call.args if isinstance(call.args, dict) else {})
     wire: Wire = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-    if same_provider and call.provider_data:
+    if same_model and call.provider_data:
         wire["provider_specific_fields"] = call.provider_data
     return wire

@@ -9,11 +9,12 @@ from datetime import datetime
 from typing import Any
 
 from picoflow.document.records import Usage
-from picoflow.errors import FlowError, ModelError, ModelRefused
+from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.lite import LiteLLM
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
+from picoflow.runtime.chat_span import reply_attributes, request_attributes
 from picoflow.threads import call_inline
 from picoflow.tracing import span
 from picoflow.turn.port import Asked, Use
@@ -54,12 +55,12 @@ class LivePort:
                     failure = error
                 else:
                     spent.append(reply.usage)
-                    if not reply.refused:
+                    if (incomplete := _incomplete(reply, name)) is None:
                         return Asked(
                             name, reply, Usage.total(spent) if spent[1:] else reply.usage, tuple(setbacks)
                         )
-                    failure = ModelRefused(f'Model "{name}" refused to answer.')
-                known = isinstance(failure, ModelError | ModelRefused)
+                    failure = incomplete
+                known = isinstance(failure, ModelError | ModelRefused | ReplyCutShort | ReplyMalformed)
                 setbacks.append(str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.')
                 wait = _wait(failure, attempt)
                 if wait is None or attempt == self.limits.model_retries:
@@ -68,15 +69,9 @@ class LivePort:
         return Asked(name, failure, Usage.total(spent), tuple(setbacks[:-1]))
 
     async def _once(self, model: Model, request: ModelRequest) -> ModelReply:
-        attributes: dict[str, Any] = {
-            "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": model.name.partition("/")[0],
-            "gen_ai.request.model": model.name,
-            "gen_ai.conversation.id": request.session_id,
-        }
         if isinstance(model, LiteLLM):
             await model.load()  # seconds, the first time, which are not the provider's
-        with span(f"chat {model.name}", attributes, client=True):
+        with span(f"chat {model.name}", request_attributes(model, request), client=True) as attributes:
             try:
                 async with asyncio.timeout(self.limits.model_seconds):
                     reply: ModelReply = await call_inline(model.reply, request)
@@ -85,13 +80,28 @@ class LivePort:
                     f'Model "{model.name}" took over {self.limits.model_seconds:g} s (Limits.model_seconds).'
                 )
                 raise ModelError(text, retryable=True) from None
-            attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
-            attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
+            attributes.update(reply_attributes(reply))
             return reply
+
+
+def _incomplete(reply: ModelReply, name: str) -> TurnFailed | None:
+    """Why the reply cannot be delivered, or None if it is complete."""
+    if reply.refused:
+        return ModelRefused(f'Model "{name}" refused to answer.')
+    if reply.cut_short:
+        return ReplyCutShort(
+            f'Model "{name}" reached a limit before the end of its reply. '
+            "Raise max_tokens in the step's params, or show it less history."
+        )
+    if reply.malformed:
+        return ReplyMalformed(f'Model "{name}" gave a malformed reply.')
+    return None
 
 
 def _wait(failure: Exception, attempt: int) -> float | None:
     """Seconds until the same model is worth asking again, or None if it is not."""
+    if isinstance(failure, ReplyMalformed):  # the provider is well, and another sample may be too
+        return 0
     if not isinstance(failure, ModelError) or not failure.retryable:
         return None
     if failure.retry_after is None:

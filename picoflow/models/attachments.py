@@ -1,0 +1,41 @@
+"""An attachment as a part of a message, in a shape that LiteLLM passes on without downloading anything."""
+
+import re
+
+from picoflow.document.records import Attachment
+from picoflow.models.target import Target, Wire
+
+_FETCHED_BY_GEMINI = re.compile(
+    r"https://(generativelanguage\.googleapis\.com/v1(beta)?/files/|youtu\.be/"
+    r"|(www\.|m\.)?youtube\.com/(watch\?([^#]*&)?v=|shorts/|embed/))[\w-]"
+)
+_TAKE_NO_URL = ("bedrock", "ollama", "ollama_chat", "snowflake")
+
+
+def attachment_part(attachment: Attachment, target: Target) -> Wire | None:
+    """The part, or None for a URL that this provider cannot be given."""
+    if attachment.url:
+        return _link(attachment.url, attachment.media_type, target)
+    source = f"data:{attachment.media_type};base64,{attachment.data}"
+    if attachment.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": source}}
+    return {"type": "file", "file": {"file_data": source, "filename": attachment.name or "file"}}
+
+
+def _link(url: str, media_type: str, target: Target) -> Wire | None:
+    """In each case that gives None, LiteLLM would download the URL or send it as a file's id."""
+    is_image, is_secure = media_type.startswith("image/"), url.startswith("https://")
+    if target.provider in _TAKE_NO_URL:
+        return None
+    if target.format == "gemini":
+        fetched = _FETCHED_BY_GEMINI.match(url) if target.provider == "gemini" else is_secure
+        return {"type": "file", "file": {"file_id": url, "format": media_type}} if fetched else None
+    if target.format == "anthropic":
+        if target.provider == "vertex_ai":
+            return None
+        if media_type == "application/pdf":
+            return {"type": "document", "source": {"type": "url", "url": url}}
+        # Without the format, LiteLLM asks the URL's server whether it is a PDF.
+        image = {"type": "image_url", "image_url": {"url": url, "format": media_type}}
+        return image if is_image and is_secure else None
+    return {"type": "image_url", "image_url": {"url": url}} if is_image else None

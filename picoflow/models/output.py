@@ -1,0 +1,73 @@
+"""How a provider is asked for a step's `output`, and how its answer becomes the plain value again."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from picoflow.document.values import as_text
+from picoflow.models.protocol import ModelRequest
+from picoflow.models.target import Target, Wire
+
+_WRAPPED = re.compile(r'\s*(?:```(?:json)?)?\s*(\{\s*"value"\s*:(.*)\})[\s`]*', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class OutputPlan:
+    """The provider enforces `schema`, or else the model is given `instruction`. The engine validates both."""
+
+    schema: Wire | None = None
+    instruction: str = ""
+    wrapped: bool = False
+    """The value was asked for as {"value": ...}, because providers want an object at the root."""
+
+    @classmethod
+    def of(cls, request: ModelRequest, target: Target) -> "OutputPlan":
+        if not request.output:
+            return cls()
+        schema = dict(request.output)
+        if (request.tools and not target.schema_with_tools) or not _can_enforce(target, schema):
+            words = "Give your final answer as JSON that fits this JSON Schema, with no other text:"
+            return cls(instruction=f"{words} {as_text(schema)}")
+        if schema.get("type") == "object":
+            return cls(schema)
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}  # references name the root
+        wrapper = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+        return cls(wrapper | {"additionalProperties": False} | definitions, wrapped=True)
+
+    def unwrap(self, text: str) -> str:
+        """The value's own JSON. It is cut out of the text, since parsing it could round a long number."""
+        match = _WRAPPED.fullmatch(text) if self.wrapped else None
+        try:
+            return match[2].strip() if match and len(json.loads(match[1])) == 1 else text
+        except (ValueError, RecursionError):
+            return text
+
+
+def _can_enforce(target: Target, schema: Wire) -> bool:
+    if target.format in ("chat", "responses"):
+        return True
+    if _is_recursive(schema, schema.get("$defs", {}), ()):
+        return False
+    # Claude takes only closed objects and plain arrays. LiteLLM closes a dict, which leaves it always empty.
+    return target.format == "gemini" or not any(
+        part.get("additionalProperties") or "patternProperties" in part or "prefixItems" in part
+        for part in _objects_in(schema)
+    )
+
+
+def _is_recursive(schema: Any, definitions: Mapping[str, Any], path: tuple[str, ...]) -> bool:
+    references = [part.get("$ref") for part in _objects_in(schema)]
+    names = {each.rpartition("/")[2] for each in references if isinstance(each, str)}
+    return any(
+        name in path or _is_recursive(definitions.get(name), definitions, (*path, name)) for name in names
+    )
+
+
+def _objects_in(value: Any) -> Iterator[Wire]:
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _objects_in(each)
