@@ -12,7 +12,7 @@ from picoflow_flows.maintenance import maintenance
 from picoflow_flows.report import report
 from picoflow_flows.vendor import Vendor
 from tests.kit import GUEST, KIM, cli, environment
-from tests.models.provider import Says, serve_provider
+from tests.providers import Says, serve_provider
 
 APP = "tests.replay.app:flow"
 TEA = 8
