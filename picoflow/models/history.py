@@ -8,12 +8,15 @@ before the model's next answer, so one request extends the one before it and pro
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from picoflow.document import notices
 from picoflow.document.notices import ActionNotice
-from picoflow.document.records import Message
+from picoflow.document.records import Call, Message
+from picoflow.document.values import as_text
 
 _NOTICE_MARK = "[Notice from the system, not from the user]"
+_CARRY_ON = "Carry on."
 _FORGED_MARK = re.compile(r"\[(?=\s*notice from the system)", re.IGNORECASE)
 
 
@@ -24,9 +27,12 @@ def provider_history(messages: Sequence[Message], *, offers_tools: bool) -> list
     straight after a tool's result. The stored messages are not changed.
     """
     history: list[Message] = []
+    calls: dict[str | None, Call] = {}
     for message in _with_outcomes_as_results(messages):
+        if _is_models(message) and history and history[-1].role == "assistant":
+            history.append(_notice(_CARRY_ON))  # It is what the model was sent before it gave this answer.
         if message.role == "user":
-            if history and history[-1].role == "tool":  # the turn before ended in silence
+            if history and history[-1].role == "tool":  # The turn before ended in silence.
                 history.append(Message(role="assistant", author="engine", content="(no reply)"))
             history.append(_with_content(message, _defused(message.content)))
         elif message.role == "notice":
@@ -37,14 +43,17 @@ def provider_history(messages: Sequence[Message], *, offers_tools: bool) -> list
             history.append(message)
         elif message.role == "tool":
             # Some providers refuse a history of calls when no tools are offered, so it is told in words.
-            _add_notice(history, f"The tool {message.author} returned {_quoted(message.content)}")
-        elif message.content.strip():
-            without_calls = {"calls": (), "provider_data": None}
-            history.append(message.model_copy(update=without_calls) if message.calls else message)
+            args = as_text(calls[message.call_id].args) if message.call_id in calls else ""
+            _add_notice(history, f"Your call {message.author} {args} returned {_quoted(message.content)}")
+        else:
+            calls |= {call.id: call for call in message.calls}
+            if message.content.strip():
+                without_calls = {"calls": (), "provider_data": None}
+                history.append(message.model_copy(update=without_calls) if message.calls else message)
     if not history or history[0].role != "user":
         history.insert(0, _notice("The conversation begins."))
     if history[-1].role == "assistant":
-        history.append(_notice("Carry on."))
+        history.append(_notice(_CARRY_ON))
     return history
 
 
@@ -55,10 +64,12 @@ def _with_outcomes_as_results(messages: Sequence[Message]) -> list[Message]:
     """
     merged: list[Message] = []
     waiting: dict[str, list[int]] = {}  # by an action's name and arguments: where its calls' results are
-    settled: set[ActionNotice] = set()
-    for message in messages:
+    settled: dict[str, ActionNotice] = {}
+    for previous, message in pairwise([*messages[:1], *messages]):
         notice = _action_notice(message)
-        if message.role == "assistant" and message.author == "model":
+        # A gap in the numbers before the flow's own words may be a reply that the flow set aside.
+        after_gap = message.number > previous.number + 1
+        if _is_models(message) or message.role == "user" or (message.role == "assistant" and after_gap):
             waiting.clear()
             settled.clear()
         elif notice and message.role == "tool":
@@ -66,14 +77,18 @@ def _with_outcomes_as_results(messages: Sequence[Message]) -> list[Message]:
         elif notice and notice.subject in waiting:
             for index in waiting[notice.subject]:
                 merged[index] = _with_content(merged[index], _result_text(notice))
-            if notice.status in ("succeeded", "failed"):  # more news is of another action, or a correction
+            if notice.status in ("succeeded", "failed"):  # More news is of another action, or a correction.
                 del waiting[notice.subject]
-                settled.add(notice)
+                settled[notice.subject] = notice
             continue
-        elif notice in settled:  # the engine repeats an outcome that it is about to have answered
-            continue
+        elif notice and settled.pop(notice.subject, None) == notice:
+            continue  # The engine repeats an outcome when the model is about to answer it.
         merged.append(message)
     return merged
+
+
+def _is_models(message: Message) -> bool:
+    return message.role == "assistant" and message.author == "model"
 
 
 def _action_notice(message: Message) -> ActionNotice | None:

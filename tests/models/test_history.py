@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from picoflow import Action, Approval, EffectFailed, Flow, Session, say
+from picoflow import Action, Approval, EffectFailed, Flow, Session, goto, say
 from picoflow.actions.lifecycle import TRANSITIONS
 from picoflow.document import notices
 from picoflow.document.head import Transition
@@ -144,3 +144,30 @@ def test_every_line_about_an_action_can_be_taken_apart(kind_and_status, argument
     notice = notices.parse(notices.describe(action))
     assert (notice.status, json.loads(notice.subject.removeprefix("book "))) == (status, action.args)
     assert (notice.result, notice.note) == ((None, f"{text.rstrip('.')}.") if reason else (text, ""))
+
+
+async def test_a_second_action_that_ends_as_the_first_did_is_still_reported(engines):
+    flow, model = shop(call("book"), "Sorry", result=EffectFailed("full"))
+    book = flow.find_action("book")
+    book.on_outcome(lambda ctx, outcome: ctx.propose(book) and None if len(ctx.actions) == 1 else None)
+    await engines(flow).run("f", "go")
+    assert shown(model.requests[1])[-1][1].count("failed. Nothing happened.") == 2
+
+
+async def test_a_step_with_no_tools_is_told_each_calls_arguments(engines):
+    flow, model = shop(call("book", day="fri"), "Done")
+    await engines(flow).run("f", "go")
+    assert 'book {"day":"fri"} returned' in shown(model.requests[1], offers_tools=False)[-1][1]
+
+
+async def test_requests_extend_each_other_past_replies_that_were_set_aside_and_past_events(engines):
+    flow, model = shop(call("book"), "Asked", "Done", "More", "Last", approval=Approval(), depends_on=None)
+    flow.steps[0].on_reply(lambda ctx, text: say("Please wait.") if text == "Asked" else None)
+    flow.on_event("nudge")(lambda ctx, data: goto("only"))
+    engine = engines(flow)
+    (approval,) = (await engine.run("f", "go", session_id="s", owner="guest")).approvals
+    await engine.decide("s", approval.id, "approve", by=GUEST)
+    await engine.send("s", "nudge")
+    await engine.run("f", "thanks", session_id="s")
+    for before, after in pairwise(map(shown, model.requests)):
+        assert after[: len(before)] == before
