@@ -99,13 +99,15 @@ class Deferred(Function[P, R]):
         """Two actions with the same key cannot both be open. None when there is no such rule."""
         if isinstance(self.exclusive, bool):
             return [] if self.exclusive else None
-        return [self.exclusive(**{name: args.get(name) for name in self._exclusive_on()})]
+        wanted = self._exclusive_on()
+        return [self.exclusive(**args if wanted is None else {name: args.get(name) for name in wanted})]
 
-    def _exclusive_on(self) -> list[str]:
+    def _exclusive_on(self) -> list[str] | None:
+        """The arguments that `exclusive` takes, or None if it takes them all."""
         if isinstance(self.exclusive, bool):
             return []
         wanted = inspect.signature(self.exclusive).parameters
-        return self.signature.names if any(p.kind is p.VAR_KEYWORD for p in wanted.values()) else list(wanted)
+        return None if any(p.kind is p.VAR_KEYWORD for p in wanted.values()) else list(wanted)
 
     def check_declaration(self) -> None:
         names = self.signature.names
@@ -113,7 +115,7 @@ class Deferred(Function[P, R]):
             raise FlowError(f'the approval of "{self.name}" must be Approval() or Approval(role=...).')
         if self.approval and not isinstance(self.approval.expires, timedelta):
             raise FlowError(f'the approval of "{self.name}" must expire after a timedelta.')
-        for name in (*self._exclusive_on(), *(self.approval.editable if self.approval else ())):
+        for name in (*(self._exclusive_on() or ()), *(self.approval.editable if self.approval else ())):
             if name not in names:
                 raise FlowError(f'{self.kind} "{self.name}" has no argument "{name}". {suggest(name, names)}')
         if not isinstance(self.timeout, timedelta) or self.timeout <= timedelta(0):

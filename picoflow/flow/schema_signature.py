@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from picoflow.document.values import clean, cut, plain
@@ -40,8 +42,15 @@ class SchemaSignature(Signature):
             ) from None
         # With an empty registry, a reference is never fetched.
         self._validator = kind(schema, registry=Registry(), format_checker=jsonschema.FormatChecker(_FORMATS))
-        self.names = list(dict.fromkeys([*schema.get("properties", ()), *schema.get("required", ())]))
-        for given in (self.names, schema.get("required", ())):
+        parts = _parts_of(schema)
+        self.required = [name for part in parts for name in part.get("required", ())]
+        described = [*(name for part in parts for name in part.get("properties", ())), *self.required]
+        # Arguments given by position follow the function's own order, where it names them.
+        named = [parameter.name for parameter in parameters if parameter.name in described]
+        self.names = list(dict.fromkeys([*named, *described]))
+        strict = kind.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
+        self._strict = jsonschema.validators.extend(kind, type_checker=strict)(schema, registry=Registry())
+        for given in (self.names, self.required):
             if misfit := self._misfit(dict.fromkeys(given)):
                 raise FlowError(f'"{self._name}" cannot take what its schema allows: {misfit}.')
         return schema
@@ -60,6 +69,11 @@ class SchemaSignature(Signature):
             wrong = InvalidInput(f'"{self._name}" was given an argument that it does not take.')
             wrong.detail = misfit
             raise wrong
+        # JSON Schema counts 2.0 as an integer, and some providers send it. Python code wants 2.
+        for error in list(self._strict.iter_errors(values)):
+            if error.validator == "type" and isinstance(error.instance, float):
+                *parents, last = error.path
+                reduce(getitem, parents, values)[last] = int(error.instance)
         return values
 
     def validate_one(self, name: str, value: Any) -> Any:
@@ -78,14 +92,31 @@ class SchemaSignature(Signature):
             raise wrong
 
 
-def _check_references(schema: dict[str, Any]) -> None:
-    """Refuse now a `$ref` that leads outside the schema or nowhere, and not when a call first reaches it."""
+def _parts_of(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """The schema, and each schema that it includes whole with `allOf` or `$ref`."""
+    parts, resolver = [schema], _root_of(schema)[1]
+    for part in parts:  # The list grows as it is read.
+        included = [
+            *part.get("allOf", ()),
+            *([resolver.lookup(part["$ref"]).contents] if "$ref" in part else ()),
+        ]
+        parts += [each for each in included if isinstance(each, dict) and each not in parts]
+    return parts
+
+
+def _root_of(schema: dict[str, Any]) -> tuple[Any, Any]:
     from referencing import Registry, Resource
-    from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 
     root = Resource.from_contents(schema, default_specification=DRAFT202012)
-    pending = [(root, Registry().resolver_with_root(root))]
+    return root, Registry().resolver_with_root(root)
+
+
+def _check_references(schema: dict[str, Any]) -> None:
+    """Refuse now a `$ref` that leads outside the schema or nowhere, and not when a call first reaches it."""
+    from referencing.exceptions import Unresolvable
+
+    pending = [_root_of(schema)]
     for resource, resolver in pending:  # The list grows as it is read.
         if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
             try:

@@ -104,3 +104,20 @@ def test_a_schema_that_cannot_work_is_refused_when_the_engine_is_built(schema, f
     flow.step("only").tool(name="find", schema=schema)(fn)
     with pytest.raises(FlowError, match=f'"find".*{advice}'):
         Engine([flow])
+
+
+async def test_a_composed_schema_names_its_arguments_and_code_passes_them_in_the_functions_order(engines):
+    counts = {"properties": {"to": {"type": "integer"}, "source": {"type": "integer"}}, "required": ["to"]}
+    schema = {"allOf": [{"$ref": "#/$defs/counts"}], "$defs": {"counts": counts}}
+    flow, got = Flow("f"), []
+    move = flow.effect(name="move", schema=schema, exclusive=lambda **args: args)(
+        lambda ctx, source=0, to=0: got.append((source, to))
+    )
+
+    @flow.logic
+    def only(ctx):
+        ctx.propose(move, 1, 2.0)
+        ctx.propose(move, 3, 4)
+
+    await engines(flow).run("f", "go")
+    assert repr(got) == "[(1, 2), (3, 4)]"
