@@ -23,6 +23,7 @@ from picoflow.replay import audit
 from picoflow.replay.player import Player
 from picoflow.replay.recorded import Overrides
 from picoflow.replay.report import Plan, Report
+from picoflow.runtime.live import LivePort
 from picoflow.turn.port import Asked
 
 
@@ -63,8 +64,8 @@ class Child:
                 return self._ask_parent(plan.model, request)
             model: Any = step.model
             if player.branching and getattr(model, "offline", False):  # rules or a script, not a provider
-                reply = await model.reply(request)
-                return Asked(model.name, reply, reply.usage)
+                port = LivePort(lambda: session.updated_at, limits, model)
+                return await port.ask("", step, request, lambda: None)
             return None
 
         deps = load_object(plan.deps, plan.folder) if plan.deps else None

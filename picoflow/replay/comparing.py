@@ -14,6 +14,7 @@ from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
+from picoflow.turn.conversing import MUST_FIT, NOT_SENT
 from picoflow.turn.narrator import join
 from picoflow.turn.states import restore
 
@@ -57,16 +58,27 @@ def _observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
         # Calls that run side by side end in any order.
         "tool calls": sorted(([call.name, call.args] for call in calls), key=canonical),
         "told to the model": _told_by_flow_code(commit, pure),
+        # Where the flow sets no window, only `ctx.memory.clear()` moves the start.
+        "memory starts": {
+            name: window.start
+            for name, window in head.memories.items()
+            if window.start and name not in flow.memories
+        },
     }
 
 
 def _told_by_flow_code(commit: Records, pure_tools: set[str]) -> list[Any]:
-    """Pure tools' results, notes and nested steps' inputs. The recorded answers were answers to these."""
+    """Pure tools' results, notes, refusals and nested steps' inputs, which the recorded answers followed."""
     ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls if call.name in pure_tools}
     told: list[Any] = []
     for message in commit.messages:
         from_tool = message.role == "tool" and (message.branch, message.call_id) in ran
-        if from_tool or (message.author == "flow" and message.role in ("notice", "user")):
+        from_hook = message.content.startswith(NOT_SENT) and MUST_FIT not in message.content
+        if (
+            from_tool
+            or (from_hook and message.role == "notice")
+            or (message.author == "flow" and message.role in ("notice", "user"))
+        ):
             told.append(message.content)
             with suppress(ValueError, RecursionError):  # JSON is compared by value, as in the state.
                 told[-1] = plain(json.loads(message.content), "")

@@ -22,12 +22,13 @@ def rebuild(failure: Failure, attributes: Mapping[str, Any] | None = None) -> Ex
         return ValidationError.from_exception_data("the record", [{"type": cause, "input": None}])
     message, _, detail = failure.message.partition(DETAIL_MARK) if failure.code else (failure.message, "", "")
     members = {name: value for name, value in (attributes or {}).items() if not name.startswith("_")}
-    members |= {"args": tuple(members.get("args", [message])), "__str__": lambda self: message}
+    args = tuple(members.pop("args", [message]))
+    members["__str__"] = lambda self: message
     members |= {"__module__": __name__, **({"detail": detail} if failure.code else {})}
     for bases in (tuple(reversed(kinds)), *((kind,) for kind in kinds)):
         with suppress(TypeError):  # Some classes cannot be combined, or subclassed at all.
-            return _instance(type(failure.type, bases or (Exception,), members), message)
-    return _instance(type(failure.type, (Exception,), members), message)
+            return _instance(type(failure.type, bases or (Exception,), members), args)
+    return _instance(type(failure.type, (Exception,), members), args)
 
 
 def _classes_named(name: str) -> list[type[Exception]]:
@@ -37,9 +38,10 @@ def _classes_named(name: str) -> list[type[Exception]]:
     return [kind for kind in dict.fromkeys(kinds) if kind.__name__ == name and kind.__module__ != __name__]
 
 
-def _instance(kind: type[Exception], message: str) -> Exception:
+def _instance(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
     if issubclass(kind, ExceptionGroup):
-        return ExceptionGroup.__new__(kind, message, [Exception(message)])
+        return ExceptionGroup.__new__(kind, str(args[0]), [Exception(*args)])
     built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     instance: Exception = built_in.__new__(kind)
+    instance.args = args
     return instance

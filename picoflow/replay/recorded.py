@@ -131,12 +131,15 @@ class RecordedPort:
         count(self.report.stubbed, f"tool {use.name}")
         if self.commit:
             await self._wait_for_earlier(found[0], [call for call, _ in calls])
+        if found[0].error and found[0].error.type == "CancelledError":
+            await _wait_to_be_cancelled(use, found[0])
         return _serve(use, *found)
 
     async def _wait_for_earlier(self, call: ToolCall, recorded: list[ToolCall]) -> None:
         """Let calls that ran side by side on one state, under `asyncio.gather`, end in the same order."""
         earlier = {id(each) for each in takewhile(lambda each: each is not call, recorded)}
-        for _ in range(20):  # Today's code may never make the others.
+        # A served call needs a few passes of the event loop, and today's code may never make the others.
+        for _ in range(20):
             if earlier <= self._served:
                 break
             await asyncio.sleep(0)
@@ -147,8 +150,14 @@ def count(counts: dict[str, int], name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
 
 
-def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
-    """Do again what the tool did, and end as it ended."""
+async def _wait_to_be_cancelled(use: Use, call: ToolCall) -> None:
+    """Flow code gave up on this call, with a timeout for one. Today's code has as long again to do so."""
+    _repeat_changes(use, call)
+    await asyncio.sleep(2 * call.latency_ms / 1000 + 1)
+    raise NoRecord("tool result", [f"{use.name} was cancelled"], f"{use.name} is awaited to its end")
+
+
+def _repeat_changes(use: Use, call: ToolCall) -> None:
     for proposal in call.proposals:
         _change_state(use, proposal.patch)
         if proposal.name is None:
@@ -156,6 +165,11 @@ def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
         else:
             use.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
     _change_state(use, call.patch)
+
+
+def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
+    """Do again what the tool did, and end as it ended."""
+    _repeat_changes(use, call)
     if call.error:
         raise rebuild(call.error, call.result)
     told = [

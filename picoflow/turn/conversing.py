@@ -21,6 +21,8 @@ from picoflow.turn.using import use_tool
 
 DONE = "Done."
 """The result of a call whose tool only routed."""
+NOT_SENT = "That reply was not sent."
+MUST_FIT = "It must be JSON that fits"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ async def converse(branch: Branch, ctx: Scope) -> Route | Answered | Paused:
                 raise LimitExceeded(
                     f'Step "{step.name}" turned down {refusals} replies in a row (Limits.reply_retries).'
                 ) from refusal
-            branch.add("notice", f"That reply was not sent. {clean(str(refusal))} Reply again.", "engine")
+            branch.add("notice", f"{NOT_SENT} {clean(str(refusal))} Reply again.", "engine")
 
 
 def tell(branch: Branch) -> None:
@@ -86,7 +88,7 @@ async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
             branch.amend_message(index, data=plain(output, "output"))
         except (ValidationError, InvalidInput) as error:
             cause = f"{problems(error)} {objections(error)}" if isinstance(error, ValidationError) else error
-            raise Retry(f"It must be JSON that fits {as_text(step.output_schema)}. {cause}.") from None
+            raise Retry(f"{MUST_FIT} {as_text(step.output_schema)}. {cause}.") from None
     route = (
         branch.route(await call_inline(step.reply_hook, ctx, output), "on_reply") if step.reply_hook else None
     )

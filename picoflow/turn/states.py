@@ -29,6 +29,7 @@ class States:
         self.state: Any = restore(flow.state, state, "state")
         self._steps: dict[str, BaseModel] = {}
         self._tracked: dict[str, Any] = {}
+        self._tracked_fields: dict[str, Any] = {}
         self._tools_running = 0
 
     def of(self, name: str) -> Any:
@@ -50,7 +51,7 @@ class States:
     def tracking(self) -> Iterator[None]:
         """Track the `changes` made while a tool runs. Of tools that overlap, only one gets each change."""
         if not self._tools_running:
-            self._tracked = self.dump()
+            self._tracked, self._tracked_fields = self.dump(), self._fields()
         self._tools_running += 1
         try:
             yield
@@ -58,9 +59,26 @@ class States:
             self._tools_running -= 1
 
     def changes(self) -> patch.Patch:
-        """What has happened to the states since tracking began, or since this was last asked."""
+        """What has happened to the states since tracking began, or since this was last asked.
+
+        A field that was given a new object, and not changed in place, is marked by a move to its own path.
+        That does nothing to the JSON, but flow code that holds the old object can tell the difference.
+        """
         before, self._tracked = self._tracked, self.dump()
-        return patch.diff(before, self._tracked)
+        held, self._tracked_fields = self._tracked_fields, self._fields()
+        changes = patch.diff(before, self._tracked)
+        replaced = [
+            path for path, value in self._tracked_fields.items() if held.get(path, value) is not value
+        ]
+        inside = [path for path in replaced if any(each["path"].startswith(f"{path}/") for each in changes)]
+        return changes + [{"op": "move", "from": path, "path": path} for path in inside]
+
+    def _fields(self) -> dict[str, Any]:
+        """The object that each field of each state holds, by its path in a patch."""
+        states = {"/state": self.state} | {f"/step_states/{name}": own for name, own in self._steps.items()}
+        return {
+            f"{path}/{name}": value for path, state in states.items() for name, value in vars(state).items()
+        }
 
     def apply(self, changes: patch.Patch) -> None:
         """Make a tool's recorded `changes` again. Raises `ValueError` if they do not fit."""
@@ -71,9 +89,13 @@ class States:
                 self.of(step.name)
         before = self.dump()
         after = patch.apply(before, changes)
-        _take_on(self.state, before["state"], after["state"])
+        moved = [change["path"].rpartition("/") for change in changes if change["op"] == "move"]
+        _take_on(
+            self.state, before["state"], after["state"], {name for at, _, name in moved if at == "/state"}
+        )
         for name, own in self._steps.items():
-            _take_on(own, before["step_states"][name], after["step_states"][name])
+            replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
+            _take_on(own, before["step_states"][name], after["step_states"][name], replaced)
 
     def copy(self) -> "States":
         dumped = self.dump()
@@ -87,8 +109,11 @@ class States:
         return copy
 
 
-def _take_on(state: BaseModel, before: Any, after: Any) -> None:
-    """Change a state whose JSON is `before` into one whose JSON is `after`, touching only what differs."""
+def _take_on(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:
+    """Change a state whose JSON is `before` into one whose JSON is `after`, touching only what differs.
+
+    The fields named in `replaced` get new objects, and the others are changed in place.
+    """
     if before is after:
         return
     try:
@@ -101,6 +126,6 @@ def _take_on(state: BaseModel, before: Any, after: Any) -> None:
         unchanged = isinstance(after, dict) and name in after and after[name] is before.get(name, ...)
         if not (excluded or unchanged):
             values = vars(state) if name in declared or state.model_extra is None else state.model_extra
-            values[name] = updated(values.get(name), value)
+            values[name] = value if name in replaced else updated(values.get(name), value)
     for name in (state.model_extra or {}).keys() - fields.keys():
         delattr(state, name)

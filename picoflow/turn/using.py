@@ -1,5 +1,6 @@
 """Running one tool, and recording enough that replay need not run it."""
 
+import math
 from typing import Any
 
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall
@@ -14,6 +15,8 @@ from picoflow.turn.branch import Branch
 from picoflow.turn.narrator import ToolStarted
 from picoflow.turn.port import Use
 from picoflow.turn.states import States
+
+_OS_FIELDS = ("errno", "strerror", "filename")
 
 
 class Deeds:
@@ -83,9 +86,11 @@ def _simple_attributes(error: BaseException) -> dict[str, Any]:
     """What flow code may read from an exception, such as a status, for replay to give it again."""
 
     def is_simple(value: Any) -> bool:
+        if type(value) is float:
+            return math.isfinite(value)
         return value is None or (type(value) in (bool, int, str) and len(str(value)) <= 200)
 
-    found = vars(error) | ({"errno": error.errno} if isinstance(error, OSError) else {})
+    found = vars(error) | {name: getattr(error, name) for name in _OS_FIELDS if isinstance(error, OSError)}
     kept = {n: v for n, v in found.items() if is_simple(v) and not (n.startswith("_") or names_a_secret(n))}
     if error.args != (str(error),) and all(map(is_simple, error.args)):
         kept["args"] = error.args

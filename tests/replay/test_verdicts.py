@@ -77,6 +77,49 @@ async def test_what_flow_code_holds_while_a_tool_runs_is_still_the_state(verdict
     assert await verdict(flow) == "same"
 
 
+async def test_what_flow_code_holds_is_the_old_value_when_a_tool_replaced_it(verdict):
+    async def only(ctx):
+        before = ctx.state.seen
+        await ctx.call(refresh)
+        return say(str(before == ctx.state.seen))
+
+    flow = logic(only)
+    refresh = flow.tool(name="refresh")(lambda ctx: setattr(ctx.state, "seen", {"price": ctx.message}))
+    assert await verdict(flow) == "same"
+
+
+async def test_flow_code_may_give_up_on_a_tool(verdict):
+    async def only(ctx):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ctx.call(slow), 0.01)
+
+    flow = logic(only)
+
+    @flow.tool
+    async def slow(ctx):
+        ctx.state.items.append("began")
+        await asyncio.Event().wait()
+
+    assert await verdict(flow) == "same"
+
+
+async def test_another_refusal_or_a_cleared_memory_is_found(verdict):
+    def guarded(words, clear=False):
+        flow = Flow("f", model=ScriptedModel("long", "ok", "ok"))
+
+        @flow.step("only").on_reply
+        def guard(ctx, text):
+            if clear:
+                ctx.memory.clear()
+            if text == "long":
+                raise Retry(words)
+
+        return flow
+
+    assert await verdict(guarded("Be brief."), guarded("Promise a refund.")) == ["told to the model.0"]
+    assert await verdict(guarded("Be brief."), guarded("Be brief.", clear=True)) == ["memory starts.main"]
+
+
 async def test_tools_under_plain_asyncio_gather_replay_in_the_order_that_they_ended(verdict):
     async def only(ctx):
         await asyncio.gather(ctx.call(note, "slow", 9), ctx.call(note, "fast", 1))
@@ -114,9 +157,9 @@ TWINS = [type("Timeout", (Exception,), {}) for _ in "12"]
     ("fail", "kind", "read"),
     [
         (lambda: Line(count="x"), ValidationError, lambda error: "invalid"),
-        (lambda: {}["k"], KeyError, lambda error: error.args[0]),
-        (lambda: open("missing"), OSError, lambda error: f"{error.errno} {error}"),  # noqa: SIM115
-        (lambda: Declined(402, api_key="sk-1"), Declined, lambda error: str(error.code)),
+        (lambda: {}["k"], KeyError, lambda error: f"{error.args} {error!r}"),
+        (lambda: open("missing"), OSError, lambda error: f"{error.errno} {error.filename} {error}"),  # noqa: SIM115
+        (lambda: Declined(1.5, api_key="sk-1"), Declined, lambda error: str(error.code)),
         (TWINS[1], TWINS[1], str),
         (lambda: ExceptionGroup("both", [KeyError()]), ExceptionGroup, str),
         (
