@@ -134,12 +134,12 @@ class Effect(Deferred[P, R]):
     kind = "effect"
     idempotent = False
     declares_dependency = False
-    checker: Callable[..., Any] | None = None
+    checkers: Sequence[Callable[..., Any]] = ()
     reconciler: Callable[..., Any] | None = None
 
     def check(self, fn: F) -> F:
         """Asked just before the claim, with the effect's arguments. `EffectFailed` blocks the action."""
-        self.checker = fn
+        self.checkers = (*self.checkers, fn)
         return fn
 
     def reconcile(self, fn: F) -> F:
@@ -158,7 +158,7 @@ class Effect(Deferred[P, R]):
                 f'effect "{self.name}" has an approval, so it must say which state the approval rests on: '
                 "pass depends_on=lambda state: ..., or depends_on=None."
             )
-        for fn in filter(None, (self.checker, self.reconciler)):
+        for fn in filter(None, (*self.checkers, self.reconciler)):
             try:
                 inspect.signature(fn).bind(None, **dict.fromkeys(self.signature.names))
             except TypeError:

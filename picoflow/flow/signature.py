@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Annotated, Any, Optional, get_type_hints
+from typing import Annotated, Any, Optional
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
 from picoflow.document.values import objections, plain, problems
 from picoflow.errors import FlowError, InvalidInput
+from picoflow.flow.callables import inspect_callable
 from picoflow.models.protocol import ToolSpec
 
 
@@ -19,19 +19,12 @@ class Signature:
     """What follows `ctx` in a function's signature, described by its annotations and its docstring."""
 
     def __init__(self, fn: Callable[..., Any], name: str, description: str | None = None) -> None:
-        import docstring_parser
-
         self._fn, self._name = fn, name
-        parameters = list(inspect.signature(fn).parameters.values())
-        if not parameters or not _may_be_context(parameters[0]):
-            raise FlowError(f'"{name}" must take the context first: def {name}(ctx, ...).')
-        doc = docstring_parser.parse(inspect.getdoc(fn) or "")
-        if description is None:
-            description = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
-        elif not isinstance(description, str):
+        self._inspected = found = inspect_callable(fn, name)
+        if not isinstance(description, str | None):
             raise FlowError(f'the description of "{name}" must be a string.')
-        notes = {each.arg_name: each.description for each in doc.params}
-        self.spec = ToolSpec(name, description, self._describe_arguments(parameters[1:], notes))
+        schema = self._describe_arguments(found.parameters, found.notes)
+        self.spec = ToolSpec(name, found.description if description is None else description, schema)
 
     def _describe_arguments(self, parameters: list[inspect.Parameter], notes: Mapping[str, Any]) -> Any:
         """Prepare to validate these arguments, and return their JSON Schema."""
@@ -61,20 +54,12 @@ class Signature:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise FlowError(f'"{self._name}" cannot take {parameter}: name each argument.')
         try:
-            kind = self._resolve(parameter.annotation)
+            kind = self._inspected.resolve(parameter.annotation)
             return Optional[kind] if parameter.default is None else kind  # noqa: UP045 (not always a class)
         except NameError as error:
             raise FlowError(
                 f'"{self._name}": the type of "{parameter.name}" cannot be found: {error}.'
             ) from None
-
-    def _resolve(self, annotation: Any) -> Any:
-        if annotation is inspect.Parameter.empty:
-            return Any
-        scope = getattr(inspect.unwrap(self._fn), "__globals__", {})
-        return get_type_hints(
-            SimpleNamespace(__annotations__={"it": annotation}), scope, include_extras=True
-        )["it"]
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A call from code, as JSON arguments by name."""
@@ -111,14 +96,5 @@ class Signature:
     @cached_property
     def _result(self) -> TypeAdapter[Any]:
         with suppress(NameError, PydanticUserError):
-            return TypeAdapter(self._resolve(inspect.signature(self._fn).return_annotation))
+            return TypeAdapter(self._inspected.resolve(self._inspected.returns))
         return TypeAdapter(Any)
-
-
-def names_context(name: str) -> bool:
-    return name.strip("_") in ("ctx", "context", "")
-
-
-def _may_be_context(parameter: inspect.Parameter) -> bool:
-    named_so = names_context(parameter.name)
-    return named_so or parameter.annotation is parameter.empty or "Context" in str(parameter.annotation)

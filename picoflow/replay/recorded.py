@@ -13,8 +13,8 @@ from typing import Any
 from picoflow.document import patch
 from picoflow.document.records import Records, ToolCall, prompt_key
 from picoflow.document.values import as_text, canonical
+from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
-from picoflow.flow.signature import names_context
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild

@@ -47,7 +47,10 @@ class Performance:
         if self.action.status == "unknown" and not await self._reconcile(effect):
             return None
         seconds = effect.timeout.total_seconds()
-        checked = await self._call(effect.checker, "check", seconds) if effect.checker else _PASSED
+        checked = _PASSED
+        for checker in effect.checkers:
+            if (checked := await self._call(checker, "check", seconds)).kind != "returned":
+                break
         # From the claim on it is a task of its own: a caller who gives up must not cut it short.
         claimed = asyncio.get_running_loop().create_future()
         attempt = self.core.spawn(self._attempt(checked, claimed), self.snapshot.head.id)
