@@ -16,7 +16,15 @@ from picoflow.document.records import Actor, Attachment
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import check_name
-from picoflow.errors import FlowError, InvalidInput, PicoflowError, SessionNotFound, UnsettledEffect, suggest
+from picoflow.errors import (
+    FlowError,
+    InvalidInput,
+    PicoflowError,
+    SessionFull,
+    SessionNotFound,
+    UnsettledEffect,
+    suggest,
+)
 from picoflow.flow.checks import check_flow
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
@@ -25,7 +33,7 @@ from picoflow.runtime import inputs, reading, room
 from picoflow.runtime.core import Core, DepsFactory
 from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.parts import Parts
-from picoflow.runtime.queue import Queue
+from picoflow.runtime.queue import Queue, Watch
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
 from picoflow.runtime.sync import SyncEngine
 from picoflow.runtime.turns import Taking
@@ -115,6 +123,9 @@ class Engine:
                 events.put_nowait(Done(reply))
             except Exception as error:
                 events.put_nowait(Failed(error))
+            except BaseException as error:  # The listener must hear of the end, whatever it was.
+                events.put_nowait(Failed(PicoflowError(f"The turn ended with {type(error).__name__}.")))
+                raise
 
         (await self._started()).core.spawn(take())
         while not isinstance(event := await events.get(), Done | Failed):
@@ -122,37 +133,40 @@ class Engine:
         yield event
 
     async def _run(
-        self,
-        name: str,
-        message: str | None,
-        narrator: Narrator | None,
-        *,
-        session_id: str | None = None,
-        owner: str | None = None,
-        tenant: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        request_id: str | None = None,
-        expected_revision: int | None = None,
-        create: bool = True,
-        attachments: Sequence[Attachment] = (),
+        self, name: str, message: str | None, narrator: Narrator | None, **options: Unpack[RunOptions]
     ) -> Reply:
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
+            raise TypeError(f'run() and stream() have no option "{option}". {hint}')
         if (flow := self.flows.get(name)) is None:
             raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
-        identity = inputs.identity(session_id, owner, tenant, context, self.limits)
-        trigger = inputs.message(message, attachments, self.limits)
-        inputs.optional_name(request_id, "request_id")
-        parts = await self._started()
-        async with parts.core.queue.turn(identity.session_id) as watch:
-            snapshot = await self._ledger.find(identity.session_id)
-            watch.see(snapshot)
-            if snapshot is None and create and not expected_revision:
-                first = fitting.start(flow, identity, self._ledger.now())
-                snapshot = await self._ledger.commit(first.base, first.seal())
-                expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
-            snapshot = snapshot or await self._ledger.load(identity.session_id)
-            inputs.check_claimed_identity(snapshot.head, flow, identity)
-            taking = Taking(parts.core, trigger, watch, narrator, request_id, expected_revision)
-            return await self._take(parts, taking, snapshot)
+        identity = inputs.identity(
+            options.get("session_id"),
+            options.get("owner"),
+            options.get("tenant"),
+            options.get("context"),
+            self.limits,
+        )
+        trigger = inputs.message(message, options.get("attachments", ()), self.limits)
+        request_id = inputs.optional_name(options.get("request_id"), "request_id")
+        parts, expected_revision, taking = await self._started(), options.get("expected_revision"), None
+        try:
+            async with parts.core.queue.turn(identity.session_id) as watch:
+                snapshot = await self._ledger.find(identity.session_id)
+                watch.see(snapshot)
+                if snapshot is None and options.get("create", True) and not expected_revision:
+                    first = fitting.start(flow, identity, self._ledger.now())
+                    snapshot = await self._ledger.commit(first.base, first.seal())
+                    expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
+                snapshot = snapshot or await self._ledger.load(identity.session_id)
+                inputs.check_claimed_identity(snapshot.head, flow, identity)
+                taking = Taking(parts.core, trigger, watch, narrator, request_id, expected_revision)
+                return await self._take(parts, taking, snapshot)
+        except asyncio.CancelledError:
+            if trigger.text is not None and not (taking and taking.begun):
+                taking = Taking(parts.core, trigger, Watch(identity.session_id, None), None, request_id)
+                await parts.core.finish_despite_cancellation(taking.record_unheard(flow, identity))
+            raise
 
     async def send(
         self, session_id: str, event: str, data: Any = None, *, request_id: str | None = None
@@ -184,7 +198,7 @@ class Engine:
             room.check_room(draft.base, len(text.encode()), self.limits)
             flow = self.flows.get(draft.head.flow)
             step = flow.find_step(draft.head.step) if flow else None
-            draft.actor = by
+            draft.actor = inputs.actor(by)
             draft.add_message("assistant", text, by.id, step.memory if step else "main")
 
         snapshot, _ = await self._ledger.update(await self._load(session_id), "post", change)
@@ -231,9 +245,17 @@ class Engine:
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"action_id": action_id, "resolution": resolution}
+            if resolution == "redeliver":
+                room.check_room(draft.base, 0, self.limits, uses_reserve=True)
             claiming.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
-        return await self._intervene(session_id, "resolve", inputs.actor(by), change)
+        reply = await self._intervene(session_id, "resolve", inputs.actor(by), change)
+        if resolution == "redeliver":
+            snapshot = await self._load(session_id)
+            error = snapshot.entry(reply.revision).error
+            if error and error.code == SessionFull.code:
+                raise SessionFull(error.message)
+        return reply
 
     async def _intervene(
         self,
@@ -269,7 +291,7 @@ class Engine:
         def change(draft: Draft) -> None:
             if by is not None:
                 deciding.check_tenant(draft.head, inputs.actor(by))
-            draft.actor, draft.input = by, {"end": end}
+            draft.actor, draft.input = by and inputs.actor(by), {"end": end}
             stopping.expire(draft)
             stopping.stop(
                 draft, reason, requested_at, full=not room.has_spare_room(draft.base, 0, self.limits)

@@ -15,7 +15,9 @@ class Limits:
     """A stored session. Turns stop a sixteenth short of it, to leave room for outcomes and stops."""
     json_depth: int = 64
     model_calls: int = 50
-    """Model calls in a turn, nested steps included."""
+    """Model calls for one message or event, with its nested steps and the outcomes that follow it."""
+    actions: int = 100
+    """Effects and jobs that one message or event leads to, through any number of outcomes."""
     step_moves: int = 50
     nesting: int = 8
     parallel: int = 8
@@ -30,5 +32,7 @@ class Limits:
     """Times that a turn runs again after losing the revision check."""
     concurrency: int = 16
     """Sessions that `work()` handles at once, and jobs that run at once."""
+    threads: int = 64
+    """Sync tools that run at once. As many sync effects and jobs may run beside them."""
     cache_bytes: int = 128_000_000
     """Memory for loaded sessions. 0 turns the cache off."""

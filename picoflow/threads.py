@@ -1,48 +1,135 @@
-"""Running the application's functions, sync or async."""
+"""Calling the application's functions, whether they are sync or async."""
 
 import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
+
+from picoflow.errors import FlowError
 
 T = TypeVar("T")
 
 
+class Unstoppable(BaseException):
+    """The base of the engine's own signals, which pass through the application's code and are never
+    wrapped.
+    """
+
+
+async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function on the event loop, and return its result once its body has run to the end.
+
+    However the function fails, the caller gets an `Exception`, unless the caller's own task was cancelled. So
+    a library that calls `sys.exit` fails one turn, and not the process.
+    """
+    try:
+        result = _run_to_end(fn, *args, **kwargs)
+        if inspect.isawaitable(result):
+            result = await result
+        while inspect.iscoroutine(result):  # An async function returned a call without awaiting it.
+            result = await result
+        if inspect.isasyncgen(result):
+            raise FlowError(f'"{result.__name__}" is an async generator, so its body never ran. Use return.')
+        return list(result) if inspect.isgenerator(result) else result
+    except (Exception, KeyboardInterrupt, GeneratorExit, Unstoppable):
+        raise
+    except BaseException as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            raise asyncio.CancelledError from error
+        if isinstance(error, asyncio.CancelledError):
+            raise RuntimeError("It awaited something that had been cancelled.") from error
+        raise RuntimeError(f"It raised {type(error).__name__}.") from error
+
+
+def _run_to_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    result = fn(*args, **kwargs)
+    return list(result) if inspect.isgenerator(result) and not inspect.isawaitable(result) else result
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+class Threads:
+    """Runs sync functions off the event loop, at most `limit` at once.
+
+    A thread cannot be interrupted. One whose caller gave up still counts until it ends.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._free = asyncio.Semaphore(limit)
+
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Like `call_inline`, for a function that may block unless it is async."""
+        if is_async(fn):
+            return await call_inline(fn, *args, **kwargs)
+        async with self.reserve(fn) as call:
+            return await call(*args, **kwargs)
+
+    @asynccontextmanager
+    async def reserve(self, fn: Callable[..., Any]) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+        """Wait until `fn` can start at once, and give a function that calls it. That may be used once."""
+        if is_async(fn):
+            yield partial(call_inline, fn)
+            return
+        loop, started = asyncio.get_running_loop(), False
+
+        def release(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._free.release)
+
+        def start(*args: Any, **kwargs: Any) -> Awaitable[Any]:
+            nonlocal started
+            future = _start_thread(partial(_run_to_end, fn, *args, **kwargs))
+            started = True
+            future.add_done_callback(release)
+            return _result_of(future)
+
+        await self._free.acquire()
+        try:
+            yield partial(call_inline, start)
+        finally:
+            if not started:
+                self._free.release()
+
+
 async def in_thread(fn: Callable[[], T]) -> T:
-    """Run `fn` on a daemon thread. Unlike the default executor's, a stuck one blocks nothing else."""
-    future: Future[T] = Future()
+    """Run one of the engine's own blocking calls on a thread of its own."""
+    return await _result_of(_start_thread(fn))
+
+
+def _start_thread(fn: Callable[[], T]) -> Future[Callable[[], T]]:
+    """The thread is a daemon, unlike an executor's, so one that is stuck cannot keep the process alive.
+
+    The future holds a function that returns or raises as `fn` did, since asyncio cannot carry every
+    exception.
+    """
+    future: Future[Callable[[], T]] = Future()
     future.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
-            future.set_result(fn())
-        except StopIteration as error:  # which an asyncio future cannot carry
-            future.set_exception(RuntimeError(repr(error)))
+            result = fn()
         except BaseException as error:
-            future.set_exception(error)
+            future.set_result(partial(_raise, error))
+        else:
+            future.set_result(lambda: result)
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future
 
 
-async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that does not block."""
-    try:
-        result = fn(*args, **kwargs)
-        return await result if inspect.isawaitable(result) else result
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise
-        raise RuntimeError("It awaited something that had been cancelled.") from error
+async def _result_of(future: Future[Callable[[], T]]) -> T:
+    return (await asyncio.wrap_future(future))()
 
 
-async def call_blocking(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that may block unless it is async."""
-    if inspect.iscoroutinefunction(fn):
-        return await call_inline(fn, *args, **kwargs)
-    result = await in_thread(lambda: fn(*args, **kwargs))
-    return await call_inline(lambda: result)  # a sync function may return an awaitable
+def _raise(error: BaseException) -> Any:
+    raise error

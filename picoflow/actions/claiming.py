@@ -70,7 +70,7 @@ def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: A
     if again:
         postpone(draft, action, function, f"not claimed again: {refusal}")
     elif checked.kind == "lost" and action.setbacks + 1 < MOST_CHECKS:
-        postpone(draft, action, function, f"its check gave no answer: {refusal}")
+        postpone(draft, action, function, f"not claimed yet: {refusal}")
     else:
         move(draft, action, "blocked", refusal)
     return False
@@ -151,7 +151,7 @@ def resolve(
     if resolution == "redeliver":
         if not action.parked or stopped(draft.head, action):
             raise StaleDecision(f'Action "{action.id}" has no parked outcome to deliver.')
-        amend(draft, action, delivery_failures=0, deliver_at=draft.now)
+        note(draft, action, "its outcome is delivered again", delivery_failures=0, deliver_at=draft.now)
     elif action.status != "unknown":
         raise StaleDecision(
             f'Action "{action.id}" is {action.status}, and only an unknown one can be resolved.'

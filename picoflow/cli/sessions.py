@@ -32,7 +32,7 @@ async def list_(
     flow: str | None = None,
     owner: str | None = None,
     tenant: str | None = None,
-    errors: Annotated[bool, Option("--errors", help="Only those with a failed turn.")] = False,
+    errors: Annotated[bool, Option("--errors", help="Only those with an error.")] = False,
     pending: Annotated[bool, Option("--pending", help="Only those that wait for an approval.")] = False,
     older_than: Age = None,
     newer_than: Age = None,

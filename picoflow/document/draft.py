@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -30,6 +31,7 @@ from picoflow.document.records import (
 from picoflow.document.session import STAMPS
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import digest
+from picoflow.exception_log import frames_of
 
 # These lines are in the document too, so unlike the rest they are not printed when logging is not set up.
 logger = logging.getLogger("picoflow.session")
@@ -116,15 +118,22 @@ class Draft:
             LogRecord(level=level, message=message, data=data, step=step, revision=self.revision)
         )
 
-    def report(self, level: Level, message: str) -> None:
+    def report(self, level: Level, message: str, frames: Sequence[str] = ()) -> None:
         """Log in the engine's own words, which hold no user content and so also go to `logging`."""
-        self.log(level, message)
+        self.log(level, message, {"frames": list(frames)} if frames else None)
         number = logging.getLevelNamesMapping().get(level.upper(), logging.DEBUG)
-        logger.log(number, "session %s: %s", self.head.id, message)
+        logger.log(number, "session %s: %s", self.head.id, "\n  ".join([message, *frames]))
+
+    def record_exception(self, what: str, error: BaseException) -> None:
+        """Make an exception findable: by the session's count of errors, and by a log record with its
+        frames.
+        """
+        self.head.errors += 1
+        self.report("error", f"{what}: {type(error).__name__}.", frames_of(error))
 
     def seal(self) -> Change:
         """The commit: the new head, and a journal entry of how to get there. It ends the draft."""
-        head = self.head
+        head = self.head.model_copy()  # The cache will keep it, so nothing that holds the draft may reach it.
         if self.model_calls:
             head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])
         if names := [message.memory for message in self.messages if message.memory not in head.memories]:

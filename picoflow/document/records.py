@@ -4,6 +4,7 @@ import base64
 import os
 import traceback
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -179,12 +180,19 @@ class Failure(Record):
     @classmethod
     def of(cls, error: BaseException) -> Self:
         detail = error.detail if isinstance(error, PicoflowError) else ""
-        text = f"{error}{DETAIL_MARK}{detail}" if detail else str(error)
+        text = f"{error}{DETAIL_MARK}{detail}" if detail else message_of(error)
         code = error.code if isinstance(error, PicoflowError) else None
         return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code, where=_where(error))
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def message_of(error: BaseException) -> str:
+    """An exception's message. A mistake in its own `__str__` must not hide it."""
+    with suppress(Exception):
+        return str(error)
+    return "(its __str__ raised)"
 
 
 def _where(error: BaseException) -> str | None:

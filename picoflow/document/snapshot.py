@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from picoflow.document.change import Change, Version, read
+from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Head
 from picoflow.document.records import JournalEntry, Message, Records
 from picoflow.document.session import Session
@@ -47,7 +48,7 @@ class _History:
         self.commits.append(commit)
         for message in outline.messages:
             if not message.hidden:
-                self.shown.setdefault(message.memory, []).append(message)
+                self.shown.setdefault(message.memory, []).append(freeze_payloads(message))
         entry, revision = outline.journal[0], len(self.commits)
         for key in entry.prompts or ():
             self.prompts.setdefault(key, revision)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Optional
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
+from picoflow.document.frozen import frozen
 from picoflow.document.values import objections, plain, problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import inspect_callable
@@ -24,7 +25,7 @@ class Signature:
         if not isinstance(description, str | None):
             raise FlowError(f'the description of "{name}" must be a string.')
         schema = self._describe_arguments(found.parameters, found.notes)
-        self.spec = ToolSpec(name, found.description if description is None else description, schema)
+        self.spec = ToolSpec(name, found.description if description is None else description, frozen(schema))
 
     def _describe_arguments(self, parameters: list[inspect.Parameter], notes: Mapping[str, Any]) -> Any:
         """Prepare to validate these arguments, and return their JSON Schema."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from picoflow.document.head import Standing
@@ -12,7 +13,7 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.engine import Engine, peek
 from picoflow.errors import NotAuthorized, SessionNotFound
 from picoflow.store import Summary
-from picoflow.threads import call_blocking
+from picoflow.threads import call_inline, is_async
 
 Operation = Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
 
@@ -87,7 +88,7 @@ class Caller:
     async def context_for_new(self, flow: str) -> Mapping[str, Any] | None:
         if not await self._ask("create", flow, None, self.actor.id):
             raise refusal("create")
-        return await call_blocking(self.context_hook, self.request) if self.context_hook else None
+        return await call_hook(self.context_hook, self.request) if self.context_hook else None
 
     async def _ask(self, operation: Operation, flow: str, session_id: str | None, owner: str | None) -> bool:
         if self.authorize is None:
@@ -100,8 +101,15 @@ class Caller:
             owner=owner,
             request=self.request,
         )
-        return bool(await call_blocking(self.authorize, access))
+        return bool(await call_hook(self.authorize, access))
 
 
 def refusal(operation: Operation) -> NotAuthorized:
     return NotAuthorized(f'You may not do "{operation}" here.')
+
+
+async def call_hook(hook: Callable[[Any], Any], argument: Any) -> Any:
+    """Call one of `create_app`'s hooks. A sync one runs in Starlette's bounded pool of threads."""
+    return await (
+        call_inline(hook, argument) if is_async(hook) else call_inline(run_in_threadpool, hook, argument)
+    )

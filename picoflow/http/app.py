@@ -19,9 +19,8 @@ from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
 from picoflow.http import agui, inputs, openapi, problems, views  # noqa: F401 (agui adds its route)
-from picoflow.http.access import Authenticate, Authorize, Caller, ContextHook
+from picoflow.http.access import Authenticate, Authorize, Caller, ContextHook, call_hook
 from picoflow.http.routes import ENDPOINTS, Endpoint, answer
-from picoflow.threads import call_blocking
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -63,7 +62,7 @@ def create_app(
             yield
 
     async def handle(methods: dict[str, Endpoint], request: Request) -> Response:
-        actor = await call_blocking(authenticate, request)
+        actor = await call_hook(authenticate, request)
         if actor is None:
             raise HTTPException(401, "Sign in first.")
         if not isinstance(actor, Actor):

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from picoflow.document.records import Record
 from picoflow.document.values import clean
 from picoflow.errors import PicoflowError, TurnFailed
+from picoflow.exception_log import log_exception
 from picoflow.http.views import ActionView
 
 logger = logging.getLogger("picoflow")
@@ -61,7 +62,7 @@ class Problem(Record):
                 )
         else:
             status, code, detail = 500, "internal_error", "Something went wrong on the server."
-            logger.error("A request failed.", exc_info=error)
+            log_exception("A request failed.", error)
         failed = error if isinstance(error, TurnFailed) else TurnFailed()
         return cls(
             title=HTTPStatus(status).phrase,

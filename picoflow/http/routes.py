@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from picoflow.actions.deciding import may_decide
@@ -25,7 +26,6 @@ from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
 from picoflow.runtime.reading import pending_approvals
 from picoflow.store import Summary
-from picoflow.threads import in_thread
 
 Handler = Callable[[Caller, Any], Awaitable[Response]]
 H = TypeVar("H", bound=Handler)
@@ -257,14 +257,16 @@ async def get_document(caller: Caller, query: inputs.DocumentOptions) -> Respons
         session = snapshot.session().at(query.revision) if query.revision else snapshot.session()
         return answer(redact(session) if query.redact else session, revision=session.revision)
 
-    return await in_thread(document)
+    return await run_in_threadpool(document)
 
 
 @route("GET /sessions/{session_id}/explanation", inputs.Nothing, Explanation)
 async def get_explanation(caller: Caller, query: inputs.Nothing) -> Response:
     """For operators: the timeline, and the causes of each action and error."""
     snapshot = await caller.open("inspect")
-    return await in_thread(lambda: answer(explain(snapshot.session(), text=True), revision=snapshot.revision))
+    return await run_in_threadpool(
+        lambda: answer(explain(snapshot.session(), text=True), revision=snapshot.revision)
+    )
 
 
 @route("POST /sessions/{session_id}/actions/{action_id}/resolve", inputs.Resolution, views.ReplyView)

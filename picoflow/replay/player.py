@@ -26,7 +26,6 @@ from picoflow.replay.comparing import compare, proposals
 from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.runtime.room import check_open
-from picoflow.threads import call_blocking
 from picoflow.turn import fitting
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
@@ -185,7 +184,9 @@ class Player:
         try:
             return Answer(
                 "returned",
-                plain(await call_blocking(self.overrides.stub(action.name), ctx, **args), "result"),
+                plain(
+                    await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args), "result"
+                ),
             )
         except Exception as error:
             return Answer("declined" if isinstance(error, EffectFailed) else "lost", reason=str(error))

@@ -16,14 +16,16 @@ from picoflow.document.values import as_text, canonical
 from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
+from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report
+from picoflow.threads import Threads, Unstoppable
 from picoflow.turn.conversing import DONE
 from picoflow.turn.port import Asked, Use
 
 
-class NoRecord(BaseException):
+class NoRecord(Unstoppable):
     """Today's code made a call that the record lacks. Not an `Exception`, so flow code cannot swallow it."""
 
     def __init__(self, what: str, recorded: Sequence[str], wanted: str) -> None:
@@ -38,6 +40,7 @@ class Overrides:
     live: Sequence[str]
     deps: Any
     ask: Callable[[Step, ModelRequest], Awaitable[Asked | None]]
+    threads: Threads = field(default_factory=lambda: Threads(Limits().threads))
 
     def stub(self, name: str) -> Callable[..., Any]:
         """A stub as a function of `ctx` and the arguments, whether or not it takes `ctx`."""
@@ -110,10 +113,10 @@ class RecordedPort:
     async def use(self, use: Use) -> Any:
         if use.name in self.overrides.live:
             count(self.report.live, f"tool {use.name}")
-            return await use.run(None)
+            return await self.overrides.threads.call(use.fn, use.ctx, **use.values)
         if use.name in self.overrides.stubs:
             count(self.report.stubbed, f"tool {use.name} (from --stubs)")
-            return await use.run(self.overrides.stub(use.name))
+            return await self.overrides.threads.call(self.overrides.stub(use.name), use.ctx, **use.values)
         commits = [self.commit] if self.commit else reversed(self.history)
         calls = [
             (call, commit) for commit in commits for call in commit.journal[0].tool_calls if not call.pure

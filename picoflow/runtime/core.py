@@ -12,11 +12,13 @@ from picoflow.actions import stopping
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, PicoflowError
+from picoflow.exception_log import log_exception
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
 from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.queue import Queue
+from picoflow.threads import Threads
 from picoflow.turn import fitting
 
 T = TypeVar("T")
@@ -39,6 +41,11 @@ class Core:
     """Work that outlives its caller, and that closing the engine waits for."""
     late: set[asyncio.Task[Any]] = field(default_factory=set)
     """Effects that have outlived their timeout, which closing the engine cancels."""
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __post_init__(self) -> None:
+        # They are apart, so that stuck tools cannot keep effects from running, nor the other way round.
+        self.tool_threads, self.action_threads = Threads(self.limits.threads), Threads(self.limits.threads)
 
     def flow_of(self, head: Head) -> Flow:
         if head.flow not in self.flows:
@@ -75,8 +82,21 @@ class Core:
         task.add_done_callback(done)
         return task
 
+    async def finish_despite_cancellation(self, work: Coroutine[Any, Any, None]) -> None:
+        """Await work in a task that is being cancelled.
+
+        asyncio cancels a task once, but anyio, and so Starlette, cancels each of its later awaits too.
+        """
+        import anyio
+
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(self.spawn(work))
+
 
 def log_setback(session_id: str, error: BaseException) -> None:
-    """Report what nobody is waiting for. Another's exception may quote a user, so only its type goes."""
-    cause = error if isinstance(error, PicoflowError) else type(error).__name__
-    logger.warning("session %s: work stopped: %s", session_id, cause)
+    """Report what nobody is waiting for. Another's exception may quote a user, so only its frames go."""
+    if isinstance(error, PicoflowError):
+        logger.warning("session %s: work stopped: %s", session_id, error)
+        if error.__cause__ is None:
+            return
+    log_exception(f"session {session_id}: work stopped: {type(error).__name__}", error)

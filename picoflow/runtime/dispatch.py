@@ -9,7 +9,6 @@ from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     IncompatibleSession,
-    LimitExceeded,
     RequestInProgress,
     SessionConflict,
     SessionFull,
@@ -24,8 +23,8 @@ from picoflow.runtime.turns import Taking, unanswered
 from picoflow.turn.narrator import Narrator
 from picoflow.turn.triggers import Delivery
 
-_ROUNDS = 100
-"""Effects and outcomes in one call. A flow whose every outcome proposes again would never end."""
+_MOST_IN_A_PASS = 100
+"""Effects and outcomes that a worker handles in one session before it gives the others a turn."""
 
 
 class Dispatcher:
@@ -47,8 +46,8 @@ class Dispatcher:
 
         A caller that has its place in the session's line passes its `watch`.
         """
-        core, rounds = self._core, 0
-        while rounds < _ROUNDS:
+        core = self._core
+        while True:  # The call's allowance bounds its effects, and so this loop.
             if narrator:
                 narrator.commit(reply_to(snapshot, opening).text)
             if core.dispatch == "inline":
@@ -78,8 +77,6 @@ class Dispatcher:
                     return await core.ledger.reload(snapshot)
             else:
                 return snapshot
-            rounds += 1
-        raise LimitExceeded(f"One call led to more than {_ROUNDS} effects and outcomes. Look for a cycle.")
 
     async def advance(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
         """Do all that is due in one session, and count it. Its jobs are only started, and added to `jobs`."""
@@ -87,7 +84,7 @@ class Dispatcher:
         loaded = await core.ledger.load(session_id)
         snapshot = await core.prepare(loaded)
         done, tried = int(snapshot is not loaded), set[tuple[str, str, bool]]()
-        while done < _ROUNDS:
+        while done < _MOST_IN_A_PASS:
             self._start_jobs(snapshot, jobs)
             now, actions = core.ledger.now(), snapshot.head.actions
             due = [

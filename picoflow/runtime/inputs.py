@@ -8,6 +8,7 @@ from picoflow.document.head import Head, Status
 from picoflow.document.records import Actor, Attachment
 from picoflow.document.values import as_text, check_name, clean, plain
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
+from picoflow.exception_log import logger
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
@@ -46,7 +47,7 @@ def optional_name(value: str | None, what: str) -> str | None:
 def actor(by: object) -> Actor:
     if not isinstance(by, Actor):
         raise InvalidInput('by must be an Actor, such as Actor("kim", roles=["supervisor"]).')
-    return by
+    return by.model_copy(deep=True)  # The session keeps it, and the caller may change its roles later.
 
 
 def choice(value: Any, what: str, allowed: Sequence[str]) -> None:
@@ -96,6 +97,12 @@ def check_claimed_identity(head: Head, flow: Flow, claimed: Identity) -> None:
         raise NotAuthorized(f'Session "{head.id}" has another owner or tenant.')
     if head.flow != flow.name:
         raise InvalidInput(f'Session "{head.id}" is of flow "{head.flow}", not "{flow.name}".')
+    if claimed.context and claimed.context != head.context:
+        logger.warning(
+            "session %s: the context= given is not the session's own, and is not used. A context is fixed "
+            "when its session is created.",
+            head.id,
+        )
 
 
 def query(search: Query) -> Query:

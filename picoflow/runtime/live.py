@@ -4,7 +4,7 @@ import asyncio
 import random
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -15,7 +15,7 @@ from picoflow.limits import Limits
 from picoflow.models.lite import LiteLLM
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.runtime.chat_span import reply_attributes, request_attributes
-from picoflow.threads import call_inline
+from picoflow.threads import Threads, call_inline
 from picoflow.tracing import span
 from picoflow.turn.port import Asked, Use
 
@@ -28,6 +28,7 @@ class LivePort:
     limits: Limits
     model: Model | str | None
     deps: Any = None
+    threads: Threads = field(default_factory=lambda: Threads(1))
 
     def now(self, branch: str) -> datetime:
         return self.clock()
@@ -36,11 +37,12 @@ class LivePort:
         return str(uuid.uuid4())
 
     async def use(self, use: Use) -> Any:
-        return await use.run(None)
+        return await self.threads.call(use.fn, use.ctx, **use.values)
 
     async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
         setbacks: list[str] = []
         spent: list[Usage] = []
+        crashes: list[Exception] = []
         name = ""
         failure: Exception = FlowError(f'Step "{step.name}" has no model.')
         for choice in filter(None, [self.model] if self.model else [step.model, step.fallback]):
@@ -56,12 +58,12 @@ class LivePort:
                 else:
                     spent.append(reply.usage)
                     if (incomplete := _incomplete(reply, name)) is None:
-                        return Asked(
-                            name, reply, Usage.total(spent) if spent[1:] else reply.usage, tuple(setbacks)
-                        )
+                        usage = Usage.total(spent) if spent[1:] else reply.usage
+                        return Asked(name, reply, usage, tuple(setbacks), tuple(crashes))
                     failure = incomplete
                 known = isinstance(failure, ModelError | ModelRefused | ReplyCutShort | ReplyMalformed)
                 setbacks.append(str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.')
+                crashes += [] if known else [failure]
                 wait = _wait(failure, attempt)
                 if wait is None or attempt == self.limits.model_retries:
                     break

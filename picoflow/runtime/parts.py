@@ -25,6 +25,7 @@ class Parts:
     async def close(self) -> None:
         """Hand the jobs back, let turns and effects finish, and close the store."""
         core, jobs = self.core, self.dispatcher.jobs
+        core.closing.set()
         for stop in self.worker.stops:
             stop.set()
         while pending := core.tasks | core.late:

@@ -1,6 +1,7 @@
 """Taking one action across the boundary: check, claim, call, record."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,23 +11,23 @@ from picoflow.actions import claiming, stopping
 from picoflow.actions.claiming import Answer
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
-from picoflow.document.records import Failure, Kind, Level
+from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import as_text, cut, plain
-from picoflow.errors import InvalidInput, SessionNotFound, StoreUnavailable, TurnCancelled
-from picoflow.flow.context import ActionContext, Log
-from picoflow.flow.functions import Deferred, Effect, EffectFailed
+from picoflow.document.values import as_text
+from picoflow.errors import SessionConflict, SessionNotFound, StoreUnavailable, TurnCancelled
+from picoflow.flow.functions import Deferred, Effect
 from picoflow.runtime.core import Core
+from picoflow.runtime.invocation import Invocation, Role, Traces
 from picoflow.runtime.room import has_spare_room
-from picoflow.runtime.trace_links import remember_span, spans_behind
-from picoflow.threads import call_blocking
-from picoflow.tracing import SpanId, attributes_for, current_span, span
-from picoflow.turn.fitting import identity_of
+from picoflow.runtime.trace_links import remember_span
+from picoflow.tracing import current_span
 
 T = TypeVar("T")
 
 _LATE_SECONDS = 600
 """How long past its timeout an effect is left running, in case it still succeeds."""
+_PATIENCE_SECONDS = 10
+"""How long a caller waits for a store that is down, when there is an outcome to save."""
 _PASSED = Answer("returned")
 
 
@@ -38,43 +39,77 @@ class Performance:
     snapshot: Snapshot
     action: Action
     function: Deferred[..., Any]
-    _logs: list[tuple[Level, str, Any]] = field(default_factory=list)
-    _span: SpanId | None = None
-    """The span of the latest call of one of the application's functions."""
+    _traces: Traces = field(default_factory=Traces)
 
     async def effect(self, effect: Effect[..., Any]) -> None:
         """Run a queued effect, or find out about an unknown one."""
         if self.action.status == "unknown" and not await self._reconcile(effect):
-            return None
-        seconds = effect.timeout.total_seconds()
+            return
         checked = _PASSED
         for checker in effect.checkers:
-            if (checked := await self._call(checker, "check", seconds)).kind != "returned":
+            if (checked := await self._invocation(checker, "check").run()).kind != "returned":
                 break
         # From the claim on it is a task of its own: a caller who gives up must not cut it short.
-        claimed = asyncio.get_running_loop().create_future()
-        attempt = self.core.spawn(self._attempt(checked, claimed), self.snapshot.head.id)
-        await asyncio.wait([attempt, claimed], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([attempt], timeout=seconds)
-        if attempt.done():
-            return attempt.result()
-        self.core.tasks.discard(attempt)  # it may yet record a late result, but nobody waits for it
-        self.core.late.add(attempt)
-        attempt.add_done_callback(self.core.late.discard)
-        await self._settle(claimed.result(), Answer("lost", reason=f"it gave no answer in {seconds:g} s"))
-        return None
+        await asyncio.shield(self.core.spawn(self._supervise(checked)))
 
-    async def _attempt(self, checked: Answer, claimed: asyncio.Future[int]) -> None:
-        if await self._claim(checked):
+    async def _supervise(self, checked: Answer) -> None:
+        """Wait for an attempt until its outcome is saved, its timeout has passed, or the store stays down."""
+        core, seconds = self.core, self.function.timeout.total_seconds()
+        claimed, ended, stuck = (asyncio.get_running_loop().create_future() for _ in range(3))
+        attempt = core.spawn(self._attempt(checked, claimed, ended, stuck), self.snapshot.head.id)
+        await asyncio.wait([attempt, claimed], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([attempt, ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if attempt.done() or ended.done():
+            await asyncio.wait([attempt, stuck], return_when=asyncio.FIRST_COMPLETED)
+            if not attempt.done():
+                raise stuck.result()
+            return attempt.result()
+
+        def wait_for_it_again(_: object) -> None:
+            core.late.discard(attempt)
+            if not attempt.done():
+                core.tasks.add(attempt)
+
+        # It may yet end and record a late result. Until it does, closing the engine does not wait for it.
+        core.tasks.discard(attempt)
+        core.late.add(attempt)
+        for future in (ended, attempt):
+            future.add_done_callback(wait_for_it_again)
+        return await self._record(
+            claimed.result(), Answer("lost", reason=f"it gave no answer in {seconds:g} s")
+        )
+
+    async def _attempt(
+        self,
+        checked: Answer,
+        claimed: asyncio.Future[int],
+        ended: asyncio.Future[None],
+        stuck: asyncio.Future[StoreUnavailable],
+    ) -> None:
+        invocation = self._invocation(self.function.fn, "effect")
+        try:
+            if not await self._claim(await invocation.prepare() if checked.kind == "returned" else checked):
+                return None
             claimed.set_result(self.action.claims)
-            seconds = self.function.timeout.total_seconds() + _LATE_SECONDS
-            await self._settle(claimed.result(), await self._call(self.function.fn, "effect", seconds))
+            answer = await invocation.call(extra_seconds=_LATE_SECONDS)
+        finally:
+            await invocation.close()
+        ended.set_result(None)
+        # This may be the only record that the effect ran, so only closing the engine ends the tries.
+        while True:
+            try:
+                return await self._record_patiently(claimed.result(), answer)
+            except StoreUnavailable as error:
+                if self.core.closing.is_set():
+                    raise
+                if not stuck.done():
+                    stuck.set_result(error)
 
     async def _reconcile(self, effect: Effect[..., Any]) -> bool:
         """Ask the vendor. True if that settled nothing and the effect may be claimed again."""
         attempt, answer = self.action.claims, Answer("lost", reason="it has no reconcile")
         if effect.reconciler:
-            answer = await self._call(effect.reconciler, "reconcile", effect.timeout.total_seconds())
+            answer = await self._invocation(effect.reconciler, "reconcile").run()
         if answer.kind == "lost" and effect.idempotent:
             return True
 
@@ -96,9 +131,9 @@ class Performance:
         try:
             with queue.watch(session_id, self.action.stops) as watch, suppress(TurnCancelled):
                 async with watch.interruptible():
-                    answer = await self._call(self.function.fn, "job", self.function.timeout.total_seconds())
+                    answer = await self._invocation(self.function.fn, "job").run()
             async with queue.aside(session_id):
-                await self._settle(attempt, answer or Answer("lost", reason="it was stopped"))
+                await self._record_patiently(attempt, answer or Answer("lost", reason="it was stopped"))
         except asyncio.CancelledError:
             await self._commit("outcome", lambda draft, action: claiming.release(draft, action, attempt))
             raise
@@ -114,15 +149,24 @@ class Performance:
 
         return await self._commit("claim", claim)
 
-    async def _settle(self, attempt: int, answer: Answer) -> None:
+    async def _record(self, attempt: int, answer: Answer) -> None:
         def record(draft: Draft, action: Action) -> None:
             claiming.settle(draft, action, attempt, self._fitted(draft, answer))
 
-        for wait in (0.5, 2, 8):  # this may be the only record that the effect ran
-            with suppress(StoreUnavailable):
-                return await self._commit("outcome", record)
-            await asyncio.sleep(wait)
-        return await self._commit("outcome", record)
+        await self._commit("outcome", record)
+
+    async def _record_patiently(self, attempt: int, answer: Answer) -> None:
+        """Try for `_PATIENCE_SECONDS`, and then raise `StoreUnavailable`."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._record(attempt, answer)
+            except (StoreUnavailable, OSError, SessionConflict) as error:
+                if time.monotonic() >= deadline:
+                    raise StoreUnavailable(
+                        f'The outcome of action "{self.action.id}" is not saved yet ({type(error).__name__}).'
+                    ) from error
+            await asyncio.sleep(_PATIENCE_SECONDS / 20)
 
     async def _commit(self, kind: Kind, change: Callable[[Draft, Action], T]) -> T:
         def on_draft(draft: Draft) -> T:
@@ -131,61 +175,27 @@ class Performance:
                 raise SessionNotFound(draft.head.id)
             draft.input = {"action_id": action.id}
             if kind != "claim":
-                remember_span(draft, self._span)
+                remember_span(draft, self._traces.span)
             elif around := current_span():
                 draft.trace_id = around.trace_id
             draft.follow(action.awaited_by)
-            logged = sum(len(message) + len(as_text(data)) for _, message, data in self._logs)
+            draft.head.errors += errors
+            logged = sum(len(message) + len(as_text(data)) for _, message, data in logs)
             if has_spare_room(draft.base, logged, self.core.limits):
-                for log in self._logs:
+                for log in logs:
                     draft.log(*log)
             return change(draft, action)
 
-        ledger = self.core.ledger
+        ledger, traces = self.core.ledger, self._traces
+        logs, errors = traces.logs[:], traces.errors  # A late attempt may add more while this commits.
         self.snapshot, result = await ledger.update(await ledger.reload(self.snapshot), kind, on_draft)
-        self.action, self._logs = self.snapshot.head.action(self.action.id) or self.action, []
+        self.action = self.snapshot.head.action(self.action.id) or self.action
+        del traces.logs[: len(logs)]
+        traces.errors = max(traces.errors - errors, 0)
         return result
 
-    async def _call(self, fn: Callable[..., Any], role: str, seconds: float) -> Answer:
-        """Call one of the application's functions on the action's arguments, and sort how it ends."""
-        action, head = self.action, self.snapshot.head
-        identity, answer = identity_of(head), None
-        attributes = attributes_for("GUARDRAIL" if role == "check" else "TOOL", action.name, head.id)
-        attributes["picoflow.action.id"] = action.id
-        try:
-            with span(f"{role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
-                self._span = current_span()
-                async with (
-                    asyncio.timeout(seconds),
-                    self.core.open_deps(self.core.flow_of(head), identity) as deps,
-                ):
-                    ctx = ActionContext(
-                        **vars(identity),
-                        deps=deps,
-                        action_id=action.id,
-                        idempotency_key=action.idempotency_key,
-                        log=Log(lambda *line: self._logs.append(line)),
-                    )
-                    answer = self._returned(
-                        await call_blocking(fn, ctx, **self.function.signature.validate(action.args))
-                    )
-        except EffectFailed as failure:
-            return Answer("lost" if answer else "declined", reason=str(failure))
-        except Exception as error:
-            # This includes closing the deps after a return: a transaction may have failed to commit.
-            return Answer("lost", reason=str(Failure.of(error)))
-        return answer
-
-    def _returned(self, result: Any) -> Answer:
-        limits = self.core.limits
-        try:
-            value = plain(result, "its result", limits.json_depth)
-        except InvalidInput as error:
-            return Answer("returned", whole=False, reason=str(error))
-        text = as_text(value)
-        if len(text.encode()) <= limits.result_bytes:
-            return Answer("returned", value)
-        return Answer("returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut")
+    def _invocation(self, fn: Callable[..., Any], role: Role) -> Invocation:
+        return Invocation(self.core, self.snapshot, self.action, self.function, fn, role, self._traces)
 
     def _fitted(self, draft: Draft, answer: Answer) -> Answer:
         """That the effect ran is recorded even when the document has no room for its result."""

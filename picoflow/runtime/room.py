@@ -13,9 +13,13 @@ def check_open(head: Head) -> None:
         raise SessionEnded(f'Session "{head.id}" is {head.status}. Start a new one.')
 
 
-def check_room(snapshot: Snapshot, more: int, limits: Limits) -> None:
-    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled."""
-    reserved = limits.document_bytes // 16 + _PER_OPEN_ACTION * sum(a.open for a in snapshot.head.actions)
+def check_room(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: bool = False) -> None:
+    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled.
+
+    The turn that announces an outcome `uses_reserve`, and may take up to half of it.
+    """
+    reserved = limits.document_bytes // (32 if uses_reserve else 16)
+    reserved += _PER_OPEN_ACTION * sum(action.open for action in snapshot.head.actions)
     if snapshot.size + more + reserved > limits.document_bytes:
         raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
 

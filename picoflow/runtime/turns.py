@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from picoflow.document.draft import Draft
+from picoflow.document.head import Head
 from picoflow.document.records import ModelCall
 from picoflow.document.snapshot import Snapshot, size_of
 from picoflow.errors import (
+    FlowError,
     LimitExceeded,
     PicoflowError,
     RequestMismatch,
@@ -17,7 +19,10 @@ from picoflow.errors import (
     TurnCancelled,
     TurnFailed,
 )
+from picoflow.flow.flow import Flow
+from picoflow.models.protocol import Identity
 from picoflow.runtime.core import Core
+from picoflow.runtime.inputs import check_claimed_identity
 from picoflow.runtime.ledger import jitter
 from picoflow.runtime.live import LivePort
 from picoflow.runtime.queue import Watch
@@ -45,12 +50,16 @@ class Taking:
     follows: int | None = None
     repeated: bool = False
     """Set when the document turned out to hold this turn already."""
+    begun: bool = False
+    """Set once the turn has been accepted. From then on, it records its own failure."""
+    _saving: Head | None = None
     _spent: list[ModelCall] = field(default_factory=list)
     _prompts: dict[str, str] = field(default_factory=dict)
 
     async def commit(self, snapshot: Snapshot) -> tuple[Snapshot, int]:
         """The session afterwards, and the revision at which the call that this turn belongs to began."""
-        ledger, limits, begun = self.core.ledger, self.core.limits, False
+        ledger, limits = self.core.ledger, self.core.limits
+        uses_reserve = isinstance(self.trigger, Delivery)
         try:
             for attempt in range(limits.reruns + 1):
                 self._check_revision(snapshot)
@@ -61,15 +70,16 @@ class Taking:
                     return await self._keep_spending(snapshot), self._opening(snapshot)
                 if not isinstance(self.trigger, Delivery):
                     check_open(snapshot.head)
-                begun = True
-                check_room(snapshot, 0, limits)
+                self.begun = True
+                check_room(snapshot, 0, limits, uses_reserve=uses_reserve)
                 if attempt and self.narrator:
                     self.narrator.restart()
                 draft = self._draft(snapshot)
                 error = await self._run(draft)
                 change = draft.seal()
                 growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
-                check_room(snapshot, growth, limits)
+                check_room(snapshot, growth, limits, uses_reserve=uses_reserve)
+                self._saving = change.head
                 if committed := await ledger.commit(snapshot, change):
                     if error:
                         raise _failed(error, committed, self.follows or committed.revision) from error
@@ -80,9 +90,24 @@ class Taking:
             self.watch.check()
             raise SessionConflict(f'Other turns on session "{snapshot.head.id}" kept winning. Try again.')
         except (TurnCancelled, SessionConflict, SessionFull, SessionEnded) as error:
-            if begun:
+            if self.begun:
                 await self._abandon(snapshot, error)
             raise
+        except asyncio.CancelledError:
+            if self.begun:
+                await self.core.finish_despite_cancellation(self._abandon(snapshot, CallerLeft()))
+            raise
+
+    async def record_unheard(self, flow: Flow, claimed: Identity) -> None:
+        """The caller left before the turn began. Its message may have been "change it", so hold the
+        effects.
+        """
+        with suppress(PicoflowError):
+            snapshot = await self.core.ledger.load(claimed.session_id)
+            check_claimed_identity(snapshot.head, flow, claimed)
+            waiting = any(action.kind == "effect" and action.open for action in snapshot.head.actions)
+            if waiting and snapshot.head.status == "running" and not self._is_done(snapshot):
+                await self._abandon(snapshot, CallerLeft())
 
     def _opening(self, snapshot: Snapshot) -> int:
         entry = snapshot.request(self.request_id) if self.request_id else None
@@ -135,15 +160,14 @@ class Taking:
                     self.watch.interruptible(core.limits.turn_seconds) as guard,
                     core.open_deps(flow, identity) as deps,
                 ):
-                    port = LivePort(core.ledger.now, core.limits, core.model, deps)
+                    port = LivePort(core.ledger.now, core.limits, core.model, deps, core.tool_threads)
                     await run_turn(
                         Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
                     )
+                if draft.result is None or draft.result == "failed":
+                    raise FlowError("The turn raised, and deps_factory hid the exception.")
                 if len(draft.head.actions) > len(draft.base.head.actions):
                     remember_span(draft, turn_span)
-        except asyncio.CancelledError:
-            await self._abandon(draft.base, CallerLeft("The caller stopped waiting for the turn."))
-            raise
         except Exception as raised:
             self.watch.check()
             late = LimitExceeded(f"The turn took over {core.limits.turn_seconds:g} s (Limits.turn_seconds).")
@@ -165,6 +189,8 @@ class Taking:
         """Record a turn that could not commit: what it spent, and that its trigger went unheard."""
 
         def record(draft: Draft) -> None:
+            if self._saving and draft.base.includes(self._saving.revision, self._saving.commit_id):
+                return  # The caller left during the turn's own save, and that save landed.
             self._mark(draft)
             self._interrupt(draft, error)
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
 from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
 from picoflow.document.values import clean, names_a_secret, plain
-from picoflow.errors import BudgetExceeded, InvalidInput, LimitExceeded
+from picoflow.errors import BudgetExceeded, InvalidInput
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.branch import Branch, Turn
 
@@ -14,6 +15,7 @@ from picoflow.turn.branch import Branch, Turn
 async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
     """Ask, record the call, and add the answer to the branch's memory."""
     turn, step = branch.turn, branch.step
+    branch.lease.check()
     _check_allowance(turn)
     gated = step.output is not None or step.reply_hook is not None
     narrator = (
@@ -25,14 +27,15 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
         prompt=prompt,
         messages=messages,
         tools=step.specs if turn.draft.head.status == "running" else (),
-        output=step.output_schema,
-        params=step.params,
+        output=frozen(step.output_schema),
+        params={name: frozen(value) for name, value in step.params.items()},
         on_text=narrator.writer(branch.said()) if narrator else None,
     )
     started = turn.elapsed_ms()
     asked = await turn.port.ask(
         branch.path, step, request, lambda: narrator.retract(branch.said()) if narrator else None
     )
+    branch.lease.check()
     reply = asked.outcome
     turn.draft.model_calls.append(
         ModelCall(
@@ -48,6 +51,8 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
             error=Failure.of(reply) if isinstance(reply, Exception) else None,
         )
     )
+    for error in asked.rescued:
+        turn.draft.record_exception("A model raised, and the fallback was asked", error)
     if isinstance(reply, Exception):
         raise reply
     branch.add(
@@ -62,11 +67,7 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
 
 
 def _check_allowance(turn: Turn) -> None:
-    turn.model_calls += 1
-    if turn.model_calls > turn.limits.model_calls:
-        raise LimitExceeded(
-            f"The turn needed more than {turn.limits.model_calls} model calls (Limits.model_calls)."
-        )
+    turn.allowance.take_model_call(turn.limits)
     if budget := turn.flow.budget:
         spent = Usage.total([turn.draft.head.usage, *[call.usage for call in turn.draft.model_calls]])
         if budget.tokens is not None and spent.total_tokens >= budget.tokens:

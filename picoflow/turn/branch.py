@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from picoflow.actions.proposing import track_all
 from picoflow.document.draft import Draft
+from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window
 from picoflow.document.records import Attachment, Message, Role, Visit, answers_in
 from picoflow.errors import FlowError
@@ -15,7 +16,9 @@ from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
+from picoflow.turn.allowance import Allowance
 from picoflow.turn.in_place import updated
+from picoflow.turn.lease import Lease
 from picoflow.turn.narrator import Narrator, Progress, join
 from picoflow.turn.port import Port
 from picoflow.turn.states import States
@@ -31,7 +34,7 @@ class Turn:
     limits: Limits
     identity: Identity
     narrator: Narrator | None = None
-    model_calls: int = 0
+    allowance: Allowance = field(default_factory=Allowance)
     moves: int = 0
     unsummarised: set[str] = field(default_factory=set)
     """The memories whose summary failed in this turn."""
@@ -50,6 +53,7 @@ class Branch:
     states: States
     messages: list[Message]
     visits: list[Visit]
+    lease: Lease
     message: str | None = None
     attachments: Sequence[Attachment] = ()
     path: str = ""
@@ -79,22 +83,22 @@ class Branch:
         return earlier
 
     def add(self, role: Role, content: str, author: str, **fields: Any) -> None:
+        self.lease.check()
         base = self.turn.draft.base
-        self.messages.append(
-            Message(
-                role=role,
-                content=content,
-                author=author,
-                number=base.next_number + len(self.messages),
-                revision=base.revision + 1,
-                memory=self.memory,
-                branch=self.path,
-                **fields,
-            )
+        message = Message(
+            role=role,
+            content=content,
+            author=author,
+            number=base.next_number + len(self.messages),
+            revision=base.revision + 1,
+            memory=self.memory,
+            branch=self.path,
+            **fields,
         )
+        self.messages.append(freeze_payloads(message))
 
     def amend_message(self, index: int, **fields: Any) -> None:
-        self.messages[index] = self.messages[index].model_copy(update=fields)
+        self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
 
     def said(self) -> str:
         return join(*[message.content for message in answers_in(self.messages)])
@@ -111,11 +115,12 @@ class Branch:
     def child(self) -> "Branch":
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
-        return Branch(
-            self.turn, self.step, self.states.copy(), [], [], self.message, self.attachments, path, self.level
+        return replace(
+            self, states=self.states.copy(), messages=[], visits=[], path=path, children=0, owns=set()
         )
 
     def append(self, messages: Sequence[Message]) -> None:
+        self.lease.check()
         first = self.turn.draft.base.next_number + len(self.messages)
         self.messages += [m.model_copy(update={"number": first + i}) for i, m in enumerate(messages)]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from picoflow.actions.proposing import track_all
 from picoflow.document.draft import Draft
+from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
 from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
@@ -43,7 +44,7 @@ def start(flow: Flow, identity: Identity, now: datetime) -> Draft:
 
 
 def identity_of(head: Head) -> Identity:
-    context = copy.deepcopy(head.context) if head.context else {}
+    context = frozen(head.context)
     return Identity(session_id=head.id, owner=head.owner, tenant=head.tenant, context=context)
 
 

@@ -1,5 +1,6 @@
 """The turn loop: from a trigger, through steps and routes, to a draft that is ready to commit."""
 
+from contextlib import closing
 from typing import Any
 
 from picoflow.actions import stopping
@@ -16,12 +17,23 @@ from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
 from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
+from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.conversing import Answered, Paused, converse, tell
+from picoflow.turn.lease import Lease
 from picoflow.turn.narrator import StepEntered
 from picoflow.turn.scope import Scope
 from picoflow.turn.states import States
-from picoflow.turn.triggers import Delivery, SystemEvent, Trigger, UserMessage, fail, hide, record_failure
+from picoflow.turn.triggers import (
+    Delivery,
+    SystemEvent,
+    Trigger,
+    UserMessage,
+    fail,
+    hide,
+    record_failure,
+    stop_chain,
+)
 
 WAIT = Route("say")
 """The route that says nothing and stays."""
@@ -29,22 +41,27 @@ WAIT = Route("say")
 
 async def run_turn(turn: Turn, trigger: Trigger) -> None:
     """Fill in the turn's draft. If this raises an `Exception`, the draft is the record of that failure."""
+    if isinstance(trigger, Delivery):
+        turn.allowance = allowance_for_delivery(turn.draft.base, trigger.action_id, turn.draft.follows)
     try:
         try:
-            await _take(_root(turn, trigger), trigger)
+            with closing(Lease()) as lease:
+                await _take(_root(turn, trigger, lease), trigger)
         except Exception as error:
             if not await _recover(turn, trigger, error):
                 raise
     except Exception as error:
         fail(turn.draft, turn.flow, trigger, error, inside=True)
+        if isinstance(trigger, Delivery) and is_overrun(turn.draft.error):
+            stop_chain(turn.draft, trigger, turn.allowance)
         raise
 
 
-def _root(turn: Turn, trigger: Trigger) -> Branch:
+def _root(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
     draft, head = turn.draft, turn.draft.head
     states = States(turn.flow, head.state, head.step_states, turn.limits.json_depth)
     root = Branch(
-        turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence
+        turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence, lease
     )
     if isinstance(trigger, UserMessage):
         root.message, root.attachments = trigger.text, trigger.attachments
@@ -79,13 +96,14 @@ async def _recover(turn: Turn, trigger: Trigger, error: Exception) -> bool:
         turn.draft.messages,
         keep=next((m for m in turn.draft.messages if m.role == "user" and not m.branch), None),
     )
-    turn.model_calls = turn.moves = 0
-    root = _root(turn, trigger)
-    if not turn.draft.base.started:
-        root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
-    route = root.route(await call_inline(turn.flow.error_hook, _scope(root), error), "on_error")
-    if route:
-        await _go_on(root, route)
+    turn.moves = 0
+    with closing(Lease()) as lease:
+        root = _root(turn, trigger, lease)
+        if not turn.draft.base.started:
+            root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
+        route = root.route(await call_inline(turn.flow.error_hook, _scope(root), error), "on_error")
+        if route:
+            await _go_on(root, route)
     return route is not None
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from picoflow.document.head import Window
 from picoflow.document.records import Message
 from picoflow.document.values import as_text, clean
-from picoflow.errors import ModelError
+from picoflow.errors import ModelError, PicoflowError
+from picoflow.exception_log import frames_of
 from picoflow.flow.step import Step
 from picoflow.turn.asking import ask
 from picoflow.turn.branch import Branch
@@ -66,7 +67,9 @@ async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Messag
             raise ModelError("The summary was empty.")
     except Exception as error:
         turn.unsummarised.add(branch.memory)
-        turn.draft.report("warning", f'Memory "{branch.memory}" was not summarised: {type(error).__name__}.')
+        turn.draft.head.errors += not isinstance(error, PicoflowError)
+        warning = f'Memory "{branch.memory}" was not summarised: {type(error).__name__}.'
+        turn.draft.report("warning", warning, frames_of(error))
         return None
     finally:
         branch.adopt(child)
@@ -97,5 +100,6 @@ class StepMemory:
         self._branch.set_window(Window(start=self._branch.turn.draft.base.next_number))
 
     def _check_writable(self) -> None:
+        self._branch.lease.check()
         if not self._writable:
             raise self._branch.mistake("only flow code outside a nested step may change a memory.")

@@ -1,6 +1,6 @@
 """The turn's single way to the outside. The engine has one implementation, and replay another."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
@@ -20,6 +20,10 @@ class Asked:
     outcome: ModelReply | Exception
     usage: Usage
     retries: tuple[str, ...] = ()
+    rescued: tuple[Exception, ...] = ()
+    """What a model of the application's own raised, other than a `ModelError`, before the fallback was
+    asked.
+    """
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,9 @@ class Use:
     args: dict[str, Any]
     ctx: Context
     states: States
-    run: Callable[[Callable[..., Any] | None], Awaitable[Any]]
-    """Runs the real function with the validated arguments, or the given one in its place."""
+    fn: Callable[..., Any]
+    values: dict[str, Any]
+    """The validated arguments, which the real function `fn` takes after `ctx`."""
 
 
 class Port(Protocol):

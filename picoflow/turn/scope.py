@@ -1,18 +1,20 @@
 """The `Context` that an author's code is given."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from picoflow.actions import proposing, stopping
 from picoflow.document.head import Action
-from picoflow.document.records import Attachment, Reading
+from picoflow.document.records import Attachment, Level, Reading
 from picoflow.errors import LimitExceeded
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import Deferred, Tool
 from picoflow.flow.routes import Route
 from picoflow.turn import nesting
 from picoflow.turn.branch import Branch
+from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
 from picoflow.turn.using import Deeds, use_tool
 
@@ -24,12 +26,14 @@ class Scope:
 
     def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
         self._home, self._nest, self._turn = branch, nest, branch.turn
+        self._lease = branch.lease
         self.session_id, self.owner = branch.turn.identity.session_id, branch.turn.identity.owner
         self.tenant: str | None = branch.turn.identity.tenant
         self.context: Mapping[str, Any] = branch.turn.identity.context
 
     @property
     def _branch(self) -> Branch:
+        self._lease.check()
         return nesting.current(self._home)
 
     @property
@@ -56,7 +60,8 @@ class Scope:
 
     @property
     def actions(self) -> Sequence[Action]:
-        self._branch.supersede()
+        with self._lease:
+            self._branch.supersede()
         return [action.model_copy(deep=True) for action in self._turn.draft.head.actions]
 
     @property
@@ -65,7 +70,11 @@ class Scope:
 
     @property
     def log(self) -> Log:
-        return Log(lambda *line: self._turn.draft.log(*line, step=self._branch.step.name))
+        return Log(self._write_log)
+
+    def _write_log(self, level: Level, message: str, data: Any) -> None:
+        with self._lease:
+            self._turn.draft.log(level, message, data, step=self._branch.step.name)
 
     def state_of(self, step: StepOf[Any, Any]) -> Any:
         return self._branch.states.of(step.name)
@@ -81,6 +90,10 @@ class Scope:
         return value
 
     def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
+        with self._lease:
+            return self._propose(action, *args, **kwargs)
+
+    def _propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
         branch, draft = self._top("propose"), self._turn.draft
         function = self._turn.flow.find_action(
             action if isinstance(action, str) else getattr(action, "name", "")
@@ -88,9 +101,11 @@ class Scope:
         if function is None:
             raise branch.mistake("ctx.propose takes an effect or a job of this flow.")
         values = function.signature.validate(function.signature.bind(args, kwargs))
+        proposed = len(draft.head.actions) - len(draft.base.head.actions)
+        self._turn.allowance.check_room_for_action(proposed, self._turn.limits)
         rule = function.approval
         if rule and rule.when:
-            needed = rule.when(Scope(branch, self._nest), **values)
+            needed = rule.when(Scope(branch, self._nest), **copy.deepcopy(values))
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
                 raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
@@ -98,15 +113,17 @@ class Scope:
         return proposing.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: Deferred[..., Any]) -> Any:
-        self._branch.supersede()
+        with self._lease:
+            self._branch.supersede()
         action = proposing.usable_result(self._turn.draft, job.name)
         if action and not action.result_whole:
             raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
         return job.signature.typed_result(action.result) if action else None
 
     def cancel(self, reason: str) -> None:
-        self._top("cancel")
-        stopping.withdraw(self._turn.draft, reason)
+        with self._lease:
+            self._top("cancel")
+            stopping.withdraw(self._turn.draft, reason)
 
     def _top(self, verb: str) -> Branch:
         if self._branch.path:
@@ -141,10 +158,15 @@ class ToolScope(Scope):
 
     def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
         super().__init__(branch, nest)
-        self.deeds = Deeds(branch.states)
+        self.deeds, self._lease = Deeds(branch.states), Lease(branch.lease)
+
+    def close(self) -> None:
+        """End the call. What a thread or a task of the tool's did after this would be in no record."""
+        self._lease.close()
 
     @property
     def deps(self) -> Any:
+        self._lease.check()
         return self._turn.port.deps
 
     @property
@@ -158,13 +180,15 @@ class ToolScope(Scope):
         return self._turn.port.new_id("tool")
 
     def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
-        proposed = super().propose(action, *args, **kwargs)
-        self.deeds.add(proposed.name, proposed.args)
+        with self._lease:
+            proposed = super().propose(action, *args, **kwargs)
+            self.deeds.add(proposed.name, proposed.args)
         return proposed
 
     def cancel(self, reason: str) -> None:
-        super().cancel(reason)
-        self.deeds.add(None, {"reason": reason})
+        with self._lease:
+            super().cancel(reason)
+            self.deeds.add(None, {"reason": reason})
 
     async def call(self, *args: Any, **kwargs: Any) -> Any:
         raise self._branch.mistake(

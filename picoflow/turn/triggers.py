@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from picoflow.actions import stopping
-from picoflow.actions.lifecycle import amend, back_off
+from picoflow.actions.lifecycle import amend, back_off, move
 from picoflow.document.draft import Draft
 from picoflow.document.records import Attachment, Failure, Message, Records, TurnKind
 from picoflow.errors import BudgetExceeded, PicoflowError, SessionConflict, SessionFull, TurnCancelled
 from picoflow.flow.flow import Flow
+from picoflow.turn.allowance import Allowance
 
 MOST_DELIVERIES = 3
 
@@ -17,6 +18,9 @@ class CallerLeft(PicoflowError):
     """Only ever recorded: the task that ran the turn was cancelled, by a timeout for one."""
 
     code = "caller_left"
+
+    def __init__(self) -> None:
+        super().__init__("The caller stopped waiting for the turn.")
 
 
 _NOT_THE_FLOWS_FAULT = (TurnCancelled, SessionConflict, SessionFull, BudgetExceeded, CallerLeft)
@@ -85,8 +89,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
     if isinstance(error, TurnCancelled):
         draft.report("info", "The turn was cancelled.")
         return
-    draft.head.errors += 1
-    draft.report("error", f"The turn failed: {type(error).__name__}.")
+    draft.record_exception("The turn failed", error)
     if isinstance(trigger, UserMessage) and trigger.text is not None and draft.head.status == "running":
         stopping.hold(draft, True)  # the message may have been "change it"
     elif (
@@ -95,7 +98,11 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
         and action.deliver_at
     ):
         failures = action.delivery_failures + 1
-        retry_at = back_off(draft, failures) if failures < MOST_DELIVERIES else None
+        retry_at = (
+            back_off(draft, failures)
+            if failures < MOST_DELIVERIES and not isinstance(error, SessionFull)
+            else None
+        )
         amend(draft, action, delivery_failures=failures, deliver_at=retry_at)
 
 
@@ -106,3 +113,14 @@ def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside
     draft.result = "failed" if inside else "interrupted"
     if flow.abort_on_error and not isinstance(error, _NOT_THE_FLOWS_FAULT):
         stopping.end(draft, "aborted", f"a turn failed with {type(error).__name__}")
+
+
+def stop_chain(draft: Draft, delivery: Delivery, allowance: Allowance) -> None:
+    """End a chain that has spent its allowance. Its unclaimed actions never run, and this outcome is
+    parked.
+    """
+    for action in draft.head.actions:
+        if action.id in allowance.action_ids and action.unclaimed:
+            move(draft, action, "cancelled", "the message or event that led to it went past a limit")
+        elif action.id == delivery.action_id and action.delivery_failures:
+            amend(draft, action, deliver_at=None)

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall
+from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
 from picoflow.document.values import as_text, clean, cut, names_a_secret, plain
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
 from picoflow.limits import Limits
-from picoflow.threads import call_blocking, call_inline
+from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
 from picoflow.turn.narrator import ToolStarted
@@ -46,9 +46,6 @@ async def use_tool(
     started, record = turn.elapsed_ms(), dict[str, Any]()
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
-    async def run(instead: Any) -> Any:
-        return await call_blocking(instead or tool.fn, ctx, **values)
-
     try:
         with span(f"execute_tool {tool.name}", attributes):
             if deeds is None:
@@ -57,9 +54,10 @@ async def use_tool(
                 with branch.states.tracking():
                     try:
                         result = await turn.port.use(
-                            Use(branch.path, tool.name, args, ctx, branch.states, run)
+                            Use(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                         )
                     finally:
+                        ctx.close()
                         record["proposals"] = tuple(deeds.proposals)
                         record["patch"] = branch.states.changes() or None
             return _keep(result, tool.name, call_id is not None, turn.limits, record)
@@ -92,7 +90,7 @@ def _simple_attributes(error: BaseException) -> dict[str, Any]:
 
     found = vars(error) | {name: getattr(error, name) for name in _OS_FIELDS if isinstance(error, OSError)}
     kept = {n: v for n, v in found.items() if is_simple(v) and not (n.startswith("_") or names_a_secret(n))}
-    if error.args != (str(error),) and all(map(is_simple, error.args)):
+    if error.args != (message_of(error),) and all(map(is_simple, error.args)):
         kept["args"] = error.args
     return dict(plain(kept, "the exception"))
 

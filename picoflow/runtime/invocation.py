@@ -1,0 +1,129 @@
+"""One call of an effect, a job, a check or a reconcile, with an action's arguments."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from picoflow.actions.claiming import Answer
+from picoflow.document.head import Action
+from picoflow.document.records import Failure, Level, message_of
+from picoflow.document.snapshot import Snapshot
+from picoflow.document.values import as_text, cut, plain
+from picoflow.errors import InvalidInput
+from picoflow.exception_log import frames_of, log_exception
+from picoflow.flow.context import ActionContext, Log
+from picoflow.flow.functions import Deferred, EffectFailed
+from picoflow.flow.routes import Retry
+from picoflow.runtime.core import Core
+from picoflow.runtime.trace_links import spans_behind
+from picoflow.tracing import SpanId, attributes_for, current_span, span
+from picoflow.turn.fitting import identity_of
+
+Role = Literal["effect", "job", "check", "reconcile"]
+
+_RETRY_ADVICE = (
+    " Retry does not say that nothing happened. To say that, raise EffectFailed. To refuse a model's "
+    "arguments, validate them before the effect is proposed."
+)
+
+
+@dataclass
+class Traces:
+    """What calls have left for the action's next commit to store."""
+
+    logs: list[tuple[Level, str, Any]] = field(default_factory=list)
+    errors: int = 0
+    span: SpanId | None = None
+
+
+@dataclass
+class Invocation:
+    """`prepare` does all that can fail before the function is entered. So a claim can come between the two
+    steps.
+    """
+
+    core: Core
+    snapshot: Snapshot
+    action: Action
+    function: Deferred[..., Any]
+    fn: Callable[..., Any]
+    role: Role
+    traces: Traces
+    _held: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _start: Callable[..., Awaitable[Any]] = field(init=False)
+    _deps: Any = field(init=False)
+
+    async def run(self) -> Answer:
+        """Both steps, for a function that needs no claim between them."""
+        try:
+            prepared = await self.prepare()
+            return await self.call() if prepared.kind == "returned" else prepared
+        finally:
+            await self.close()
+
+    async def prepare(self) -> Answer:
+        """Get a thread if the function needs one, and open the deps. Afterwards, `close` must be called."""
+        core, head = self.core, self.snapshot.head
+        try:
+            async with asyncio.timeout(self.function.timeout.total_seconds()):
+                self._start = await self._held.enter_async_context(core.action_threads.reserve(self.fn))
+                deps = core.open_deps(core.flow_of(head), identity_of(head))
+                self._deps = await self._held.enter_async_context(deps)
+        except Exception as error:
+            return self._lost("Getting a thread and the deps for", error)
+        return Answer("returned")
+
+    async def call(self, extra_seconds: float = 0) -> Answer:
+        """Call the function, close the deps, and say how that ended."""
+        action, head, answer = self.action, self.snapshot.head, None
+        attributes = attributes_for("GUARDRAIL" if self.role == "check" else "TOOL", action.name, head.id)
+        attributes["picoflow.action.id"] = action.id
+        ctx = ActionContext(
+            **vars(identity_of(head)),
+            deps=self._deps,
+            action_id=action.id,
+            idempotency_key=action.idempotency_key,
+            log=Log(lambda *line: self.traces.logs.append(line)),
+        )
+        try:
+            with span(f"{self.role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
+                self.traces.span = current_span()
+                async with asyncio.timeout(self.function.timeout.total_seconds() + extra_seconds), self._held:
+                    answer = self._returned(
+                        await self._start(ctx, **self.function.signature.validate(action.args))
+                    )
+        except EffectFailed as failure:
+            return Answer("lost" if answer else "declined", reason=message_of(failure))
+        except Exception as error:
+            # This includes closing the deps after a return: a transaction may have failed to commit.
+            return self._lost("Calling", error)
+        return answer or self._lost("Calling", RuntimeError("It raised, and deps_factory hid the exception."))
+
+    async def close(self) -> None:
+        """Give back whatever `prepare` took and `call` has not."""
+        try:
+            async with asyncio.timeout(self.function.timeout.total_seconds()):
+                await self._held.aclose()
+        except Exception as error:
+            self._lost("Closing the deps for", error)
+
+    def _lost(self, doing: str, error: Exception) -> Answer:
+        what = f'{doing} the {self.role} "{self.action.name}" raised {type(error).__name__}.'
+        what += _RETRY_ADVICE if isinstance(error, Retry) else ""
+        log_exception(f"session {self.snapshot.head.id}: {what}", error)
+        self.traces.logs.append(("error", what, {"frames": frames_of(error)}))
+        self.traces.errors += 1
+        return Answer("lost", reason=str(Failure.of(error)))
+
+    def _returned(self, result: Any) -> Answer:
+        limits = self.core.limits
+        try:
+            value = plain(result, "its result", limits.json_depth)
+        except InvalidInput as error:
+            return Answer("returned", whole=False, reason=str(error))
+        text = as_text(value)
+        if len(text.encode()) <= limits.result_bytes:
+            return Answer("returned", value)
+        return Answer("returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut")
