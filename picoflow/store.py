@@ -8,9 +8,16 @@ from typing import Protocol, Self
 from picoflow.document.change import Change, Version
 from picoflow.document.head import Standing, Status
 from picoflow.document.records import Record
-from picoflow.errors import InvalidInput, suggest
+from picoflow.errors import InvalidInput, StoreUnavailable, suggest
 
 __all__ = ["Change", "Query", "Store", "Summary", "Version", "open_store"]
+
+_SQLALCHEMY_DRIVERS = {
+    "postgresql": ("asyncpg", "psycopg", "psycopg2", "psycopg_async", "pg8000"),
+    "postgres": ("asyncpg", "psycopg", "psycopg2"),
+    "sqlite": ("aiosqlite", "pysqlite"),
+}
+"""A scheme such as "postgresql+asyncpg" names the same database, whichever of these drivers it adds."""
 
 
 class Summary(Record):
@@ -58,6 +65,18 @@ class Query:
     limit: int = 50
 
 
+class Page(list[Summary]):
+    """The results of a bundled store's search. Another store may return any sequence."""
+
+    def __init__(self) -> None:
+        self.unreadable: dict[str, str] = {}
+        """The rows that were left out: for each id, the reason."""
+
+
+class StoreTimeout(StoreUnavailable):
+    """A bundled store used up its whole timeout, so the engine does not make the caller wait for it again."""
+
+
 class Store(Protocol):
     """Where sessions live. `picoflow.testing.StoreContract` tests an implementation.
 
@@ -74,7 +93,7 @@ class Store(Protocol):
         """Remove the session, if it is at `expected` when that is given. False if nothing was removed."""
 
     async def search(self, query: Query) -> Sequence[Summary]:
-        """One page of results."""
+        """One page of results, which is short only if it is the last. Log and leave out unreadable rows."""
 
     async def close(self) -> None:
         """Release the connections. A later call opens them again."""
@@ -88,17 +107,24 @@ def open_store(url: str) -> Store:
     if not separator:
         raise InvalidInput('A store is given as a URL, such as "sqlite:///chat.db" or "memory://".')
     known = entry_points(group="picoflow.stores")
+    database, _, driver = scheme.partition("+")
+    if scheme not in known.names and driver in _SQLALCHEMY_DRIVERS.get(database, ()):
+        scheme = database
     if scheme not in known.names:
         raise InvalidInput(f'There is no store for "{scheme}://". {suggest(scheme, known.names)}')
     store: Store = known[scheme].load()(url)
     return store
 
 
-async def search_all(store: Store, query: Query) -> AsyncIterator[Summary]:
-    """Every result of a search, a page at a time."""
+async def search_all(
+    store: Store, query: Query, unreadable: dict[str, str] | None = None
+) -> AsyncIterator[Summary]:
+    """Every result of a search, a page at a time. The rows that were left out are added to `unreadable`."""
     query = replace(query, limit=200)
     while True:
         page = await store.search(query)
+        if unreadable is not None and isinstance(page, Page):
+            unreadable.update(page.unreadable)
         for summary in page:
             yield summary
         if len(page) < query.limit:

@@ -21,15 +21,27 @@ async def migrate(source: Store, target: Store, progress: Callable[[str, int, in
     """Copy every session unchanged, then compare the two stores. Running it again carries on."""
     moved = Moved()
     for stage, work in (("Copying", _copy), ("Verifying", _verify)):
-        ids = [summary.id async for summary in search_all(source, Query())]
+        unreadable: dict[str, str] = {}
+        ids = [summary.id async for summary in search_all(source, Query(), unreadable)]
+        moved.problems |= {name: f"It was not copied, because {why}." for name, why in unreadable.items()}
         for done, session_id in enumerate(ids, 1):
             try:
                 if session_id not in moved.problems and (whole := await source.load(session_id)):
+                    _check_whole(session_id, whole)
                     await work(whole, target, moved)
             except (IncompatibleSession, InvalidDocument) as error:
                 moved.problems[session_id] = str(error)
             progress(stage, done, len(ids))
     return moved
+
+
+def _check_whole(session_id: str, whole: Change) -> None:
+    revisions = [entry.revision for commit in whole.commits for entry in commit.journal]
+    counts_agree = 0 < len(revisions) == len(whole.commits) == whole.head.revision
+    if whole.head.id != session_id or not counts_agree or revisions != list(range(1, len(revisions) + 1)):
+        raise InvalidDocument(
+            f'Stored session "{session_id}" lacks some of its commits, or holds another id.'
+        )
 
 
 async def _copy(whole: Change, target: Store, moved: Moved) -> None:
@@ -55,7 +67,8 @@ async def _verify(whole: Change, target: Store, moved: Moved) -> None:
 
 async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[tuple[str, str | None]]:
     """Delete what a query finds. Yields each id, with the reason if it was spared."""
-    async for found in search_all(store, query):
+    unreadable: dict[str, str] = {}
+    async for found in search_all(store, query, unreadable):
         head = await head_of(store, found)
         if head is None:
             yield found.id, "it is gone, or cannot be read"
@@ -65,3 +78,5 @@ async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[t
             yield found.id, None
         else:
             yield found.id, "it became active"
+    for name, why in unreadable.items():
+        yield name, why

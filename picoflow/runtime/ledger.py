@@ -12,7 +12,7 @@ from picoflow.document.draft import Draft
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, InvalidInput, SessionConflict, SessionNotFound, StoreUnavailable
-from picoflow.store import Store
+from picoflow.store import Store, StoreTimeout
 
 T = TypeVar("T")
 
@@ -44,6 +44,8 @@ class Ledger:
         if known and not change.rows:
             return self._keep(known)
         head, rows = change.head, change.rows
+        if head.id != session_id:  # Its commits would be saved to the session that it is a copy of.
+            raise InvalidDocument(f'Stored session "{session_id}" is damaged: it holds another id.')
         snapshot = known if known and len(rows) != head.revision else Snapshot.before(head)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             if start:
@@ -72,9 +74,9 @@ class Ledger:
             try:
                 if await self.store.save(change, expected=base.version if base.revision else None):
                     return self._keep(base.extend(change))
-            except (StoreUnavailable, OSError):
+            except (StoreUnavailable, OSError) as error:
                 # It may have landed, or may yet. The same change can land only once, so send it again.
-                if attempt == _SAVES:
+                if attempt == _SAVES or isinstance(error, StoreTimeout):
                     raise
                 await asyncio.sleep(0.05 * attempt)
                 continue

@@ -9,6 +9,7 @@ from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, TurnCancelled
 from picoflow.runtime.ledger import Ledger
+from picoflow.store import StoreTimeout
 
 _POLL_SECONDS = 0.5
 
@@ -63,6 +64,8 @@ class _Line:
     watches: list[Watch] = field(default_factory=list)
     timer: asyncio.TimerHandle | None = None
     poll: asyncio.Task[None] | None = None
+    timed_out: StoreTimeout | None = None
+    """The last time that the store failed a turn by timing out. Those who waited behind it fail with it."""
 
 
 class Queue:
@@ -99,6 +102,7 @@ class Queue:
         """Wait for this session's line. A stop ends the wait."""
         with self.watch(session_id) as watch:
             line = self._lines[session_id]
+            earlier = line.timed_out
             # The stops are noted before the wait, and the place in line is taken before that load.
             noting = asyncio.ensure_future(self._look(session_id, [watch])) if len(line.watches) > 1 else None
             if noting is None:
@@ -107,9 +111,15 @@ class Queue:
                 async with watch.interruptible():
                     await line.lock.acquire()
             try:
+                if line.timed_out is not earlier:
+                    raise StoreTimeout(str(line.timed_out))
                 if noting:
                     await noting
-                yield watch
+                try:
+                    yield watch
+                except StoreTimeout as error:
+                    line.timed_out = error
+                    raise
             finally:
                 line.lock.release()
 

@@ -29,6 +29,8 @@ async def head_of(store: Store, summary: Summary) -> Head | None:
     """A fresh head for a search result, without its history. None if it is gone or cannot be read."""
     try:
         change = await store.load(summary.id, after=Version(summary.revision, summary.commit_id))
+        if change and change.head.id != summary.id:
+            raise InvalidDocument(f'Stored session "{summary.id}" is damaged: it holds another id.')
         return change.head if change else None
     except (IncompatibleSession, InvalidDocument) as error:
         log_setback(summary.id, error)

@@ -5,12 +5,15 @@ import time
 from contextlib import suppress
 
 from picoflow.errors import SessionNotFound, StoreUnavailable
+from picoflow.exception_log import log_exception
 from picoflow.runtime.core import Core, log_setback, logger
 from picoflow.runtime.dispatch import Dispatcher
-from picoflow.store import Query, search_all
+from picoflow.store import Query, StoreTimeout, search_all
 
 _REST_SECONDS = 30
 """How long a long-running worker leaves a session alone after failing on it."""
+_MOST_TIMEOUTS = 3
+"""After this many sessions in a row have timed out, the fault is the store's, and the pass ends."""
 
 
 class Worker:
@@ -20,6 +23,7 @@ class Worker:
         self.stops: set[asyncio.Event] = set()
         self._busy: set[str] = set()
         self._resting: dict[str, float] = {}
+        self._timeouts = 0
 
     async def work(self) -> int:
         self._resting.clear()
@@ -40,16 +44,18 @@ class Worker:
                 await self._start_due([], stop)
             except StoreUnavailable as error:
                 logger.warning("looking for due work: %s", error)
+            except Exception as error:  # An application's own store may raise anything.
+                log_exception(f"looking for due work: {type(error).__name__}", error)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), interval)
 
     async def _start_due(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
-        core = self._core
+        core, self._timeouts = self._core, 0
         async for found in search_all(core.ledger.store, Query(due_by=core.ledger.now())):
             if found.flow not in core.flows or found.id in self._busy or found.id in self._resting:
                 continue
             await self._slots.acquire()
-            if stop and stop.is_set():
+            if (stop and stop.is_set()) or self._timeouts >= _MOST_TIMEOUTS:
                 self._slots.release()
                 break
             self._busy.add(found.id)
@@ -57,11 +63,14 @@ class Worker:
 
     async def _advance(self, session_id: str, tasks: list[asyncio.Task[int]]) -> int:
         try:
-            return await self._dispatcher.advance(session_id, tasks)
+            done = await self._dispatcher.advance(session_id, tasks)
+            self._timeouts = 0
+            return done
         except SessionNotFound:
             return 0
         except Exception as error:  # one bad session must not stop the rest
             log_setback(session_id, error)
+            self._timeouts += isinstance(error, StoreTimeout)
             if not isinstance(error, StoreUnavailable):
                 self._resting[session_id] = time.monotonic() + _REST_SECONDS
             return 0

@@ -1,13 +1,17 @@
 """What the bundled stores have in common."""
 
+import logging
+import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from picoflow.document.head import Head
-from picoflow.errors import StoreUnavailable
-from picoflow.store import Query, Summary
+from picoflow.errors import InvalidInput, StoreUnavailable
+from picoflow.store import Query, StoreTimeout, Summary
+
+logger = logging.getLogger("picoflow")
 
 COLUMNS = (
     "id",
@@ -42,7 +46,11 @@ def columns_of(head: Head) -> dict[str, Any]:
 def summary_of(values: Sequence[Any]) -> Summary:
     fields = dict(zip(COLUMNS, values, strict=True))
     for name in ("updated_at", "due_at"):
-        fields[name] = None if fields[name] is None else _EPOCH + fields[name] * _MICROSECOND
+        if fields[name] is not None:
+            # A fraction would be rounded, and the next page would start in the wrong place.
+            if not isinstance(fields[name], int | float) or fields[name] % 1:
+                raise TypeError(f"{name} is not a whole number.")
+            fields[name] = _EPOCH + fields[name] * _MICROSECOND
     return Summary.model_validate(fields | {"tenant": fields["tenant"] or None})
 
 
@@ -80,9 +88,38 @@ def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
     ), values
 
 
-def unavailable(kind: str, url: str, error: BaseException) -> StoreUnavailable:
+def number_option(options: dict[str, str], name: str) -> float | None:
+    """Take a number out of a URL's options."""
+    try:
+        number = float(options.pop(name))
+    except KeyError:
+        return None
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 2**31:
+        raise InvalidInput(f'In a store\'s URL, "{name}" must be a number, and not below 0.')
+    return number
+
+
+def grace_seconds(timeout: float) -> float:
+    """How long past its timeout a store may take to stop an operation in good order."""
+    return min(max(timeout / 4, 0.25), 0.5)
+
+
+def unavailable(kind: str, url: str, error: BaseException, advice: str = "") -> StoreUnavailable:
     """An error that names the host and no credentials. A driver's own message may hold them, or data."""
-    host = re.split(r"[/?]", url.partition("://")[2].rpartition("@")[2])[0]
-    code = getattr(error, "sqlstate", None) or (getattr(error, "details", None) or {}).get("codeName")
+    details = getattr(error, "details", None)
+    code = getattr(error, "sqlstate", None) or (isinstance(details, dict) and details.get("codeName"))
     cause = f"{type(error).__name__}, {code}" if code else type(error).__name__
-    return StoreUnavailable(f"{kind} at {host or 'its default address'} is unavailable ({cause}).")
+    timed_out = isinstance(error, TimeoutError) or getattr(error, "timeout", None) is True
+    message = f"{kind} at {_host_of(url)} is unavailable ({cause}). {advice}".rstrip()
+    return StoreTimeout(message) if timed_out else StoreUnavailable(message)
+
+
+def _host_of(url: str) -> str:
+    match = re.fullmatch(
+        r"(?:[^/?#]*@([^/?#@]*)(?:/[^?@]*)?(?:\?.*)?|([^/?#@]*)[^@]*)", url.partition("://")[2]
+    )
+    if match is None:  # It is not clear where the password ends.
+        return "the URL's host"
+    return match[1] or match[2] or "its default address"

@@ -1,10 +1,14 @@
 """A store in MongoDB: one document for each session, changed by one conditional update."""
 
 import asyncio
+import random
+import re
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
@@ -14,16 +18,30 @@ from picoflow.document.head import Head
 from picoflow.document.records import Records
 from picoflow.errors import InvalidDocument, InvalidInput, MissingExtra
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import COLUMNS, columns_of, conditions, micros, summary_of, unavailable
+from picoflow_stores._pages import PageReader
+from picoflow_stores._shared import (
+    COLUMNS,
+    columns_of,
+    conditions,
+    grace_seconds,
+    logger,
+    micros,
+    unavailable,
+)
 
 try:
+    import pymongo
+    from bson.errors import InvalidBSON
     from pymongo import AsyncMongoClient, ReadPreference, WriteConcern
-    from pymongo.errors import ConfigurationError, DuplicateKeyError, PyMongoError
+    from pymongo.errors import ConfigurationError, DuplicateKeyError, OperationFailure, PyMongoError
     from pymongo.read_concern import ReadConcern
+    from pymongo.uri_parser import split_options
 except ImportError:
     raise MissingExtra("mongo") from None
 
 __all__ = ["MongoStore"]
+
+T = TypeVar("T")
 
 _OPERATORS = {"=": "$eq", "<": "$lt", ">": "$gt", "<=": "$lte"}
 _ORDER = [("_search.updated_at", -1), ("_id", -1)]
@@ -36,6 +54,10 @@ _INDEXES: dict[str, tuple[list[tuple[str, int]], dict[str, Any] | None]] = {
 }
 _LISTS = ("journal", "sequence", "logs")
 _MOST = 2**31 - 1
+_ANY_NUMBER = {"$gte": -(2**63)}
+_MOST_FOREIGN = 100
+"""How many documents that are not sessions a search reports."""
+_BAD_VALUE, _AUTHENTICATION_FAILED, _THROTTLED = 2, 18, 16500
 
 
 class MongoStore:
@@ -50,24 +72,22 @@ class MongoStore:
         self._client: AsyncMongoClient[Any] | None = None
         self._collection: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._indexed = False
+        self._indexes: dict[str, bool] = {}
+        """For each index that was asked for, whether the server made it."""
+        self._pages = PageReader()
+        if isinstance(source, str):
+            _check_security_options(source)
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
-        async with self._open() as collection:
-            if after:
-                found = await collection.find_one({"_id": session_id}, {"commit_id": 1})
-                if found is None:
-                    return None
-                if after.head and found.get("commit_id") == after.commit_id:
-                    return Change(after.head, [])
-                # The known revision's own entry comes too, to show that this is the same history.
-                skips = {**after.lengths, "journal": after.revision - 1}
-                tails = {path: {"$slice": [skip, _MOST]} for path, skip in skips.items()}
-                found = await collection.find_one({"_id": session_id}, {"_search": 0, **tails})
-                if found and [entry["commit_id"] for entry in found["journal"][:1]] == [after.commit_id]:
-                    return await _change(found, since=after.revision)
-            found = await collection.find_one({"_id": session_id})
-        return found and await _change(found, since=0)
+        try:
+            found, since = await self._run(partial(_find, session_id, after))
+        except InvalidBSON:
+            raise InvalidDocument(
+                f'Stored session "{session_id}" is damaged: it is not valid BSON.'
+            ) from None
+        if found is None or isinstance(found, Change):
+            return found
+        return await _change(session_id, found, since=since)
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         head = native.pack(Head, change.head.model_dump(mode="json"))
@@ -82,62 +102,109 @@ class MongoStore:
                 appended[name] += items
             if index % 50 == 49:
                 await asyncio.sleep(0)
-        async with self._open() as collection:
-            if expected is None:
-                memories = {
-                    n: w | {"messages": appended[f"memories.{n}.messages"]} for n, w in windows.items()
-                }
-                try:
-                    lists = {name: appended[name] for name in _LISTS}
-                    await collection.insert_one(
-                        {"_id": change.head.id, **head, "memories": memories, **lists}
-                    )
-                except DuplicateKeyError:
-                    return False
-                return True
-            head |= {
-                f"memories.{name}.{key}": value for name, w in windows.items() for key, value in w.items()
-            }
-            update = {"$set": head, "$push": {path: {"$each": items} for path, items in appended.items()}}
-            return bool((await collection.update_one(_at(change.head.id, expected), update)).matched_count)
+        if expected is None:
+            memories = {n: w | {"messages": appended[f"memories.{n}.messages"]} for n, w in windows.items()}
+            lists = {name: appended[name] for name in _LISTS}
+            document = {"_id": change.head.id, **head, "memories": memories, **lists}
+            return await self._run(partial(_insert, document), indexed=True)
+        head |= {f"memories.{name}.{key}": value for name, w in windows.items() for key, value in w.items()}
+        update = {"$set": head, "$push": {path: {"$each": items} for path, items in appended.items()}}
+        at = _at(change.head.id, expected)
+        return bool((await self._run(lambda collection: collection.update_one(at, update))).matched_count)
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
-        async with self._open() as collection:
-            return bool((await collection.delete_one(_at(session_id, expected))).deleted_count)
+        at = _at(session_id, expected)
+        return bool((await self._run(lambda collection: collection.delete_one(at))).deleted_count)
 
     async def search(self, query: Query) -> Sequence[Summary]:
-        async with self._open() as collection:
-            cursor = collection.find(_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
-            if query.due_by:  # left alone, the planner may walk every session to find the few that are due
-                cursor = cursor.hint("picoflow_by_due")
-            return [summary_of([found["_search"][name] for name in COLUMNS]) async for found in cursor]
+        async def read(collection: Any) -> Sequence[Summary]:
+            page = await self._pages.read(query, partial(self._rows, collection))
+            if not conditions(query) and not query.after:
+                others = {"_search.updated_at": {"$not": _ANY_NUMBER}}
+                async for found in collection.find(others, {"_id": 1}, limit=_MOST_FOREIGN):
+                    self._pages.leave_out(
+                        page, found["_id"], "it is damaged, or is another program's document"
+                    )
+            return page
+
+        return await self._run(read, indexed=True)
 
     async def close(self) -> None:
-        client, self._client, self._collection = self._client, None, None
+        client, self._client, self._collection, self._indexes = self._client, None, None, {}
         if client and self._loop is asyncio.get_running_loop():
-            await client.close()
+            # The client tells the server that it is leaving, which is not worth a long wait.
+            with suppress(TimeoutError), pymongo.timeout(grace := grace_seconds(self._timeout)):
+                async with asyncio.timeout(self._timeout + grace):
+                    await client.close()
 
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator[Any]:
+    async def _rows(self, collection: Any, query: Query) -> list[list[Any]]:
+        cursor = collection.find(_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
+        # Left alone, the planner may walk every session to find the few that are due.
+        if hinted := query.due_by and self._indexes.get("by_due"):
+            cursor = cursor.hint("picoflow_by_due")
+        try:
+            return [_row(found) async for found in cursor]
+        except OperationFailure as error:
+            if not hinted or error.code != _BAD_VALUE:
+                raise
+        self._indexes.clear()  # Somebody has dropped the index, so the next search makes it again.
+        return await self._rows(collection, query)
+
+    async def _run(self, operation: Callable[[Any], Awaitable[T]], *, indexed: bool = False) -> T:
+        """Call `operation` with the collection, and again while the server throttles it and there is time."""
         if self._collection is None or self._loop is not asyncio.get_running_loop():
             self._loop, self._collection = asyncio.get_running_loop(), self._connect()
-        collection = self._collection
+        collection, deadline, pause = self._collection, time.monotonic() + self._timeout, 0.01
         try:
-            async with asyncio.timeout(self._timeout):
-                if not self._indexed:
-                    for name, (keys, only) in _INDEXES.items():
-                        options = {"partialFilterExpression": only} if only else {}
-                        await collection.create_index(keys, name=f"picoflow_{name}", **options)
-                    self._indexed = True
-                yield collection
+            # PyMongo's timeout is sent to the server too, so that it drops a write whose caller has left.
+            async with asyncio.timeout(self._timeout + grace_seconds(self._timeout)):
+                with pymongo.timeout(self._timeout):
+                    while True:
+                        try:
+                            if indexed:
+                                await self._create_indexes(collection)
+                            return await operation(collection)
+                        except OperationFailure as error:
+                            if error.code != _THROTTLED:
+                                raise
+                            asked = re.search(r"RetryAfterMs=(\d+)", str(error))
+                        pause = min(pause * 2, 0.5)
+                        wait = (int(asked[1]) / 1000 if asked else 0) + random.uniform(pause / 2, pause)
+                        if time.monotonic() + wait >= deadline:
+                            break
+                        await asyncio.sleep(wait)
+            failure: Exception = TimeoutError()
+            advice = f"It is throttling requests (error {_THROTTLED})."
         except (PyMongoError, TimeoutError) as error:
-            url = self._source if isinstance(self._source, str) else "://the given client's host"
-            raise unavailable("MongoDB", url, error) from None
+            failure, advice = error, ""
+        url = self._source if isinstance(self._source, str) else "://the given client's host"
+        raise unavailable("MongoDB", url, failure, advice)
+
+    async def _create_indexes(self, collection: Any) -> None:
+        """Ask for each index once. Everything works without them, so a refusal is only logged."""
+        for name, (keys, only) in _INDEXES.items():
+            if name in self._indexes:
+                continue
+            try:
+                options = {"partialFilterExpression": only} if only else {}
+                await collection.create_index(keys, name=f"picoflow_{name}", **options)
+                self._indexes[name] = True
+            except OperationFailure as error:
+                if error.timeout or error.code in (_THROTTLED, _AUTHENTICATION_FAILED):
+                    raise
+                self._indexes[name] = False
+                logger.warning(
+                    "MongoDB refused to create the index picoflow_%s (error %s). If it is missing, searches "
+                    "will be slow: list the sessions once as a user who may run createIndexes.",
+                    name,
+                    error.code,
+                )
 
     def _connect(self) -> Any:
         if isinstance(self._source, str):
             try:
-                self._client = AsyncMongoClient(self._source, serverSelectionTimeoutMS=self._timeout * 500)
+                # By default, one date that Python cannot hold would fail every search that finds it.
+                self._client = AsyncMongoClient(self._source, datetime_conversion="DATETIME_AUTO")
             except (ConfigurationError, ValueError) as error:
                 raise InvalidInput(f"The MongoDB URL cannot be used ({type(error).__name__}).") from None
             database, name = self._client.get_default_database("picoflow"), "sessions"
@@ -152,6 +219,51 @@ class MongoStore:
         )
 
 
+def _check_security_options(url: str) -> None:
+    """PyMongo only warns of an option that it cannot read, and would then connect without it."""
+    for option in re.split("[&;]", url.partition("?")[2]):
+        if name := re.match(r"(tls|ssl|auth)\w*", option, re.IGNORECASE):
+            try:
+                split_options(option)
+            except (PyMongoError, ValueError, TypeError, OSError):
+                raise InvalidInput(
+                    f'The MongoDB driver cannot honour "{name[0]}" as it is written. Correct it in the URL.'
+                ) from None
+
+
+async def _find(
+    session_id: str, after: Version | None, collection: Any
+) -> tuple[Change | dict[str, Any] | None, int]:
+    """The document and the revision after which its lists start, or an empty change if nothing is new."""
+    if after:
+        found = await collection.find_one({"_id": session_id}, {"commit_id": 1})
+        if found is None:
+            return None, 0
+        if after.head and found.get("commit_id") == after.commit_id:
+            return Change(after.head, []), 0
+        # The known revision's own entry comes too, to show that this is the same history.
+        skips = {**after.lengths, "journal": after.revision - 1}
+        tails = {path: {"$slice": [skip, _MOST]} for path, skip in skips.items()}
+        match found := await collection.find_one({"_id": session_id}, {"_search": 0, **tails}):
+            case {"journal": [{"commit_id": after.commit_id}, *_]}:
+                return found, after.revision
+    return await collection.find_one({"_id": session_id}), 0
+
+
+async def _insert(document: dict[str, Any], collection: Any) -> bool:
+    try:
+        await collection.insert_one(document)
+    except DuplicateKeyError:
+        return False
+    return True
+
+
+def _row(document: dict[str, Any]) -> list[Any]:
+    """A search result in the order of `COLUMNS`. The id is the document's own, which pages are ordered by."""
+    columns = document["_search"] if isinstance(document.get("_search"), dict) else {}
+    return [document["_id"], *(columns.get(name) for name in COLUMNS[1:])]
+
+
 def _filter(query: Query) -> dict[str, Any]:
     parts: list[dict[str, Any]] = [
         {f"_search.{name}": {_OPERATORS[op]: value}} for name, op, value in conditions(query)
@@ -162,7 +274,8 @@ def _filter(query: Query) -> dict[str, Any]:
         time, last = micros(query.after[0]), query.after[1]
         parts.append({"_search.updated_at": {"$lte": time}})
         parts.append({"$or": [{"_search.updated_at": {"$lt": time}}, {"_id": {"$lt": last}}]})
-    return {"$and": parts} if parts else {}
+    # With no filter, a search would read all the documents of any program that shares the collection.
+    return {"$and": parts} if parts else {"_search.updated_at": _ANY_NUMBER}
 
 
 def _at(session_id: str, version: Version | None) -> dict[str, Any]:
@@ -172,7 +285,7 @@ def _at(session_id: str, version: Version | None) -> dict[str, Any]:
     }
 
 
-async def _change(document: dict[str, Any], *, since: int) -> Change:
+async def _change(session_id: str, document: dict[str, Any], *, since: int) -> Change:
     check_version(document)
     commits: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     try:
@@ -192,7 +305,5 @@ async def _change(document: dict[str, Any], *, since: int) -> Change:
                 await asyncio.sleep(0)
         head = to_json(native.unpack(Head, document)).decode()
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise InvalidDocument(
-            f'Stored session "{document.get("id")}" is damaged: {type(error).__name__}.'
-        ) from None
+        raise InvalidDocument(f'Stored session "{session_id}" is damaged: {type(error).__name__}.') from None
     return Change.from_json(head, rows)

@@ -1,13 +1,19 @@
 """A store in PostgreSQL, for workers on many machines."""
 
 import asyncio
+import re
+import socket
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
 from picoflow.errors import MissingExtra
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import columns_of, search_sql, summary_of, unavailable
+from picoflow_stores._pages import PageReader
+from picoflow_stores._postgres_url import parse_url
+from picoflow_stores._shared import columns_of, grace_seconds, search_sql, unavailable
 
 try:
     import asyncpg
@@ -16,16 +22,22 @@ except ImportError:
 
 __all__ = ["PostgresStore"]
 
+_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
+
+# Every write ends in this, which divides by zero and so undoes the write if the caller's time has run out.
+# Unlike statement_timeout, it counts the time spent in a network, in a pooler or in a frozen server.
+_IN_TIME = "RETURNING 1 / (date_part('epoch', clock_timestamp()) < ${}::float8)::integer"
+
 _APPEND = """
     INSERT INTO picoflow_commits
     SELECT saved.id, $7::integer - cardinality($14::text[]) + n, commit_id, records
-    FROM saved, unnest($14::text[], $15::text[]) WITH ORDINALITY AS new (commit_id, records, n) RETURNING 1
+    FROM saved, unnest($14::text[], $15::text[]) WITH ORDINALITY AS new (commit_id, records, n)
 """
 _CREATE = f"""
     WITH saved AS (
         INSERT INTO picoflow_sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
         ON CONFLICT DO NOTHING RETURNING id
-    ) {_APPEND}
+    ) {_APPEND} {_IN_TIME.format(16)}
 """
 _UPDATE = f"""
     WITH saved AS (
@@ -33,7 +45,14 @@ _UPDATE = f"""
         (flow, owner, tenant, status, step, revision, commit_id, errors, pending, updated_at, due_at, head)
             = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
         WHERE id = $1 AND revision = $16 AND commit_id = $17 RETURNING id
-    ) {_APPEND}
+    ) {_APPEND} {_IN_TIME.format(18)}
+"""
+_DELETE = f"""
+    DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) {_IN_TIME.format(3)}
+"""
+_HAS_TABLES = """
+    SELECT true FROM pg_views
+    WHERE viewname = 'picoflow_documents' AND schemaname = coalesce($1::text, current_schema())
 """
 _LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = $1
@@ -48,8 +67,15 @@ class PostgresStore:
     """A head row and a row for each commit. `timeout` bounds each operation, in seconds."""
 
     def __init__(self, url: str, *, timeout: float = 10, connections: int = 10) -> None:
-        self._url, self._timeout, self._size = url, timeout, connections
-        self._opening: asyncio.Future[Any] | None = None
+        self._url, self._settings, self._timeout = url, parse_url(url), timeout
+        self._size = self._settings.connections or connections
+        self._pooled = self._settings.pooled
+        self._schema = self._settings.schema and '"{}"'.format(self._settings.schema.replace('"', '""'))
+        self._pool: Any = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._clock_offset = 0.0
+        """What to add to `time.monotonic()` to get the server's time."""
+        self._pages = PageReader()
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         rows = await self._fetch(
@@ -61,55 +87,125 @@ class PostgresStore:
         commit_ids = [commit.journal[0].commit_id for commit in change.commits]
         values = (*columns_of(change.head).values(), change.head_json, commit_ids, change.rows)
         if expected is None:
-            return bool(await self._fetch(_CREATE, *values))
-        return bool(await self._fetch(_UPDATE, *values, expected.revision, expected.commit_id))
+            return bool(await self._fetch(_CREATE, *values, writes=True))
+        return bool(await self._fetch(_UPDATE, *values, expected.revision, expected.commit_id, writes=True))
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
-        sql = (
-            "DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) RETURNING 1"
-        )
-        return bool(await self._fetch(sql, session_id, expected.commit_id if expected else None))
+        return bool(await self._fetch(_DELETE, session_id, expected and expected.commit_id, writes=True))
 
     async def search(self, query: Query) -> Sequence[Summary]:
-        sql, values = search_sql(query, "$")
-        return [summary_of(row) for row in await self._fetch(sql, *values)]
+        async def fetch(wider: Query) -> list[Any]:
+            sql, values = search_sql(wider, "$")
+            return await self._fetch(sql, *values)
+
+        return await self._pages.read(query, fetch)
 
     async def close(self) -> None:
-        opening, self._opening = self._opening, None
-        if opening and opening.get_loop() is asyncio.get_running_loop():
-            (pool,) = await asyncio.gather(opening, return_exceptions=True)
-            if not isinstance(pool, BaseException):
-                await pool.close()
+        pool, self._pool = self._pool, None
+        if pool is not None and self._loop is asyncio.get_running_loop():
+            with suppress(*_ERRORS):  # If the pool cannot close its connections in good order, it drops them.
+                async with asyncio.timeout(self._timeout):
+                    await pool.close()
 
-    async def _fetch(self, sql: str, *values: Any) -> list[Any]:
-        opening = self._opening
-        failed = opening is not None and opening.done() and (opening.cancelled() or opening.exception())
-        if opening is None or failed or opening.get_loop() is not asyncio.get_running_loop():
-            opening = self._opening = asyncio.ensure_future(self._open())
+    async def _fetch(self, sql: str, *values: Any, writes: bool = False) -> list[Any]:
+        """Run one statement. One that `writes` is given its deadline as its last parameter."""
+        if self._schema:  # A pooler would not keep a search_path from one statement to the next.
+            sql = re.sub(r"picoflow_(sessions|commits)", lambda table: f"{self._schema}.{table[0]}", sql)
+        deadline, connection = time.monotonic() + self._timeout, None
+        pool = await self._current_pool()
         try:
             async with asyncio.timeout(self._timeout):
-                pool = opening.result() if opening.done() else await asyncio.shield(opening)
-                return list(await pool.fetch(sql, *values))
-        except (
-            asyncpg.PostgresError,
-            asyncpg.InterfaceError,
-            asyncpg.InternalClientError,
-            OSError,
-            ValueError,
-        ) as error:
-            raise unavailable("PostgreSQL", self._url, error) from None
+                connection = await pool.acquire(timeout=self._settings.pool_timeout)
+                if not writes:
+                    return list(await connection.fetch(sql, *values))
+                try:
+                    return list(await connection.fetch(sql, *values, deadline + self._clock_offset))
+                except (
+                    asyncpg.DivisionByZeroError
+                ):  # There is still time here, so one of the clocks has jumped.
+                    await self._read_clock(connection)
+                    return list(await connection.fetch(sql, *values, deadline + self._clock_offset))
+        except _ERRORS as error:
+            advice = self._advice(error) if connection is None else ""
+            raise unavailable("PostgreSQL", self._url, error, advice) from None
+        finally:
+            if connection is not None:
+                # The pool asks the server to cancel an unfinished statement, and drops a silent connection.
+                with suppress(*_ERRORS):
+                    await pool.release(connection, timeout=grace_seconds(self._timeout))
 
-    async def _open(self) -> Any:
+    async def _current_pool(self) -> Any:
         async def keep_settings(connection: Any) -> None:
             """No statement here changes a connection, so the pool's reset would be a wasted round trip."""
 
-        pool = await asyncpg.create_pool(
-            self._url, min_size=1, max_size=self._size, timeout=self._timeout, reset=keep_settings
+        if self._pool is None or self._loop is not asyncio.get_running_loop():
+            # An empty pool is made without any waiting. Each caller then connects within its own timeout.
+            self._pool = await asyncpg.create_pool(
+                min_size=0, max_size=self._size, connect=self._connect, reset=keep_settings
+            )
+            self._loop = asyncio.get_running_loop()
+        return self._pool
+
+    async def _connect(self, *_: Any, **__: Any) -> Any:
+        """A new connection for the pool, to a database that has the tables."""
+        pooled = self._pooled
+        connection = await asyncpg.connect(
+            **self._settings.connect_arguments, statement_cache_size=0 if pooled else 100
         )
         try:
-            if await pool.fetchval("SELECT to_regclass('picoflow_documents')") is None:
-                await pool.execute(files("picoflow_stores").joinpath("postgres.sql").read_text())
+            # A pooler gives a process id of its own. Behind one, a prepared statement cannot be used again.
+            same_process = f"SELECT 1 WHERE pg_backend_pid() = {connection.get_server_pid():d}"
+            if pooled or await connection.execute(same_process) == "SELECT 1":
+                self._set_socket_options(connection)
+                await self._create_tables(connection)
+                await self._read_clock(connection)
+                return connection
         except BaseException:
-            pool.terminate()
+            connection.terminate()
             raise
-        return pool
+        connection.terminate()
+        self._pooled = True
+        return await self._connect()
+
+    def _set_socket_options(self, connection: Any) -> None:
+        endpoint = connection._transport.get_extra_info("socket")  # asyncpg has no public way to it.
+        if endpoint.family in (socket.AF_INET, socket.AF_INET6):
+            for option in self._settings.socket_options:
+                endpoint.setsockopt(*option)
+
+    async def _create_tables(self, connection: Any) -> None:
+        view = f"{self._schema}.picoflow_documents" if self._schema else "picoflow_documents"
+        if await connection.fetchval("SELECT to_regclass($1::text)::text", view):
+            return
+        script = files("picoflow_stores").joinpath("postgres.sql").read_text()
+        if self._schema:
+            script = f"SET LOCAL search_path = {self._schema}; {script}"
+            if not await connection.fetchval("SELECT to_regnamespace($1::text)::text", self._schema):
+                script = f"CREATE SCHEMA IF NOT EXISTS {self._schema}; {script}"
+        # Two connections may start at once, and IF NOT EXISTS alone does not make that safe.
+        await connection.execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('picoflow'))")
+        # If the other made the tables, running the script again could deadlock with its writes.
+        if not await connection.fetchval(_HAS_TABLES, self._settings.schema):
+            await connection.execute(script)
+        await connection.execute("COMMIT")
+
+    async def _read_clock(self, connection: Any) -> None:
+        now = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
+        self._clock_offset = now - time.monotonic()
+
+    def _advice(self, error: BaseException) -> str:
+        """What in the URL may have kept a connection from opening. It never quotes an option's value."""
+        # The server quotes the setting that it refuses, and PgBouncer puts it after a colon.
+        for name in self._settings.options:
+            if re.search(rf'parameter:? "?{re.escape(name)}\b', str(error), re.IGNORECASE):
+                return f'It refused the option "{name}". Correct it, or take it out of the URL.'
+        if isinstance(error, asyncpg.UndefinedObjectError) and "options" in self._settings.options:
+            return 'It refused a setting in "options". Correct it, or take it out of the URL.'
+        if re.search("SSL|certificate", str(error)):
+            if self._settings.wants_channel_binding:
+                return (
+                    "channel_binding=require is enforced by verifying the server's TLS certificate. "
+                    'Check that the server has one, and name its authority\'s file with "sslrootcert".'
+                )
+            return 'TLS could not be set up. Check "sslmode" and "sslrootcert" against the server.'
+        return ""

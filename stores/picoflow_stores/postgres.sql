@@ -1,6 +1,3 @@
--- Two processes may start at once, and IF NOT EXISTS alone does not make that safe.
-SELECT pg_advisory_xact_lock(hashtext('picoflow'));
-
 -- JSON is kept as text: jsonb refuses NUL, and would reorder keys and rewrite numbers.
 CREATE TABLE IF NOT EXISTS picoflow_sessions (
     id text COLLATE "C" PRIMARY KEY, flow text NOT NULL, owner text, tenant text NOT NULL, status text NOT NULL,

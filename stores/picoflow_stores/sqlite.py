@@ -2,29 +2,38 @@
 
 import asyncio
 import os
+import random
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from typing import Any, Self
 
 import aiosqlite
 
-from picoflow.errors import InvalidInput, StoreUnavailable
-from picoflow.store import Change, Query, Summary, Version
+from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
+from picoflow.store import Change, Query, StoreTimeout, Summary, Version
 from picoflow.threads import in_thread
-from picoflow_stores._shared import COLUMNS, columns_of, search_sql, summary_of
+from picoflow_stores._pages import PageReader
+from picoflow_stores._shared import COLUMNS, columns_of, grace_seconds, search_sql
+from picoflow_stores._sqlite_url import parse_url
 
 __all__ = ["SQLiteStore"]
 
-_SAVE = f"INSERT INTO picoflow_save VALUES ({', '.join('?' * (len(COLUMNS) + 4))})"
+_SAVE = f"INSERT INTO picoflow_save SELECT {', '.join('?' * (len(COLUMNS) + 4))} WHERE in_time(?)"
+_DELETE = """
+    DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) AND in_time(?)
+    RETURNING 1
+"""
 _LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = ?1
     UNION ALL
     SELECT revision, records FROM picoflow_commits WHERE session_id = ?1 AND revision > CASE
         WHEN (SELECT commit_id FROM picoflow_sessions WHERE id = ?1) = ?3 THEN ?2
         WHEN (SELECT json_extract(records, '$.journal[0].commit_id') FROM picoflow_commits
-              WHERE session_id = ?1 AND revision = ?2) = ?3 THEN ?2
+              WHERE session_id = ?1 AND revision = ?2 AND json_valid(records)) = ?3 THEN ?2
         ELSE 0 END
 """
 
@@ -32,7 +41,7 @@ _LOAD = """
 class SQLiteStore:
     """A head row and a row for each commit, in WAL mode with `synchronous=FULL`.
 
-    `timeout` is how many seconds a write waits for another process's.
+    `timeout` is how many seconds each operation may wait, for other processes and other callers together.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
@@ -44,85 +53,128 @@ class SQLiteStore:
         # Reads have a connection of their own, or they would queue behind a writer that is waiting.
         self._connections: dict[str, aiosqlite.Connection] = {}
         self._opening: asyncio.Future[None] | None = None
+        self._pages = PageReader()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        """`sqlite:///relative.db`, or `sqlite:////absolute.db`."""
-        return cls(url.removeprefix("sqlite:///") if url.startswith("sqlite:///") else "")
+        """`sqlite:///relative.db`, or `sqlite:////absolute.db`. Either may end in `?timeout=30`."""
+        path, timeout = parse_url(url)
+        return cls(path) if timeout is None else cls(path, timeout=timeout)
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         known = (after.revision, after.commit_id) if after else (0, "")
-        rows = sorted(await self._execute("reader", _LOAD, (session_id, *known)))
+        rows = await self._execute("reader", _LOAD, (session_id, *known))
+        if not all(isinstance(revision, int) and isinstance(text, str) for revision, text in rows):
+            raise InvalidDocument(f'Stored session "{session_id}" is damaged: a row has the wrong type.')
+        rows.sort()
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         base = (expected.revision, expected.commit_id) if expected else (0, "")
         values = (*columns_of(change.head).values(), change.head_json, *base, f"[{','.join(change.rows)}]")
         try:
-            await self._execute("writer", _SAVE, values)
+            await self._execute("writer", _SAVE, (*values, self._cutoff()))
         except sqlite3.IntegrityError:
             return False
         return True
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
-        sql = "DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) RETURNING 1"
-        return bool(
-            await self._execute("writer", sql, (session_id, expected.commit_id if expected else None))
-        )
+        values = (session_id, expected.commit_id if expected else None, self._cutoff())
+        return bool(await self._execute("writer", _DELETE, values))
 
     async def search(self, query: Query) -> Sequence[Summary]:
-        return [summary_of(row) for row in await self._execute("reader", *search_sql(query, "?"))]
+        return await self._pages.read(query, lambda wider: self._execute("reader", *search_sql(wider, "?")))
 
     async def close(self) -> None:
-        if self._opening and not self._opening.done():
-            await asyncio.wait([self._opening])
-        connections, self._connections = self._connections, {}
-        for connection in connections.values():
-            await connection.close()
+        # If the disk is stuck, the connections' threads close them whenever it comes back.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._cutoff() - time.monotonic()):
+                if self._opening and not self._opening.done():
+                    await asyncio.wait([self._opening])
+                connections, self._connections = self._connections, {}
+                if stopping := [stop for each in connections.values() if (stop := each.stop())]:
+                    await asyncio.wait(stopping)
+
+    def _cutoff(self) -> float:
+        """When an operation that starts now is given up, even if it is waiting for the disk."""
+        return time.monotonic() + self._timeout + grace_seconds(self._timeout)
 
     async def _execute(self, role: str, sql: str, values: Sequence[Any]) -> list[Any]:
+        """Run one statement, and try it again for as long as the file is locked and there is time.
+
+        SQLite's own wait for a lock is off. It would hold the connection's thread, so that each caller's wait
+        began only after the last one's, and a write whose caller had left would still land.
+        """
+        deadline, pause = time.monotonic() + self._timeout, 0.001
         try:
-            while role not in self._connections:
-                if self._opening is None or self._opening.done():
-                    self._opening = asyncio.ensure_future(self._open())
-                await asyncio.shield(self._opening)
-            return list(await self._connections[role].execute_fetchall(sql, values))
+            async with asyncio.timeout(self._cutoff() - time.monotonic()):
+                while True:
+                    try:
+                        return list(await (await self._connection(role)).execute_fetchall(sql, values))
+                    except sqlite3.OperationalError as error:
+                        if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                            raise
+                    if time.monotonic() >= deadline:
+                        raise StoreTimeout(f"SQLite at {self.path} is unavailable: database is locked.")
+                    pause = min(pause * 2, 0.05)
+                    await asyncio.sleep(random.uniform(pause / 2, pause))
         except sqlite3.IntegrityError:
             raise
         except sqlite3.Error as error:
             raise StoreUnavailable(f"SQLite at {self.path} is unavailable: {error}.") from None
+        except TimeoutError:
+            raise StoreTimeout(f"SQLite at {self.path} gave no answer in {self._timeout:g} s.") from None
+
+    async def _connection(self, role: str) -> aiosqlite.Connection:
+        while role not in self._connections:
+            if self._opening is None or self._opening.done():
+                self._opening = asyncio.ensure_future(self._open())
+                # Its callers may all have left by the time that it fails.
+                self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.shield(self._opening)
+        return self._connections[role]
 
     async def _open(self) -> None:
-        await in_thread(self._create)
         for role in ("writer", "reader"):
             if role not in self._connections:
+                ready = await in_thread(self._connect)
                 # A thread is a daemon if its maker is. So an unclosed store cannot keep the process alive.
-                connection = await in_thread(lambda: aiosqlite.Connection(self._connect, 64))
-                self._connections[role] = await connection
+                self._connections[role] = await (await in_thread(partial(_wrap, ready)))
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None)
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA secure_delete = ON")
+        connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            connection.text_factory = _decode
+            connection.create_function("in_time", 1, _in_time)
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
+            # A commit of 2 KB would waste half of a larger page.
+            connection.execute("PRAGMA page_size = 2048")
+            connection.execute("PRAGMA journal_mode = WAL")
+            if not connection.execute(
+                "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_documents'"
+            ).fetchall():
+                connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
-    def _create(self) -> None:
-        deadline = time.monotonic() + self._timeout
-        while True:
-            connection = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None)
-            try:
-                # A commit of 2 KB would waste half of a larger page.
-                connection.execute("PRAGMA page_size = 2048")
-                connection.execute("PRAGMA journal_mode = WAL")
-                if not connection.execute(
-                    "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_documents'"
-                ).fetchall():
-                    connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
-                return
-            except sqlite3.OperationalError as error:
-                # Switching a new file to WAL does not wait for another process that is doing the same.
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-            finally:
-                connection.close()
+
+def _wrap(connection: sqlite3.Connection) -> aiosqlite.Connection:
+    return aiosqlite.Connection(lambda: connection, 64)
+
+
+def _in_time(cutoff: float) -> bool:
+    """Fail a write that was still waiting for the connection's thread when its caller gave up."""
+    if time.monotonic() > cutoff:
+        raise TimeoutError
+    return True
+
+
+def _decode(text: bytes) -> str | bytes:
+    """Leave text that is not UTF-8 as bytes. The default would fail the search that it is one row of."""
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return text

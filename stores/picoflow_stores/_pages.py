@@ -1,0 +1,58 @@
+"""Turning the rows that a search found into a full page, although some of them may be unreadable."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from picoflow.store import Page, Query
+from picoflow_stores._shared import logger, summary_of
+
+_MOST_REMEMBERED = 10_000
+
+
+class PageReader:
+    """Reads one store's search results. It logs each bad row once, since a worker searches every second."""
+
+    def __init__(self) -> None:
+        self._logged: set[tuple[str, str]] = set()
+
+    async def read(self, query: Query, fetch: Callable[[Query], Awaitable[Sequence[Sequence[Any]]]]) -> Page:
+        """One page of what `fetch` finds, as rows in the order of `COLUMNS`.
+
+        Callers take a short page for the last one, so good rows must take the place of bad ones. A bad row
+        may have no usable time to carry on from, so the search is repeated with a higher limit.
+        """
+        limit = query.limit
+        while True:
+            page, rows = Page(), await fetch(replace(query, limit=limit))
+            for row in rows:
+                if len(page) == query.limit:
+                    break
+                try:
+                    page.append(summary_of(row))
+                except ValidationError as error:
+                    fields = ", ".join(str(problem["loc"][0]) for problem in error.errors())
+                    self.leave_out(page, row[0], f"it has no valid {fields}")
+                except (TypeError, OverflowError):
+                    self.leave_out(page, row[0], "it has no valid updated_at or due_at")
+            if len(page) == query.limit or len(rows) < limit:
+                return page
+            limit *= 4
+
+    def leave_out(self, page: Page, row_id: object, reason: str) -> None:
+        """Note on the page, and in the log, that a row is missing from it."""
+        name = str(row_id)[:256]
+        name = name if name.isprintable() else ascii(name)
+        page.unreadable[name] = reason
+        if (name, reason) not in self._logged:
+            if len(self._logged) >= _MOST_REMEMBERED:
+                self._logged.clear()
+            self._logged.add((name, reason))
+            logger.warning(
+                "session %s: left out of searches, because %s. Repair or delete it, "
+                "or upgrade picoflow if a newer release wrote it.",
+                name,
+                reason,
+            )
