@@ -46,6 +46,7 @@ async def test_a_caller_who_leaves_at_any_point_holds_the_queued_effect(engines,
 
     async def save(kind, save):
         await once_at("saving")
+        await asyncio.sleep(0.02)  # A worker would get in first, unless the caller waits for this save.
         return await save()
 
     async def load(*args, **options):

@@ -129,3 +129,25 @@ async def test_on_error_gets_no_second_allowance(engines):
     with pytest.raises(TurnFailed):
         await engines(flow, limits=Limits(model_calls=4)).run("f", "go")
     assert len(model.requests) == 4
+
+
+async def test_a_chain_that_was_stopped_withdraws_what_waits_and_takes_nothing_that_would_still_fit(engines):
+    flow, ran = Flow("f"), []
+    waits = flow.effect(name="waits", approval=Approval(), depends_on=None)(lambda ctx: None)
+    write = flow.effect(name="write")(lambda ctx, number: ran.append(number))
+
+    @write.on_outcome
+    def more(ctx, outcome):
+        for number in {"many": range(9), "one": [9]}.get(outcome.action.args["number"], ()):
+            ctx.propose(write, number)
+
+    @flow.logic
+    def only(ctx):
+        ctx.propose(waits)
+        ctx.propose(write, "many")
+        ctx.propose(write, "one")
+
+    engine = engines(flow, dispatch="worker", limits=Limits(actions=5))
+    await engine.run("f", "go", session_id="s", owner="guest")
+    await engine.work()
+    assert (ran, await engine.approvals()) == (["many", "one"], [])

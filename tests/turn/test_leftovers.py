@@ -143,3 +143,16 @@ async def test_an_actor_that_is_changed_later_is_not_the_one_that_was_stored(eng
     await engine.cancel("s", by=kim)
     kim.roles.append("operator")
     assert [entry.actor.roles for entry in (await engine.get("s")).journal[-2:]] == [["agent"]] * 2
+
+
+async def test_a_wrapper_cannot_edit_the_calls_of_the_turn_that_is_running(engines):
+    def model(request):
+        if request.messages[1:]:
+            request.messages[1].calls[0].args["city"] = "edited"
+        return call("look", city="Rome")
+
+    flow = Flow("f", model=FunctionModel(model))
+    flow.step("only").tool(name="look")(lambda ctx, city: None)
+    with pytest.raises(TurnFailed, match="TypeError"):
+        await (engine := engines(flow)).run("f", "go", session_id="s")
+    assert (await engine.get("s")).messages[1].calls[0].args == {"city": "Rome"}
