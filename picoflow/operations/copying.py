@@ -37,7 +37,8 @@ def with_edit(session: Session) -> Session:
     change, recorded = session.to_change(), head_after(session.journal)
     edited = change.head.model_copy(update={name: getattr(recorded, name) for name in STAMPS})
     base = Snapshot.of(Change(recorded, change.commits))
-    if not patch.diff(recorded.model_dump(mode="json"), edited.model_dump(mode="json")):
+    changes = patch.diff(recorded.model_dump(mode="json"), edited.model_dump(mode="json"))
+    if all(map(patch.is_reordering, changes)):  # An editor may have sorted the keys, which is no edit.
         return base.session()
     draft = Draft(base, "edit", recorded.updated_at)
     draft.head = edited

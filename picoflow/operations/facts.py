@@ -74,7 +74,7 @@ def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
                 what=top,
                 text=f"{'.'.join(rest)} = {_shown(change['value'])}"
                 if "value" in change
-                else f"{'.'.join(rest)} removed",
+                else f"{'.'.join(rest)} {'moved to the end' if change['op'] == 'move' else 'removed'}",
             )
 
 

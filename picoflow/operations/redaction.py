@@ -132,6 +132,8 @@ class _Walk:
     def _operation(self, operation: dict[str, Any]) -> dict[str, Any]:
         parts = operation["path"].split("/")
         changed = operation | {"path": "/".join(map(self._key, parts))}
+        if "from" in operation:
+            changed["from"] = "/".join(map(self._key, operation["from"].split("/")))
         if "value" in operation:
             changed["value"] = self._payload(operation["value"], bool(self._names.intersection(parts)))
         return changed
