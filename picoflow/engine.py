@@ -218,10 +218,8 @@ class Engine:
         """Decide one approval. `args` corrects its action, and `bounds` lets it cover a later one."""
         inputs.choice(decision, "decision", get_args(deciding.Decision))
         note, by = inputs.remark(note, "note"), inputs.actor(by)
-        args, bounds = (
-            inputs.mapping(args, "args", self.limits),
-            inputs.mapping(bounds, "bounds", self.limits),
-        )
+        inputs.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
+        bounds = inputs.mapping(bounds, "bounds", self.limits)
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"approval_id": approval_id, "decision": decision}
@@ -241,7 +239,8 @@ class Engine:
     ) -> Reply:
         """Settle an unknown effect on an operator's word, or "redeliver" an outcome that was parked."""
         inputs.choice(resolution, "resolution", get_args(claiming.Resolution))
-        note, result = inputs.remark(note, "note"), inputs.payload(result, "result", self.limits)
+        note = inputs.remark(note, "note")
+        inputs.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"action_id": action_id, "resolution": resolution}

@@ -1,6 +1,7 @@
 """Bounds: an approval for any arguments within a range."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from picoflow.document.draft import Draft
@@ -33,6 +34,9 @@ def covering(
 
 
 def _covers(approval: ApprovalRequest, function: Deferred[..., Any], args: Mapping[str, Any]) -> bool:
+    with suppress(InvalidInput):
+        if function.signature.drift(approval.args):  # The reviewer set the bounds for another function.
+            return False
     return args.keys() == approval.args.keys() and all(
         _within(function, name, approval.bounds[name], value)
         if name in approval.bounds

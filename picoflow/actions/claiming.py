@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from picoflow.actions.lifecycle import amend, back_off, can_move, move, note, stopped
+from picoflow.actions.lifecycle import back_off, can_move, move, note, stopped
 from picoflow.actions.proposing import digest_of
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
-from picoflow.errors import FlowError, InvalidInput, StaleDecision
+from picoflow.document.showing import shown
+from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Deferred, Effect
 
@@ -61,7 +62,8 @@ def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: A
     if refusal is None and checked.kind != "returned":
         refusal = checked.reason or "its check failed"
     try:
-        function.signature.validate(action.args)
+        if path := function.signature.drift(action.args):
+            refusal = f"the function has changed, and {path} would not be as it was proposed"
     except InvalidInput:
         refusal = "its arguments no longer fit the function"
     if refusal is None:
@@ -160,8 +162,9 @@ def resolve(
         move(draft, action, "failed", reason)
     else:
         if result is not None and flow and (function := flow.find_action(action.name)):
-            try:
-                function.signature.typed_result(result)
-            except FlowError:
-                raise InvalidInput(f'That result is not of the type that "{action.name}" returns.') from None
+            result = function.signature.result.keep_result(result, "result")
+            if not function.signature.result.accepts(result):
+                raise InvalidInput(f'That result is not of the type that "{action.name}" returns.')
+        else:
+            result = shown(result, "result")
         move(draft, action, "succeeded", reason, result=result, result_whole=result is not None)

@@ -1,6 +1,7 @@
 """A person's decision on one approval."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from picoflow.actions import bounds as bounding
@@ -9,7 +10,7 @@ from picoflow.actions.proposing import propose
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Standing
 from picoflow.document.records import Actor
-from picoflow.document.values import plain
+from picoflow.document.values import first_difference
 from picoflow.errors import InvalidInput, NotAuthorized, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Deferred
@@ -59,8 +60,11 @@ def decide(
         function = flow.find_action(action.name) if flow else None
         if function is None:
             raise InvalidInput(f'Corrections and bounds need flow "{draft.head.flow}", to validate them.')
+        given = function.signature.bind((), args or {})
         corrected = {
-            name: value for name, value in (args or {}).items() if action.args.get(name, ...) != value
+            name: value
+            for name, value in given.items()
+            if first_difference(action.args.get(name, ...), value, name)
         }
         if fixed := sorted({*corrected, *(bounds or {})} - set(approval.editable)):
             allowed = ", ".join(approval.editable) or "none"
@@ -107,7 +111,16 @@ def _correct(
     corrected: dict[str, Any],
 ) -> tuple[ApprovalRequest, Action]:
     values = function.signature.validate(action.args | corrected)
-    if plain(values, action.name) == action.args:
+    args = function.signature.keep(values)
+    unseen = first_difference(action.args | {name: args.get(name) for name in corrected}, args, action.name)
+    with suppress(InvalidInput):  # The correction may be what makes the arguments fit again.
+        unseen = unseen or function.signature.drift(action.args)
+    if unseen:
+        raise InvalidInput(
+            f'"{action.name}" has changed, and {unseen} would not be as it was proposed. '
+            "Reject this action, so that it can be proposed again."
+        )
+    if not first_difference(action.args, args, action.name):
         return approval, action
     move(draft, action, "superseded", "the reviewer corrected it")
     known = len(draft.head.actions)

@@ -55,11 +55,9 @@ def propose(
 ) -> Action:
     """Add an action with these validated arguments, unless the same one is open. `rule` says who approves."""
     head = draft.head
-    args = plain(values, function.name)
-    if plain(function.signature.validate(args), function.name) != args:
-        raise FlowError(
-            f'The arguments of "{function.name}" change when validated again, so none can be approved.'
-        )
+    args = function.signature.keep(values)
+    if path := function.signature.drift(args):
+        raise FlowError(f"{path} would change when validated again, so it cannot be approved.")
     fingerprint = digest_of(function.name, args)
     if same := next((a for a in head.actions if a.open and a.digest == fingerprint), None):
         return same
@@ -82,7 +80,12 @@ def propose(
 
     action_id = draft.derive_id(f"action/{len(head.actions)}")[:16]
     version = head.requests[function.name].version
-    covers = {"action_id": action_id, "digest": fingerprint, "request_version": version, "args": args}
+    covers: dict[str, Any] = {
+        "action_id": action_id,
+        "digest": fingerprint,
+        "request_version": version,
+        "args": args,
+    }
     # An outcome's turn carries on the old request, so it is held as that is.
     held, approval, reason = head.held and draft.kind == "delivery", None, ""
     if correcting:

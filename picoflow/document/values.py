@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -20,6 +20,8 @@ _SECRET = re.compile(r"key|secret|password|credential|auth|header|(^|_)token$|ur
 _OWN_WORDS = ("value_error", "assertion_error", "union_tag_invalid")
 _LARGEST_INT = 10**4000  # past about this, Python refuses to parse one
 
+Unpack = Callable[[Any, str], Any]
+
 
 def clean(text: str) -> str:
     """The text with each lone surrogate as U+FFFD."""
@@ -28,58 +30,89 @@ def clean(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def plain(value: Any, path: str, depth: int = 64) -> Any:
-    """A fresh copy of `value` as plain JSON, or an `InvalidInput` that names the path at fault."""
+def fields_of(value: Any, path: str) -> Any:
+    """What a model or a dataclass holds, by field name. Serialisers meant only for JSON are not applied."""
+    if isinstance(value, pydantic.BaseModel):
+        try:
+            return value.model_dump(round_trip=True, by_alias=False, warnings=False)
+        except (ValueError, TypeError) as error:
+            raise InvalidInput(f"{path} could not be serialised: {type(error).__name__}.") from error
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.")
+
+
+def plain(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) -> Any:
+    """A fresh copy of `value` as plain JSON, or an `InvalidInput` that names the path at fault.
+
+    `unpack` opens each model, dataclass and secret. For a value that a model or a caller will see, use
+    `showing.shown`. For one that code will get back typed, use `keeping.Codec`.
+    """
     kind = type(value)
     if kind is str:
         return clean(value)
     if value is None or kind is bool or (kind is int and abs(value) < _LARGEST_INT):
         return value
+    if kind is float and math.isfinite(value):
+        return value
     if kind is not dict and kind is not list:
-        return _simplified(value, path, depth)
+        return _simplified(value, path, depth, unpack)
     if depth == 0:
         raise InvalidInput(f"{path} is nested deeper than Limits.json_depth, or contains itself.")
     if kind is list:
-        return [plain(item, f"{path}[{index}]", depth - 1) for index, item in enumerate(value)]
+        return [plain(item, f"{path}[{index}]", depth - 1, unpack) for index, item in enumerate(value)]
     named = {
-        (name := _key(key, path)): plain(item, f"{path}.{name}", depth - 1) for key, item in value.items()
+        (name := key_text(key, path)): plain(item, f"{path}.{name}", depth - 1, unpack)
+        for key, item in value.items()
     }
     if len(named) != len(value):
         raise InvalidInput(f"{path} has two keys that are the same as JSON text.")
     return named
 
 
-def _simplified(value: Any, path: str, depth: int) -> Any:
-    if isinstance(value, pydantic.BaseModel):
-        return plain(value.model_dump(round_trip=True, by_alias=False, warnings=False), path, depth)
+def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
     if type(value) is int or (isinstance(value, float) and not math.isfinite(value)):
         raise InvalidInput(f"{path} is NaN, infinite or too large, which JSON cannot hold.")
     if isinstance(value, Enum):
-        return plain(value.value, path, depth)
-    if dataclasses.is_dataclass(value):
-        return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, path, depth)
+        return plain(value.value, path, depth, unpack)
+    if has_fields(value) or hasattr(value, "get_secret_value"):
+        return plain(unpack(value, path), path, depth, unpack)
     if isinstance(value, Mapping):
-        return plain(dict(value), path, depth)
-    if isinstance(
-        value, set | frozenset
-    ):  # whose order differs between processes, and would show as a change
-        return sorted(plain(list(value), path, depth), key=canonical)
-    return (
-        plain(list(value), path, depth) if isinstance(value, list | tuple | deque) else _scalar(value, path)
-    )
+        return plain(dict(value), path, depth, unpack)
+    if isinstance(value, set | frozenset):  # Its order differs between processes, and would show as a change.
+        return sorted(plain(list(value), path, depth, unpack), key=canonical)
+    if isinstance(value, list | tuple | deque | Iterator):
+        return plain(list(value), path, depth, unpack)
+    return _scalar(value, path)
+
+
+def has_fields(value: Any) -> bool:
+    """Whether this is an instance of a pydantic model or of a dataclass."""
+    return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value))
 
 
 def _scalar(value: Any, path: str) -> Any:
     try:
-        if not hasattr(value, "get_secret_value"):  # a secret would be saved as asterisks
-            return to_jsonable_python(value)
+        return to_jsonable_python(value)
     except (ValueError, TypeError):
-        pass
-    raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.")
+        what = "bytes that are not UTF-8" if isinstance(value, bytes) else f"of type {type(value).__name__}"
+        raise InvalidInput(f"{path} is {what}, which JSON cannot hold.") from None
 
 
-def _key(key: Any, path: str) -> str:
+def key_text(key: Any, path: str) -> str:
+    """A mapping's key as JSON has it."""
     return clean(key) if type(key) is str else str(next(iter(_scalar({key: None}, path))))
+
+
+def first_difference(old: Any, new: Any, path: str) -> str | None:
+    """Where two JSON values first differ. Key order does not count, and 3 is 3.0, but 1 is not True."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        found = (first_difference(old.get(k, ...), new.get(k, ...), f"{path}.{k}") for k in old | new)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        found = (first_difference(old[i], new[i], f"{path}[{i}]") for i in range(len(old)))
+    else:
+        return None if old == new and isinstance(old, bool) == isinstance(new, bool) else path
+    return next(filter(None, found), None)
 
 
 def canonical(value: Any) -> str:

@@ -6,14 +6,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Optional
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json
 
 from picoflow.document.frozen import frozen
-from picoflow.document.values import objections, plain, problems
+from picoflow.document.keeping import Codec
+from picoflow.document.values import first_difference, objections, problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import inspect_callable
 from picoflow.models.protocol import ToolSpec
+
+_UNTYPED = Codec(Any)
 
 
 class Signature:
@@ -21,6 +24,7 @@ class Signature:
 
     def __init__(self, fn: Callable[..., Any], name: str, description: str | None = None) -> None:
         self._fn, self._name = fn, name
+        self._types: dict[str, Any] = {}
         self._inspected = found = inspect_callable(fn, name)
         if not isinstance(description, str | None):
             raise FlowError(f'the description of "{name}" must be a string.')
@@ -62,12 +66,37 @@ class Signature:
                 f'"{self._name}": the type of "{parameter.name}" cannot be found: {error}.'
             ) from None
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """A call from code, as JSON arguments by name."""
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], depth: int = 64) -> dict[str, Any]:
+        """A call from code, as JSON arguments by name. One that would not arrive equal is refused."""
         if len(args) > len(self.names):
             raise InvalidInput(f'"{self._name}" takes {len(self.names)} arguments, not {len(args)}.')
-        named: dict[str, Any] = plain(dict(zip(self.names, args, strict=False), **kwargs), self._name)
-        return named
+        named = dict(zip(self.names, args, strict=False), **kwargs)
+        return {
+            name: self._codec(name).keep(value, f"{self._name}.{name}", depth)
+            for name, value in named.items()
+        }
+
+    def keep(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Arguments that `validate` gave, as the JSON from which it gives them again."""
+        return {
+            name: self._codec(name).keep(value, f"{self._name}.{name}", validated=True)
+            for name, value in values.items()
+        }
+
+    def drift(self, args: Mapping[str, Any]) -> str | None:
+        """The path of a value that today's function would get, and that these kept arguments do not have."""
+        return first_difference(dict(args), self.keep(self.validate(args)), self._name)
+
+    def show(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Kept arguments as a model may see them."""
+        return {name: self._codec(name).show_stored(value) for name, value in args.items()}
+
+    def _codec(self, name: str) -> Codec:
+        return self._codecs.get(name, _UNTYPED)
+
+    @cached_property
+    def _codecs(self) -> dict[str, Codec]:
+        return {name: Codec(kind) for name, kind in self._types.items()}
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Fresh, typed arguments from JSON ones, with the defaults filled in."""
@@ -81,7 +110,7 @@ class Signature:
 
     def validate_one(self, name: str, value: Any) -> Any:
         try:
-            return TypeAdapter(self._types[name]).validate_json(to_json(value), by_name=True)
+            return self._codec(name).read(value)
         except ValidationError as error:
             raise InvalidInput(
                 f'That is no value for "{name}" of "{self._name}". {problems(error)}'
@@ -90,12 +119,13 @@ class Signature:
     def typed_result(self, result: Any) -> Any:
         """A recorded result as the type that the function says it returns. Live runs get this too."""
         try:
-            return self._result.validate_json(to_json(result), by_name=True)
+            return self.result.read(result)
         except ValidationError as error:
             raise FlowError(f'"{self._name}" did not return what it declares. {problems(error)}') from None
 
     @cached_property
-    def _result(self) -> TypeAdapter[Any]:
+    def result(self) -> Codec:
+        """Keeps and shows what the function returns."""
         with suppress(NameError, PydanticUserError):
-            return TypeAdapter(self._inspected.resolve(self._inspected.returns))
-        return TypeAdapter(Any)
+            return Codec(self._inspected.resolve(self._inspected.returns))
+        return _UNTYPED

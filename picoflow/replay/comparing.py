@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from picoflow.document import patch
 from picoflow.document.head import Head
 from picoflow.document.records import Records, answers_in
 from picoflow.document.values import canonical, plain
@@ -16,7 +17,7 @@ from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
 from picoflow.turn.conversing import MUST_FIT, NOT_SENT
 from picoflow.turn.narrator import join
-from picoflow.turn.states import restore
+from picoflow.turn.states import as_json, restore
 
 _ABSENT = object()
 
@@ -32,7 +33,33 @@ def compare(flow: Flow, recorded: tuple[Head, Records], replayed: tuple[Head, Re
         if step.state and before["step_states"].get(step.name) != after["step_states"].get(step.name):
             for side in (before["step_states"], after["step_states"]):
                 side[step.name] = _as_read_today(step.state, side.get(step.name, {}))
-    return list(_differences(before, after, ""))
+    found = list(_differences(before, after, ""))
+    return found or list(_reorderings(flow, recorded[1].journal[0].patch, before, after))
+
+
+def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> Iterator[Difference]:
+    """Each dict in the states that the recorded turn put in a new order, and today's code did not.
+
+    Any other order in the record may be the work of an editor that sorts keys, and so is not compared.
+    """
+    from jsonpatch import JsonPointer
+
+    moves = [JsonPointer(change["path"]).parts for change in changes if patch.is_reordering(change)]
+    moves = [parts for parts in moves if parts[0] in ("state", "step_states")]
+    if not moves:
+        return
+    for side in (before, after):  # The order of a model's fields is the code's, and no part of its value.
+        side["state"] = _as_read_today(flow.state, side["state"])
+        side["step_states"] = {
+            step.name: _as_read_today(step.state, side["step_states"].get(step.name, {}))
+            for step in flow.steps
+            if step.state
+        }
+    first_moved = {tuple(parent): key for *parent, key in reversed(moves)}
+    for parent, key in first_moved.items():
+        old, new = (list(JsonPointer.from_parts(parent).resolve(side, ())) for side in (before, after))
+        if key in old and old[old.index(key) :] != new[old.index(key) :]:
+            yield Difference(path=f"the order of {'.'.join(parent)}", recorded=old, replayed=new)
 
 
 def proposals(head: Head) -> list[dict[str, Any]]:
@@ -87,7 +114,7 @@ def _told_by_flow_code(commit: Records, pure_tools: set[str]) -> list[Any]:
 
 def _as_read_today(model: type[BaseModel], stored: Any) -> Any:
     with suppress(InvalidInput):
-        return plain(restore(model, stored, ""), "")
+        return as_json(restore(model, stored, ""), "")
     return stored
 
 

@@ -14,8 +14,8 @@ from picoflow.document.head import Action, Head
 from picoflow.document.notices import describe
 from picoflow.document.records import Kind, Records, answers_in
 from picoflow.document.session import Session, heads
+from picoflow.document.showing import shown
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import plain
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.flow import Flow
@@ -182,12 +182,9 @@ class Player:
         )
         args = function.signature.validate(action.args) if function else action.args
         try:
-            return Answer(
-                "returned",
-                plain(
-                    await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args), "result"
-                ),
-            )
+            result = await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args)
+            write = function.signature.result.keep_result if function else shown
+            return Answer("returned", write(result, "result"))
         except Exception as error:
             return Answer("declined" if isinstance(error, EffectFailed) else "lost", reason=str(error))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from picoflow.document import patch
 from picoflow.document.records import Records, ToolCall, prompt_key
+from picoflow.document.showing import AlreadyShown
 from picoflow.document.values import as_text, canonical
 from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
@@ -181,7 +182,7 @@ def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
         if call.call_id and (m.call_id, m.branch) == (call.call_id, call.branch)
     ]
     if (route := call.route) is None:
-        return told[0] if told else call.result
+        return AlreadyShown(told[0]) if told else call.result
     data = told[0] if route.kind == "goto" and told and told[0] != DONE else route.data
     return Route(route.kind, route.step, route.text, data)
 

@@ -87,6 +87,7 @@ def event(flow: Flow, name: str, data: Any, limits: Limits) -> SystemEvent:
     hook = flow.events.get(check_name(name, "The event's name"))
     if hook is None:
         raise InvalidInput(f'Flow "{flow.name}" has no event "{name}". {suggest(name, flow.events)}')
+    (data,) = hook.signature.bind([data], {}, limits.json_depth).values()
     data = payload(data, "data", limits)
     hook.signature.validate({hook.signature.names[0]: data})
     return SystemEvent(name, data)

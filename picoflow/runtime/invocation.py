@@ -10,7 +10,7 @@ from picoflow.actions.claiming import Answer
 from picoflow.document.head import Action
 from picoflow.document.records import Failure, Level, message_of
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import as_text, cut, plain
+from picoflow.document.values import as_text, cut
 from picoflow.errors import InvalidInput
 from picoflow.exception_log import frames_of, log_exception
 from picoflow.flow.context import ActionContext, Log
@@ -118,12 +118,23 @@ class Invocation:
         return Answer("lost", reason=str(Failure.of(error)))
 
     def _returned(self, result: Any) -> Answer:
-        limits = self.core.limits
+        """The function has returned, and nothing that is wrong with its result may hide that."""
+        codec, limits = self.function.signature.result, self.core.limits
+        if self.role == "check":
+            return Answer("returned")
         try:
-            value = plain(result, "its result", limits.json_depth)
+            try:
+                answer = Answer("returned", codec.keep_result(result, "its result", limits.json_depth))
+            except InvalidInput as error:
+                answer = Answer(
+                    "returned", codec.show(result, "its result", limits.json_depth), False, str(error)
+                )
         except InvalidInput as error:
             return Answer("returned", whole=False, reason=str(error))
-        text = as_text(value)
-        if len(text.encode()) <= limits.result_bytes:
-            return Answer("returned", value)
+        except Exception as error:  # A validator or a computed field has a mistake.
+            self._lost("Storing the result of", error)
+            return Answer("returned", whole=False, reason=f"storing its result raised {type(error).__name__}")
+        if len(as_text(answer.result).encode()) <= limits.result_bytes:
+            return answer
+        text = as_text(codec.show_stored(answer.result) if answer.whole else answer.result)
         return Answer("returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut")

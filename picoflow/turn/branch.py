@@ -113,6 +113,7 @@ class Branch:
             track_all(self.turn.draft, self.turn.flow, self.states.copy().state)
 
     def child(self) -> "Branch":
+        self.states.check()  # The child's copy is made through JSON.
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
         return replace(

@@ -6,10 +6,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from picoflow.actions.lifecycle import amend
+from picoflow.document.head import Action
 from picoflow.document.notices import describe, untold
 from picoflow.document.records import Call, Message
-from picoflow.document.values import as_text, clean, cut, objections, plain, problems
+from picoflow.document.showing import shown
+from picoflow.document.values import as_text, clean, cut, objections, problems
 from picoflow.errors import InvalidInput, LimitExceeded, suggest
+from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
 from picoflow.threads import call_inline
@@ -66,8 +69,18 @@ def tell(branch: Branch) -> None:
     draft = branch.turn.draft
     for action in draft.head.actions:
         if untold(action):
-            branch.add("notice", describe(action), "engine")
+            branch.add("notice", notice_of(branch.turn.flow, action), "engine")
             amend(draft, action, told=action.status)
+
+
+def notice_of(flow: Flow, action: Action) -> str:
+    """The line about an action, with its arguments and its result as their types say to show them."""
+    if function := flow.find_action(action.name):
+        signature, result = function.signature, action.result
+        if result is not None and action.result_whole:
+            result = signature.result.show_stored(result)
+        action = action.model_copy(update={"args": signature.show(action.args), "result": result})
+    return describe(action)
 
 
 def _has_ready_effect(branch: Branch) -> bool:
@@ -85,7 +98,7 @@ async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
     if step.output:
         try:
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
-            branch.amend_message(index, data=plain(output, "output"))
+            branch.amend_message(index, data=shown(output, "output"))
         except (ValidationError, InvalidInput) as error:
             cause = f"{problems(error)} {objections(error)}" if isinstance(error, ValidationError) else error
             raise Retry(f"{MUST_FIT} {as_text(step.output_schema)}. {cause}.") from None
@@ -140,6 +153,6 @@ async def _run_call(branch: Branch, ctx: Scope, call: Call) -> Route | str:
             )
             return result
         action = ctx.propose(function, **call.args)
-        return describe(amend(draft, action, told=action.status))
+        return notice_of(branch.turn.flow, amend(draft, action, told=action.status))
     except Retry as retry:
         return cut(f"Error: {clean(str(retry))}", branch.turn.limits.result_bytes)

@@ -14,13 +14,13 @@ from picoflow.document.values import plain
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.flow import Flow, Migration
 from picoflow.models.protocol import Identity
-from picoflow.turn.states import restore
+from picoflow.turn.states import as_json, restore
 
 
 def start(flow: Flow, identity: Identity, now: datetime) -> Draft:
     """A new session's first commit."""
     try:
-        state = plain(restore(flow.state, {}, "an empty state"), "state")
+        state = as_json(restore(flow.state, {}, "an empty state"), "state")
     except InvalidInput as error:
         raise FlowError(f'Flow "{flow.name}": {error}. Give each field a default.') from None
     head = Head(
@@ -89,7 +89,7 @@ def check_fit(head: Head, flow: Flow) -> None:
         stored.append((step.state, own, f"step_states.{name}"))
     for model, value, path in stored:
         try:
-            lost = _lost(value, plain(restore(model, value, path), path, 190), path)
+            lost = _lost(value, as_json(restore(model, value, path), path, 190), path)
         except InvalidInput as error:
             raise _misfit(head, flow, str(error)) from None
         if lost:

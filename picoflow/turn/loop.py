@@ -7,9 +7,9 @@ from picoflow.actions import stopping
 from picoflow.actions.lifecycle import amend
 from picoflow.document import patch
 from picoflow.document.head import Action
-from picoflow.document.notices import describe
 from picoflow.document.records import Visit
-from picoflow.document.values import as_text, clean, cut, plain
+from picoflow.document.showing import shown
+from picoflow.document.values import as_text, clean, cut
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Deferred
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
@@ -19,7 +19,7 @@ from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
-from picoflow.turn.conversing import Answered, Paused, converse, tell
+from picoflow.turn.conversing import Answered, Paused, converse, notice_of, tell
 from picoflow.turn.lease import Lease
 from picoflow.turn.narrator import StepEntered
 from picoflow.turn.scope import Scope
@@ -126,7 +126,7 @@ async def _deliver(root: Branch, delivery: Delivery) -> Route | None:
     if root.step.logic or answered_later:
         return WAIT
     if action and not root.messages:  # the model heard of it in an earlier turn, and is now to answer it
-        root.add("notice", describe(action), "engine")
+        root.add("notice", notice_of(flow, action), "engine")
     return None
 
 
@@ -156,9 +156,8 @@ async def _go_on(root: Branch, route: Route | None) -> None:
         if waits and route is None:
             break
     tell(root)
-    dumped = root.states.dump()
+    dumped = root.states.settled()
     if patch.diff({"state": draft.head.state, "step_states": draft.head.step_states}, dumped):
-        dumped = root.states.reloaded().dump()
         draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
     draft.head.step = root.step.name
     draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
@@ -188,7 +187,7 @@ async def _run_step(branch: Branch) -> Route | Answered | Paused:
 async def _follow(root: Branch, route: Route) -> Route | None:
     """Do what a route says. Entering a step may give another."""
     turn = root.turn
-    data = plain(route.data, f"the data of {route.kind}", turn.limits.json_depth)
+    data = shown(route.data, f"the data of {route.kind}", turn.limits.json_depth)
     if route.kind != "goto" and (route.text or data is not None):
         root.add("assistant", clean(route.text), "flow", data=data)
     if route.kind == "finish":

@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from picoflow.document import patch
-from picoflow.document.values import as_text, plain
+from picoflow.document.showing import shown
+from picoflow.document.values import as_text
 from picoflow.errors import LimitExceeded
 from picoflow.turn.branch import Branch
 
@@ -29,7 +30,7 @@ async def run(parent: Branch, name: str, input: Any, nest: Nest) -> Any:
     child = parent.child()
     child.step, child.level = turn.flow.require_step(name, "ctx.run"), parent.level + 1
     if input is not None:
-        child.message, child.attachments = as_text(plain(input, "the input of ctx.run")), ()
+        child.message, child.attachments = as_text(shown(input, "the input of ctx.run")), ()
     if child.step.state:
         child.owns.add(name)
     try:

@@ -1,24 +1,36 @@
 """The typed state of a flow and of its steps, between its JSON form and an author's code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 
 from picoflow.document import patch
-from picoflow.document.values import plain, problems
+from picoflow.document.keeping import Codec
+from picoflow.document.values import problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.turn.in_place import updated
 
 
+@lru_cache(maxsize=512)
+def _codec(model: type[BaseModel]) -> Codec:
+    return Codec(model, is_state=True)
+
+
 def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
     try:
-        return model.model_validate_json(to_json(stored), by_name=True, by_alias=False)
+        state: BaseModel = _codec(model).read(stored)
     except ValidationError as error:
         raise InvalidInput(f"{path} does not fit {model.__name__}. {problems(error)}") from None
+    return state
+
+
+def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
+    """A state in the form in which it is stored, whether or not it will come back from that."""
+    return _codec(type(state)).write(state, path, depth)
 
 
 class States:
@@ -44,8 +56,19 @@ class States:
 
     def dump(self) -> dict[str, Any]:
         """The `state` and the `step_states`, as plain JSON."""
-        steps = {name: plain(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}
-        return {"state": plain(self.state, "state", self._depth), "step_states": self._stored | steps}
+        return self._each(as_json)
+
+    def check(self) -> None:
+        """Refuse a value that JSON would change. One that does not validate may yet be put right."""
+        self._each(lambda state, path, depth: _codec(type(state)).keep(state, path, depth))
+
+    def settled(self) -> dict[str, Any]:
+        """The dump that the next turn will get. A wrong assignment must fail this turn, not that one."""
+        return self._each(lambda state, path, depth: _codec(type(state)).settle(state, path, depth))
+
+    def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
+        steps = {name: write(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}
+        return {"state": write(self.state, "state", self._depth), "step_states": self._stored | steps}
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
@@ -62,7 +85,7 @@ class States:
         """What has happened to the states since tracking began, or since this was last asked.
 
         A field that was given a new object, and not changed in place, is marked by a move to its own path.
-        That does nothing to the JSON, but flow code that holds the old object can tell the difference.
+        That changes no value in the JSON, but flow code that holds the old object can tell the difference.
         """
         before, self._tracked = self._tracked, self.dump()
         held, self._tracked_fields = self._tracked_fields, self._fields()
@@ -100,13 +123,6 @@ class States:
     def copy(self) -> "States":
         dumped = self.dump()
         return States(self._flow, dumped["state"], dumped["step_states"], self._depth)
-
-    def reloaded(self) -> "States":
-        """The states as the next turn will get them. A wrong assignment must fail this turn, not that one."""
-        copy = self.copy()
-        for name in self._steps:
-            copy.of(name)
-        return copy
 
 
 def _take_on(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:

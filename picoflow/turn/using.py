@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
+from picoflow.document.showing import shown
 from picoflow.document.values import as_text, clean, cut, names_a_secret, plain
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Tool
@@ -56,11 +57,12 @@ async def use_tool(
                         result = await turn.port.use(
                             Use(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                         )
+                        branch.states.check()  # The patch could not record what JSON would change.
                     finally:
                         ctx.close()
                         record["proposals"] = tuple(deeds.proposals)
                         record["patch"] = branch.states.changes() or None
-            return _keep(result, tool.name, call_id is not None, turn.limits, record)
+            return _keep(result, tool, call_id is not None, turn.limits, record)
     except BaseException as error:
         record.update(error=Failure.of(error), result=_simple_attributes(error) or None)
         raise
@@ -95,9 +97,11 @@ def _simple_attributes(error: BaseException) -> dict[str, Any]:
     return dict(plain(kept, "the exception"))
 
 
-def _keep(result: Any, name: str, for_model: bool, limits: Limits, record: dict[str, Any]) -> Any:
+def _keep(result: Any, tool: Tool[..., Any], for_model: bool, limits: Limits, record: dict[str, Any]) -> Any:
     route = result if isinstance(result, Route) else None
-    value = kept = plain(route.data if route else result, f"the result of {name}", limits.json_depth)
+    name, codec = tool.name, tool.signature.result
+    write = shown if route else codec.show if for_model else codec.keep_result
+    value = kept = write(route.data if route else result, f"the result of {name}", limits.json_depth)
     if for_model and (route is None or route.kind == "goto"):
         # It is stored once, in the message that answers the call.
         value, kept = None if route and value is None else cut(as_text(value), limits.result_bytes), None

@@ -22,7 +22,7 @@ class Notes(BaseModel):
     items: list[str] = []
     seen: dict = {}
     lines: list[Line] = []
-    scratch: int = Field(default=0, exclude=True)
+    _scratch: int = 0
 
 
 class Ticket(BaseModel):
@@ -67,10 +67,10 @@ async def test_values_that_python_calls_equal_are_told_apart(verdict, before, af
 
 async def test_what_flow_code_holds_while_a_tool_runs_is_still_the_state(verdict):
     async def only(ctx):
-        ctx.state.scratch = 7
+        ctx.state._scratch = 7
         ctx.state.lines += [Line(count=1), mine := Line(count=2)]
         await ctx.call(shift)
-        mine.count += ctx.state.scratch
+        mine.count += ctx.state._scratch
 
     flow = logic(only)
     shift = flow.tool(name="shift")(lambda ctx: ctx.state.lines.pop(0))

@@ -1,0 +1,199 @@
+"""Storing a value that code will get back typed: it comes back equal, or is refused by its path."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from picoflow.document.equality import Mismatch, Place, mismatches
+from picoflow.document.showing import AlreadyShown, has_serialisers, json_form, shown
+from picoflow.document.values import first_difference, has_fields, plain, problems
+from picoflow.errors import InvalidInput
+
+Form = Callable[[Any, str, int], Any]
+NOT_SHOWN = "(not shown)"
+
+
+class Codec:
+    """Writes values of one declared type as JSON, and reads them back.
+
+    A value need not have been validated. An int for a float, a dict for a model, or text that a validator
+    tidies comes back as validation makes it. Where the type is `Any`, it comes back as plain JSON.
+    """
+
+    def __init__(self, declared: Any, *, is_state: bool = False) -> None:
+        """A state is read by field name only, and its own private attributes last for one turn."""
+        self._declared, self._by_alias = declared, False if is_state else None
+        self._scratch = set(declared.__private_attributes__) if is_state else set()
+        self._adapter: TypeAdapter[Any] = TypeAdapter(declared)
+
+    @cached_property
+    def has_serialisers(self) -> bool:
+        return has_serialisers(self._adapter, in_models=True)
+
+    @cached_property
+    def _annotation_has_serialisers(self) -> bool:
+        return has_serialisers(self._adapter, in_models=False)
+
+    def read(self, stored: Any) -> Any:
+        """A fresh, typed value. Raises pydantic's `ValidationError`."""
+        return self._adapter.validate_json(to_json(stored), by_name=True, by_alias=self._by_alias)
+
+    def keep(self, value: Any, path: str, depth: int = 64, *, validated: bool = False) -> Any:
+        """The JSON from which `read` gives the value again. `validated` says that validators have seen it.
+
+        A value that the type rejects outright is not refused here, but when it is read.
+        """
+        value = list(value) if isinstance(value, Iterator) else value
+        try:
+            return self._in_a_form_that_works(value, path, depth, validated)[0]
+        except InvalidInput:
+            with suppress(InvalidInput):
+                if not self.accepts(stored := plain(value, path, depth)):
+                    return stored
+            raise
+
+    def write(self, value: Any, path: str, depth: int = 64) -> Any:
+        """The form that `keep` gives, with no promise that it comes back. For most types this is faster."""
+        forms: list[Form] = [self.keep, plain] if self.has_serialisers else [plain, self.keep]
+        with suppress(InvalidInput):
+            return forms[0](value, path, depth)
+        return forms[1](value, path, depth)
+
+    def accepts(self, stored: Any) -> bool:
+        try:
+            self.read(stored)
+        except ValidationError:
+            return False
+        return True
+
+    def settle(self, value: Any, path: str, depth: int = 64) -> Any:
+        """The JSON of the value as validation makes it. One that the type rejects is refused."""
+        return self._in_a_form_that_works(value, path, depth, True)[1]
+
+    def keep_result(self, value: Any, path: str, depth: int = 64) -> Any:
+        """As `keep`, for a value that may also be shown later, with `show_stored`.
+
+        The shown form is stored if it comes back equal. So a part with no declared type, which nothing
+        could mask later, is masked now.
+        """
+        value = list(value) if isinstance(value, Iterator) else value
+        if self._declared is Any:
+            return shown(value, path, depth)
+        with suppress(InvalidInput):
+            return self._verified(shown, value, path, depth, False)[0]
+        stored = self.keep(value, path, depth)
+        untyped = [value]
+        if self.accepts(stored):
+            untyped = [
+                each.sent for each in self._mismatches(value, self.read(stored)) if each.kind == "converted"
+            ]
+        if any(shown(each, path, depth) != plain(each, path, depth) for each in untyped):
+            raise InvalidInput(f"{path} holds a model whose type is not the declared one. Declare its type.")
+        return stored
+
+    def show(self, value: Any, path: str, depth: int = 64) -> Any:
+        """The value's own JSON form. A string or a dict has none but what the declared type gives it."""
+        if self._annotation_has_serialisers and not (has_fields(value) or isinstance(value, AlreadyShown)):
+            value = json_form(value, path, self._adapter)
+        return shown(value, path, depth)
+
+    def show_stored(self, stored: Any) -> Any:
+        """What `show` gives for a value that was kept. If that fails, nothing is shown unmasked."""
+        if not self.has_serialisers:
+            return stored
+        try:
+            return self.show(self.read(stored), "")
+        except Exception:  # The type has changed since, or one of its serialisers has a mistake.
+            return NOT_SHOWN
+
+    def _for_json(self, value: Any, path: str, depth: int) -> Any:
+        """The form for what the plain one cannot hold, such as bytes in base64, or a set of models."""
+        return plain(json_form(value, path, self._adapter, round_trip=True, by_alias=False), path, depth)
+
+    def _in_a_form_that_works(self, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
+        try:
+            return self._verified(plain, value, path, depth, validated)
+        except InvalidInput as refusal:
+            try:
+                return self._verified(self._for_json, value, path, depth, validated)
+            except InvalidInput:
+                if refusal.__cause__:  # Pydantic made no plain dump, so only this refusal knows the path.
+                    raise
+            raise
+
+    def _verified(self, form: Form, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
+        """The value in this form, and what comes back in this form."""
+        stored = form(value, path, depth)
+        back = self._read_at(stored, path)
+        found = self._mismatches(value, back)
+        for each in found:
+            if not _is_validation(each, stored, form is shown):
+                raise _refusal(each, path)
+        if not any(validated or each.in_model for each in found):
+            return stored, stored
+        # Validation may tidy a value once. One that it changes on every reading cannot be kept.
+        settled = form(back, path, depth)
+        for each in self._mismatches(back, self._read_at(settled, path)):
+            raise InvalidInput(
+                f"{_path_of(each, path)} would change when validated again, so it cannot be kept."
+            )
+        return stored, settled
+
+    def _mismatches(self, sent: Any, back: Any) -> list[Mismatch]:
+        found = mismatches(sent, back, self._declared)
+        return [each for each in found if not self._scratch.intersection(each.place[:1])]
+
+    def _read_at(self, stored: Any, path: str) -> Any:
+        try:
+            return self.read(stored)
+        except ValidationError as error:
+            name = getattr(self._declared, "__name__", "its type")
+            raise InvalidInput(f"{path} does not fit {name}. {problems(error)}") from None
+
+
+def _is_validation(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
+    """Whether the part was stored whole, so that it differs only by what the declared type made of it."""
+    if mismatch.kind == "class":
+        return False
+    if isinstance(mismatch.sent, Iterator):  # Storing it used it up, so there is nothing left to compare.
+        return True
+    if mismatch.kind == "key":  # A return annotation may pick a few keys from a larger answer.
+        return is_result and not mismatch.in_model
+    converted = mismatch.kind == "converted"
+    try:
+        if converted and type(mismatch.sent) in (int, float) and mismatch.sent == mismatch.back:
+            return True
+        whole = (shown if converted and is_result else plain)(mismatch.sent, "")
+        return first_difference(whole, _at(stored, mismatch.place), "differs") is None
+    except (InvalidInput, LookupError, TypeError):
+        return False
+
+
+def _at(stored: Any, place: Place) -> Any:
+    for step in place:
+        stored = stored[step]
+    return stored
+
+
+def _path_of(mismatch: Mismatch, root: str) -> str:
+    return root + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in mismatch.place)
+
+
+def _refusal(mismatch: Mismatch, root: str) -> InvalidInput:
+    path = _path_of(mismatch, root)
+    if mismatch.kind == "class":
+        return InvalidInput(
+            f"{path} is of type {type(mismatch.sent).__name__}, and would come back from JSON as "
+            f"{type(mismatch.back).__name__}. Declare its own type. In a union, give each class a Literal "
+            "field that tells it from the others."
+        )
+    if mismatch.kind == "key":
+        return InvalidInput(f"{path} is not declared by its type, and would be lost. Declare it.")
+    return InvalidInput(
+        f"{path} would not come back equal from JSON: it is excluded or private, or a serialiser or a "
+        'validator changes it. To change only what is shown, give a serialiser when_used="json".'
+    )

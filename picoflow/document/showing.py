@@ -1,0 +1,108 @@
+"""A value as a model or a caller is given it: its own JSON form, as `model_dump_json()` has it."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
+
+from picoflow.document.values import canonical, fields_of, has_fields, plain
+from picoflow.errors import InvalidInput
+
+_SETTINGS = (
+    "serialization_exclude",
+    "serialization_exclude_if",
+    "computed_fields",
+    "serialize_by_alias",
+    "ser_json_bytes",
+)
+"""The keys in a core schema that, besides a serialiser, change how a value is written."""
+
+
+class AlreadyShown(str):
+    """Text that a model was given before. No serialiser is applied to it a second time."""
+
+
+def shown(value: Any, path: str, depth: int = 64) -> Any:
+    """The value as plain JSON, with computed fields, and with every serialiser and exclusion applied."""
+    return plain(value, path, depth, _own_form)
+
+
+def _own_form(value: Any, path: str) -> Any:
+    if not has_fields(value):
+        return "**********"  # It is a secret, and this is how pydantic writes one.
+    adapter = None if isinstance(value, BaseModel) else _dataclass_adapter(value.__class__)
+    if adapter is None and not isinstance(value, BaseModel):
+        return fields_of(value, path)
+    return json_form(value, path, adapter)
+
+
+@lru_cache(maxsize=512)
+def _dataclass_adapter(kind: Any) -> TypeAdapter[Any] | None:
+    """An adapter for a dataclass that pydantic has something to say about. Others go field by field."""
+    with suppress(PydanticUserError, NameError):
+        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        adapter.rebuild()
+        if hasattr(kind, "__pydantic_serializer__") or has_serialisers(adapter, in_models=False):
+            return adapter
+    return None
+
+
+def json_form(value: Any, path: str, adapter: TypeAdapter[Any] | None, **options: Any) -> Any:
+    """Pydantic's JSON dump of a value, or with no adapter, of a model. Sets are put in a stable order."""
+    options |= {"mode": "json", "warnings": False}
+    try:
+        data = adapter.dump_python(value, **options) if adapter else value.model_dump(**options)
+    except (ValueError, TypeError) as error:
+        plain(value, path)  # Pydantic does not say where the fault is, and this may.
+        raise InvalidInput(f"{path} could not be serialised: {type(error).__name__}.") from error
+    return _with_sorted_sets(value, data)
+
+
+def _with_sorted_sets(value: Any, data: Any) -> Any:
+    """`data`, which is the dump of `value`, with each list that stands for a set sorted."""
+    if not isinstance(data, list | dict):
+        return data
+    if isinstance(value, RootModel):
+        return _with_sorted_sets(value.root, data)
+    if isinstance(data, list):
+        if not isinstance(value, set | frozenset | list | tuple | deque) or len(value) != len(data):
+            return data
+        items = list(map(_with_sorted_sets, value, data))
+        return sorted(items, key=canonical) if isinstance(value, set | frozenset) else items
+    if isinstance(value, Mapping) and len(value) == len(data):
+        return dict(zip(data, map(_with_sorted_sets, value.values(), data.values()), strict=True))
+    if not has_fields(value):
+        return data
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    names: dict[str, str] = {field.serialization_alias: name for name, field in fields.items()}
+    return {
+        key: _with_sorted_sets(getattr(value, names.get(key) or key, None), item)
+        if isinstance(item, list | dict)
+        else item
+        for key, item in data.items()
+    }
+
+
+def has_serialisers(adapter: TypeAdapter[Any], *, in_models: bool) -> bool:
+    """Whether the application has said how some part of this type is to be written."""
+    return any(map(_is_custom, _nodes(adapter.core_schema, in_models)))
+
+
+def _is_custom(node: Mapping[str, Any]) -> bool:
+    if isinstance(how := node.get("serialization"), dict) and "function" in how:
+        return not (getattr(how["function"], "__module__", None) or "").startswith("pydantic._internal")
+    return any(map(node.get, _SETTINGS))
+
+
+def _nodes(schema: Any, in_models: bool) -> Iterator[Mapping[str, Any]]:
+    if isinstance(schema, dict):
+        if not in_models and schema.get("type") == "model":
+            return
+        yield schema
+        schema = [part for key, part in schema.items() if key != "default" or "type" not in schema]
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _nodes(part, in_models)
