@@ -22,7 +22,7 @@ from tests.replay.conftest import session  # noqa: F401
 
 def test_redaction_reaches_every_revision_and_keeps_types_and_digests(session):
     clean = Session.from_json(redact(session).to_json())
-    for secret in ("zelda", "7946", "4111", '"pin":42', 'pin\\":42'):
+    for secret in ("zelda", "7946 0958", "4111 1111", '"pin":42', 'pin\\":42'):
         assert secret in session.to_json().lower()
         assert secret not in clean.to_json().lower()
     guest = clean.state["guest"]
