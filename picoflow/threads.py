@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncContextDecorator, ContextDecorator, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,12 +29,14 @@ async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     """
     try:
         result = _run_to_end(fn, *args, **kwargs)
-        if inspect.isawaitable(result):
-            result = await result
-        while inspect.iscoroutine(result):  # An async function returned a call without awaiting it.
-            result = await result
+        # It takes more than one round when an async function returns a call that it did not await.
+        while inspect.isawaitable(awaited := result):
+            if (result := await awaited) is awaited:  # As some ORMs' rows do.
+                break
         if inspect.isasyncgen(result):
             raise FlowError(f'"{result.__name__}" is an async generator, so its body never ran. Use return.')
+        if isinstance(result, ContextDecorator | AsyncContextDecorator):
+            raise FlowError("It returned a context manager, whose body never ran. Enter it, and use return.")
         return list(result) if inspect.isgenerator(result) else result
     except (Exception, KeyboardInterrupt, GeneratorExit, Unstoppable):
         raise
@@ -43,7 +45,8 @@ async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         if task and task.cancelling():
             if isinstance(error, asyncio.CancelledError):
                 raise
-            raise asyncio.CancelledError from error
+            if isinstance(error, BaseExceptionGroup) and error.subgroup(asyncio.CancelledError):
+                raise asyncio.CancelledError from error
         if isinstance(error, asyncio.CancelledError):
             raise RuntimeError("It awaited something that had been cancelled.") from error
         raise RuntimeError(f"It raised {type(error).__name__}.") from error

@@ -14,6 +14,8 @@ from picoflow.flow.functions import Deferred, Effect
 
 MOST_CLAIMS = 5
 MOST_CHECKS = 5
+NOT_AGAIN = "the flow cancelled it, so it will not be called again"
+"""As a note in an action's trail, it bars any further claim."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ def obstacle(draft: Draft, action: Action) -> str | None:
     request = draft.head.requests.get(action.name)
     if stopped(draft.head, action):
         return "the session was stopped or copied after the proposal"
+    if any(line.reason == NOT_AGAIN for line in action.trail):
+        return "the flow cancelled it after its first claim"
     if action.held:
         return "it is held until a message succeeds"
     if request is None or request.version != action.request_version:

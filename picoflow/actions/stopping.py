@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from picoflow.actions.claiming import lapse
-from picoflow.actions.lifecycle import amend, amend_approval, can_move, move
+from picoflow.actions.claiming import NOT_AGAIN, lapse
+from picoflow.actions.lifecycle import amend, amend_approval, can_move, move, note
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head, Origin, Status, Stop
 
@@ -16,6 +16,13 @@ def withdraw(draft: Draft, reason: str) -> None:
     for approval in draft.head.approvals:
         if approval.live:
             amend_approval(draft, approval, status="revoked")
+
+
+def withdraw_repeats(draft: Draft) -> None:
+    """Keep an effect that is running or unknown from being claimed again, even if it is idempotent."""
+    for action in draft.head.actions:
+        if action.unsettled and all(line.reason != NOT_AGAIN for line in action.trail):
+            note(draft, action, NOT_AGAIN)
 
 
 def _halt(draft: Draft, reason: str) -> None:

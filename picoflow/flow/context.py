@@ -178,3 +178,11 @@ class ActionContext(Identity, Generic[Deps]):
     idempotency_key: str
     """Random, and the same for every attempt at this action. Pass it to the vendor."""
     log: Log
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunningContext(ActionContext[Any]):
+    """The `ActionContext` that the engine makes. With it, code cannot call an effect past its safeguards."""
+
+    running: tuple[str, str]
+    """What is being called: "effect", "job", "check" or "reconcile", and the action's name."""

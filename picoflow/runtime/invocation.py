@@ -13,7 +13,7 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import as_text, cut
 from picoflow.errors import InvalidInput
 from picoflow.exception_log import frames_of, log_exception
-from picoflow.flow.context import ActionContext, Log
+from picoflow.flow.context import Log, RunningContext
 from picoflow.flow.functions import Deferred, EffectFailed
 from picoflow.flow.routes import Retry
 from picoflow.runtime.core import Core
@@ -80,7 +80,8 @@ class Invocation:
         action, head, answer = self.action, self.snapshot.head, None
         attributes = attributes_for("GUARDRAIL" if self.role == "check" else "TOOL", action.name, head.id)
         attributes["picoflow.action.id"] = action.id
-        ctx = ActionContext(
+        ctx = RunningContext(
+            running=(self.role, action.name),
             **vars(identity_of(head)),
             deps=self._deps,
             action_id=action.id,
@@ -91,9 +92,10 @@ class Invocation:
             with span(f"{self.role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
                 self.traces.span = current_span()
                 async with asyncio.timeout(self.function.timeout.total_seconds() + extra_seconds), self._held:
-                    answer = self._returned(
-                        await self._start(ctx, **self.function.signature.validate(action.args))
-                    )
+                    result = await self._start(ctx, **self.function.signature.validate(action.args))
+                    if isinstance(result, Exception):  # It was meant to be raised, and is no success.
+                        raise result
+                    answer = self._returned(result)
         except EffectFailed as failure:
             return Answer("lost" if answer else "declined", reason=message_of(failure))
         except Exception as error:
@@ -120,8 +122,12 @@ class Invocation:
     def _returned(self, result: Any) -> Answer:
         """The function has returned, and nothing that is wrong with its result may hide that."""
         codec, limits = self.function.signature.result, self.core.limits
+        if self.role == "reconcile" and result is None and not self.function.signature.may_return_none():
+            return Answer("lost", reason="its reconcile returned None, which is no result of this effect")
         if self.role == "check":
-            return Answer("returned")
+            # A check that returned a generator has been run to its end, and its result is what it yielded.
+            refused = any(each is False for each in (result if isinstance(result, list) else [result]))
+            return Answer("declined", reason="its check returned False") if refused else Answer("returned")
         try:
             try:
                 answer = Answer("returned", codec.keep_result(result, "its result", limits.json_depth))

@@ -166,6 +166,8 @@ class Taking:
                     )
                 if draft.result is None or draft.result == "failed":
                     raise FlowError("The turn raised, and deps_factory hid the exception.")
+                if guard.expired():  # The flow's code caught the cancellation, and carried on.
+                    raise TimeoutError
                 if len(draft.head.actions) > len(draft.base.head.actions):
                     remember_span(draft, turn_span)
         except Exception as raised:

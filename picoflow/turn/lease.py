@@ -13,11 +13,11 @@ class Lease:
     """
 
     def __init__(self, parent: "Lease | None" = None) -> None:
-        self._parent, self._open = parent, True
+        self._parent, self.is_open = parent, True
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
 
     def check(self) -> None:
-        if not self._open:
+        if not self.is_open:
             what = "tool call" if self._parent else "turn"
             raise FlowError(
                 f"This ctx is closed, because its {what} has ended. For work that goes on, use a job."
@@ -27,7 +27,7 @@ class Lease:
 
     def close(self) -> None:
         with self._lock:
-            self._open = False
+            self.is_open = False
 
     def __enter__(self) -> None:
         self._lock.acquire()

@@ -48,7 +48,7 @@ async def use_tool(
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
     try:
-        with span(f"execute_tool {tool.name}", attributes):
+        with span(f"execute_tool {tool.name}", attributes), branch.withdrawing_on_error():
             if deeds is None:
                 result = await call_inline(tool.fn, ctx, **values)
             else:
@@ -62,6 +62,8 @@ async def use_tool(
                         ctx.close()
                         record["proposals"] = tuple(deeds.proposals)
                         record["patch"] = branch.states.changes() or None
+            if isinstance(result, Route) and not isinstance(result.target, str | None):
+                turn.flow.require_step(result.target, f'the route of "{tool.name}"')  # Only its name is kept.
             return _keep(result, tool, call_id is not None, turn.limits, record)
     except BaseException as error:
         record.update(error=Failure.of(error), result=_simple_attributes(error) or None)
