@@ -25,7 +25,7 @@ from picoflow.errors import (
     UnsettledEffect,
     suggest,
 )
-from picoflow.flow.checks import check_flow
+from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
@@ -91,8 +91,9 @@ class Engine:
             raise InvalidInput("Give the engine deps or deps_factory, not both.")
         inputs.choice(dispatch, "dispatch", ("inline", "worker"))
         self.flows: dict[str, Flow] = {}
+        self._checker = FlowChecker(model)
         for flow in flows:
-            check_flow(flow, needs_model=model is None)
+            self._checker.check(flow)
             if self.flows.setdefault(flow.name, flow) is not flow:
                 raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
         self.store = open_store(store) if isinstance(store, str) else store
@@ -140,6 +141,7 @@ class Engine:
             raise TypeError(f'run() and stream() have no option "{option}". {hint}')
         if (flow := self.flows.get(name)) is None:
             raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
+        self._checker.check(flow)
         identity = inputs.identity(
             options.get("session_id"),
             options.get("owner"),
@@ -177,7 +179,8 @@ class Engine:
         async with parts.core.queue.turn(check_name(session_id, "session_id")) as watch:
             snapshot = await self._ledger.load(session_id)
             watch.see(snapshot)
-            trigger = inputs.event(parts.core.flow_of(snapshot.head), event, data, self.limits)
+            self._checker.check(flow := parts.core.flow_of(snapshot.head))
+            trigger = inputs.event(flow, event, data, self.limits)
             taking = Taking(parts.core, trigger, watch, request_id=request_id)
             return await self._take(parts, taking, snapshot)
 

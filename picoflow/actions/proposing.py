@@ -8,6 +8,7 @@ from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Request
 from picoflow.document.values import canonical, digest, plain
 from picoflow.errors import FlowError
+from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Approval, Deferred
 from picoflow.flow.routes import Retry
@@ -20,7 +21,8 @@ def digest_of(name: str, args: Any) -> str:
 def track(draft: Draft, function: Deferred[..., Any], state: Any) -> None:
     """Compare what a function depends on with its last value, and supersede what rested on that."""
     name = function.name
-    value = plain(function.depends_on(state), f"depends_on of {name}") if function.depends_on else None
+    what = f"depends_on of {name}"
+    value = plain(call_sync(function.depends_on, what, state), what) if function.depends_on else None
     known = draft.head.requests.get(name)
     if known and canonical(known.value) == canonical(value):
         return

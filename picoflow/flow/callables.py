@@ -1,12 +1,14 @@
-"""Reading an author's callable: its parameters, its annotations and its docstring."""
+"""Reading an author's callable, through any partials and decorators: its name, parameters and docstring."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from picoflow.errors import FlowError
+from picoflow.flow.docstrings import split_docstring
 
 
 @dataclass(frozen=True)
@@ -14,11 +16,12 @@ class Inspected:
     """What a tool, an effect, a job or an event's hook says about itself."""
 
     parameters: list[inspect.Parameter]
-    """The parameters after `ctx`."""
+    """The parameters after `ctx`, without those that a partial has bound."""
     returns: Any
     """The return annotation, as it was written."""
     description: str
-    notes: dict[str, str | None]
+    """All of the docstring that is not in `notes`."""
+    notes: dict[str, str]
     """What the docstring says of each argument."""
     scope: dict[str, Any]
     """The names that annotations written as text may use."""
@@ -28,30 +31,115 @@ class Inspected:
         if annotation is inspect.Parameter.empty:
             return Any
         holder = SimpleNamespace(__annotations__={"it": annotation})
-        return get_type_hints(holder, self.scope, include_extras=True)["it"]
+        try:
+            return get_type_hints(holder, self.scope, include_extras=True)["it"]
+        except (AttributeError, SyntaxError, TypeError) as error:
+            raise NameError(str(error)) from None
 
 
 def inspect_callable(fn: Callable[..., Any], name: str) -> Inspected:
-    import docstring_parser
-
-    signature = inspect.signature(fn)
-    parameters = list(signature.parameters.values())
-    if not parameters or not _may_be_context(parameters[0]):
+    signature, bound = signature_of(fn), bound_keywords(fn)
+    if signature is None:
+        raise FlowError(f'the arguments of "{name}" cannot be read. Call it from a function of your own.')
+    parameters = [each for each in signature.parameters.values() if each.name not in bound]
+    if not _takes_context_first(parameters) or _binds_context(fn):
         raise FlowError(f'"{name}" must take the context first: def {name}(ctx, ...).')
-    doc = docstring_parser.parse(inspect.getdoc(fn) or "")
+    description, notes = split_docstring(docstring_of(fn), parameters[1:], {parameters[0].name, *bound})
     return Inspected(
         parameters=parameters[1:],
         returns=signature.return_annotation,
-        description="\n\n".join(filter(None, (doc.short_description, doc.long_description))),
-        notes={each.arg_name: each.description for each in doc.params},
-        scope=getattr(inspect.unwrap(fn), "__globals__", {}),
+        description=description,
+        notes=notes,
+        scope=getattr(layers_of(fn)[-1], "__globals__", {}),
     )
+
+
+def layers_of(fn: Any) -> list[Any]:
+    """The callable, and then each one that it hands the call on to, down to the author's own function."""
+    layers = [fn]
+    while (inner := _inner(layers[-1])) is not None and not any(inner is each for each in layers):
+        layers.append(inner)
+    return layers
+
+
+def _inner(fn: Any) -> Any:
+    if isinstance(fn, partial):
+        return fn.func
+    if inspect.ismethod(fn):
+        return fn.__func__
+    if inspect.isclass(fn) or not callable(fn):
+        return None
+    if hasattr(fn, "__wrapped__"):
+        return fn.__wrapped__
+    call = inspect.getattr_static(type(fn), "__call__")
+    return fn.__call__ if inspect.isfunction(call) else None
+
+
+def name_of(fn: Any) -> str:
+    """A partial goes by the name of its function, and a callable object by that of its class."""
+    if isinstance(name := getattr(fn, "__name__", None), str):
+        return name
+    return name_of(fn.func) if isinstance(fn, partial) else type(fn).__name__
+
+
+def signature_of(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature | None:
+    """The callable's signature, or None for a built-in that has none."""
+    if follow_wrapped:
+        fn = inspect.unwrap(fn, stop=_has_own_signature)
+    if isinstance(fn, partial):  # After `update_wrapper`, inspect would overlook what the partial binds.
+        fn = partial(fn.func, *fn.args, **fn.keywords)
+    try:
+        return inspect.signature(fn, follow_wrapped=follow_wrapped)
+    except (TypeError, ValueError):
+        return None
+
+
+def _has_own_signature(fn: Any) -> bool:
+    return isinstance(fn, partial) or inspect.ismethod(fn) or hasattr(fn, "__signature__")
+
+
+def bound_keywords(fn: Any) -> set[str]:
+    """The arguments that a partial has fixed. Python lets a caller override them, and the engine must not."""
+    return {name for layer in layers_of(fn) if isinstance(layer, partial) for name in layer.keywords}
+
+
+def docstring_of(fn: Any) -> str:
+    """What the author wrote, and never the text that `partial` or `dataclass` supplies."""
+    if isinstance(fn, partial):
+        return inspect.cleandoc(vars(fn).get("__doc__") or "") or docstring_of(fn.func)
+    text, inner = inspect.getdoc(fn) or "", _inner(fn)
+    if hasattr(fn, "__wrapped__"):
+        return docstring_of(inner) if fn.__doc__ == inner.__doc__ else text
+    if inspect.isroutine(fn) or inner is None:
+        return text
+    of_class = "" if text.startswith(f"{type(fn).__name__}(") else text
+    return "\n\n".join(filter(None, (of_class, inspect.cleandoc(inner.__doc__ or ""))))
+
+
+def call_sync(fn: Callable[..., Any], what: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that the engine cannot await. A decorator may have hidden that it is async."""
+    result = fn(*args, **kwargs)
+    if inspect.iscoroutine(result):
+        result.close()
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise FlowError(f"{what} is async or a generator, so its body never ran. Use a plain def and return.")
+    return result
 
 
 def names_context(name: str) -> bool:
     return name.strip("_") in ("ctx", "context", "")
 
 
-def _may_be_context(parameter: inspect.Parameter) -> bool:
-    named_so = names_context(parameter.name)
-    return named_so or parameter.annotation is parameter.empty or "Context" in str(parameter.annotation)
+def _takes_context_first(parameters: list[inspect.Parameter]) -> bool:
+    if not parameters:
+        return False
+    first = parameters[0]
+    if names_context(first.name) or "Context" in str(first.annotation):
+        return True
+    return first.annotation is first.empty and all(each.name != "ctx" for each in parameters)
+
+
+def _binds_context(fn: Any) -> bool:
+    """True for `partial(orders, "ours")`, whose value would take the place of `ctx`."""
+    signature = signature_of(fn.func) if isinstance(fn, partial) else None
+    return signature is not None and "ctx" in list(signature.parameters)[: len(fn.args)]

@@ -1,77 +1,150 @@
 """Mistakes in a flow's declarations, found when an engine is built."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
+from pydantic_core import SchemaError
 
 from picoflow.errors import FlowError, suggest
-from picoflow.flow.flow import Flow
+from picoflow.flow import option_checks as options
+from picoflow.flow.callable_checks import check_hook, refuse_action
+from picoflow.flow.flow import Budget, Flow
+from picoflow.flow.function_checks import check_cached_arguments, check_function
 from picoflow.flow.functions import Deferred, Function
 from picoflow.flow.step import Step
+
+
+class FlowChecker:
+    """Checks an engine's flows, and checks one again when more has been declared on it."""
+
+    def __init__(self, model: Any) -> None:
+        options.check_model(model, "The engine's model")
+        self._needs_model = model is None
+        self._checked: dict[Flow, list[object]] = {}
+
+    def check(self, flow: Flow) -> None:
+        if not isinstance(flow, Flow):
+            raise FlowError(f"Engine takes a list of flows, and was given a {type(flow).__name__} in it.")
+        if flow not in self._checked or self._checked[flow] != _declarations(flow):
+            check_flow(flow, needs_model=self._needs_model)
+            self._checked[flow] = _declarations(flow)
+
+
+def _declarations(flow: Flow) -> list[object]:
+    """Everything that a decorator or a method can add to a flow. It is cheap enough to list at each turn."""
+    found: list[object] = [flow.error_hook, *flow.events.items(), *flow.migrations.items()]
+    found += [*flow.memories.items(), *flow.declared]
+    for step in flow.steps:
+        found += [step, step.enter_hook, step.exit_hook, step.reply_hooks, step.tools]
+        found += [*step.declared, *(step.tools if isinstance(step.tools, list) else ())]
+    hooks = [each.hooks for each in found if isinstance(each, Deferred)]
+    return found + hooks
 
 
 def check_flow(flow: Flow, *, needs_model: bool) -> None:
     """Raise a `FlowError` that names the place and the fix."""
     place = f'Flow "{flow.name}"'
     try:
-        _check_shared(flow, needs_model)
+        _check_options(flow)
+        _check_hooks(flow)
+        _check_functions(flow.declared)
         for step in flow.steps:
             place = f'Flow "{flow.name}", step "{step.name}"'
             _check_step(step, needs_model)
         place = f'Flow "{flow.name}"'
+        _check_memories(flow, needs_model)
         functions = set(flow.functions())
         actions = {function.name for function in functions if isinstance(function, Deferred)}
-        _check_names("effect or job", [function.name for function in functions if function.name in actions])
+        options.check_names("effect or job", [each.name for each in functions if each.name in actions])
     except FlowError as error:
         raise FlowError(f"{place}: {error}") from None
 
 
-def _check_shared(flow: Flow, needs_model: bool) -> None:
+def _check_options(flow: Flow) -> None:
     if not flow.steps:
         raise FlowError("it has no steps. Declare one with flow.step(...) or @flow.logic.")
-    _check_names("flow", [flow.name])
-    _check_names("step", [step.name for step in flow.steps])
+    options.check_names("flow", [flow.name])
+    options.check_names("step", [step.name for step in flow.steps])
     _check_state(flow.state)
-    _check_functions(flow.declared)
-    if not isinstance(flow.idle_ttl, timedelta | None):
-        raise FlowError("idle_ttl must be a timedelta.")
-    if isinstance(flow.sensitive, str):
-        raise FlowError(f'sensitive must be a list of names: ["{flow.sensitive}"].')
+    options.check_model(flow.model, "model=")
+    options.check_model(flow.fallback, "fallback=")
+    options.check_whole_number(flow.version, "version=", 0)
+    options.check_flag(flow.abort_on_error, "abort_on_error=")
+    options.check_list_of_names(flow.sensitive, "sensitive")
+    if flow.idle_ttl is not None:
+        options.check_duration(flow.idle_ttl, "idle_ttl")
+    if not isinstance(flow.budget, Budget | None):
+        raise FlowError("budget= must be Budget(tokens=..., cost=...).")
+    if flow.budget:
+        options.check_amount(flow.budget.tokens, "the `tokens` of its budget")
+        options.check_amount(flow.budget.cost, "the `cost` of its budget")
+
+
+def _check_hooks(flow: Flow) -> None:
+    if flow.error_hook is not None:
+        check_hook(flow.error_hook, "its `on_error`", ["ctx", "error"])
     for name, hook in flow.events.items():
+        what = f'the hook for event "{name}"'
+        refuse_action(hook, what)
+        check_hook(hook.fn, what, ["ctx", "data"])
         if len(hook.signature.names) != 1:
-            raise FlowError(f'the hook for event "{name}" must take two arguments: ctx and the data.')
-    for version in flow.migrations:
-        if not 1 <= version < flow.version:
+            raise FlowError(f"{what} must take two arguments: ctx and the data.")
+        check_cached_arguments(hook, what)
+    for version, migration in flow.migrations.items():
+        if version >= flow.version:
             raise FlowError(f"it migrates from version {version}, so pass Flow(version={version + 1}).")
+        check_hook(migration, f"its `migrate({version})`", ["old"], sync=True, cache=False)
+
+
+def _check_memories(flow: Flow, needs_model: bool) -> None:
     used = {step.memory for step in flow.steps}
-    _check_names("memory", used)
     for name, policy in flow.memories.items():
         if name not in used:
-            raise FlowError(f'no step uses memory "{name}". {suggest(name, used)}')
-        if policy.window < 2:
-            raise FlowError(f'the window of memory "{name}" must hold at least 2 messages.')
+            raise FlowError(f'no step uses memory "{name}". {suggest(str(name), used)}')
+        options.check_whole_number(policy.window, f'the window of memory "{name}"', 2)
+        if not isinstance(policy.summarize, str | int | None):
+            raise FlowError(
+                f'the `summarize` of memory "{name}" must be True, False or a prompt as a string.'
+            )
+        options.check_model(policy.model, f'the model of memory "{name}"')
         if policy.summariser and not policy.summariser.model and needs_model:
             raise FlowError(f'the summary of memory "{name}" has no model. Pass model= to it or to the Flow.')
 
 
 def _check_step(step: Step, needs_model: bool) -> None:
-    if step.logic and (step.declared or step.reply_hook):
-        raise FlowError("a logic step has no model to use tools or to reply. Declare tools on the flow.")
-    if not step.logic and not step.model and needs_model:
+    if step.logic is not None:
+        if step.declared or step.reply_hooks:
+            raise FlowError("a logic step has no model to use tools or to reply. Declare tools on the flow.")
+        check_hook(step.logic, "its function", ["ctx"])
+    elif not step.model and needs_model:
         raise FlowError("it has no model. Pass model= to the step, the Flow or the Engine.")
-    if not isinstance(step.prompt, str) and not callable(step.prompt):
-        raise FlowError("its prompt must be a string or a function of ctx.")
-    if step.state:
+    options.check_model(step.model, "model=")
+    options.check_model(step.fallback, "fallback=")
+    options.check_names("memory", [step.memory])
+    if step.state is not None:
         _check_state(step.state)
+    if not isinstance(step.tools, Collection) or isinstance(step.tools, str):
+        raise FlowError("tools= must be a list of declared tools, effects and jobs.")
     _check_functions([*step.tools, *step.declared])
+    _check_step_hooks(step)
     try:
         _ = step.output_schema
-    except PydanticUserError as error:
-        raise FlowError(f"its output has no JSON form. {error.message}") from None
+    except (PydanticUserError, NameError, SchemaError, TypeError, KeyError, AttributeError) as error:
+        cause = getattr(error, "message", "Pass a type, such as a pydantic model.")
+        raise FlowError(f"its output has no JSON form. {cause}") from None
+
+
+def _check_step_hooks(step: Step) -> None:
+    if not isinstance(step.prompt, str):
+        if not callable(step.prompt):
+            raise FlowError("its prompt must be a string or a function of ctx.")
+        check_hook(step.prompt, "its prompt", ["ctx"])
+    for role, hook in (("on_enter", step.enter_hook), ("on_exit", step.exit_hook)):
+        if hook is not None:
+            check_hook(hook, f"its `{role}`", ["ctx"])
+    for guard in step.reply_hooks:
+        check_hook(guard, "its `on_reply`", ["ctx", "reply"])
 
 
 def _check_state(state: Any) -> None:
@@ -83,13 +156,6 @@ def _check_functions(functions: list[Function[..., Any]]) -> None:
     for function in functions:
         if not isinstance(function, Function):
             raise FlowError(f"{function!r} is not declared. Decorate it with @flow.tool, effect or job.")
-        function.check_declaration()
-    _check_names("tool", [function.name for function in set(functions)])
-
-
-def _check_names(what: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
-            raise FlowError(f'the {what} name "{name}" must be 1 to 64 letters, digits, "_" or "-".')
-        if count > 1:
-            raise FlowError(f'the {what} name "{name}" is declared {count} times. Rename all but one.')
+    options.check_names("tool", [function.name for function in set(functions)])
+    for function in functions:
+        check_function(function)

@@ -1,7 +1,7 @@
 """A flow: the steps of one kind of conversation, and what they share."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Protocol, overload
 
@@ -9,8 +9,12 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from picoflow.errors import FlowError, suggest
+from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
 from picoflow.flow.functions import Deferred, Function, Routed, Tool
+from picoflow.flow.option_checks import check_whole_number
+from picoflow.flow.replacing import warn_if_replaced
+from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
 from picoflow.flow.toolbox import Toolbox
 from picoflow.models.protocol import Model
@@ -53,7 +57,9 @@ class Migration:
 @dataclass(frozen=True)
 class MemoryPolicy:
     window: int
-    summariser: Step | None
+    summarize: bool | str
+    model: Model | str | None
+    summariser: Step | None = field(compare=False)
 
 
 class _DeclareLogic(Protocol[State, Own]):
@@ -113,6 +119,9 @@ class Flow(Toolbox[State]):
         output: type[Output] | None = None,
     ) -> Step[State, Own, Output]:
         """Declare a step that a model runs. With `output`, its reply must be JSON of that type."""
+        for given in (self.params, params or {}):
+            if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+                raise FlowError(f'Flow "{self.name}", step "{name}": params= must map names to values.')
         params = {**self.params, **(params or {})}
         step = Step(
             name, prompt, model or self.model, fallback or self.fallback, params, memory, tools, state, output
@@ -134,7 +143,9 @@ class Flow(Toolbox[State]):
         """Make a step of a function, with no model. It returns a route, or None to wait in silence."""
 
         def declare(fn: Callable[[Context[State, Any]], Any]) -> Step[State, Any, Any]:
-            self.steps.append(Step(name or fn.__name__, memory=memory, state=state, logic=fn))
+            if not callable(fn):
+                raise FlowError(f'Flow "{self.name}": @logic takes a function. To name the step, pass name=.')
+            self.steps.append(Step(name or name_of(fn), memory=memory, state=state, logic=fn))
             return self.steps[-1]
 
         return declare if fn is None else declare(fn)
@@ -153,12 +164,18 @@ class Flow(Toolbox[State]):
         """
         prompt = summarize if isinstance(summarize, str) else SUMMARY_PROMPT
         summariser = Step("summary", prompt, model or self.model, self.fallback) if summarize else None
-        self.memories[name] = MemoryPolicy(window, summariser)
+        policy = MemoryPolicy(window, summarize, model, summariser)
+        warn_if_replaced(self.memories.get(name), policy, f'Memory "{name}" of flow "{self.name}"')
+        self.memories[name] = policy
 
     def on_event(self, name: str) -> Callable[[EventHook[State, T]], EventHook[State, T]]:
         """Flow code for `engine.send`. It gets `ctx` and the data, validated by its annotation."""
+        if not (isinstance(name, str) and name):
+            raise FlowError(f'Flow "{self.name}": on_event needs a name, as in @flow.on_event("paid").')
 
         def declare(hook: EventHook[State, T]) -> EventHook[State, T]:
+            earlier = self.events[name].fn if name in self.events else None
+            warn_if_replaced(earlier, hook, f'Event "{name}" of flow "{self.name}"')
             self.events[name] = Tool(hook)
             return hook
 
@@ -169,13 +186,16 @@ class Flow(Toolbox[State]):
 
         If it returns a route, the turn follows it and raises nothing.
         """
+        warn_if_replaced(self.error_hook, hook, f'The `on_error` of flow "{self.name}"')
         self.error_hook = hook
         return hook
 
     def migrate(self, version: int) -> Callable[[Callable[[Migration], None]], Callable[[Migration], None]]:
         """Declare how a session of `version` becomes one of the next."""
+        check_whole_number(version, f'Flow "{self.name}": the version in @flow.migrate(version)', 0)
 
         def declare(fn: Callable[[Migration], None]) -> Callable[[Migration], None]:
+            warn_if_replaced(self.migrations.get(version), fn, f'Migration {version} of flow "{self.name}"')
             self.migrations[version] = fn
             return fn
 
@@ -184,7 +204,14 @@ class Flow(Toolbox[State]):
     def find_step(self, name: str) -> Step[State, Any, Any] | None:
         return next((step for step in self.steps if step.name == name), None)
 
-    def require_step(self, name: str, asker: str) -> Step[State, Any, Any]:
+    def require_step(self, wanted: Named | str, asker: str) -> Step[State, Any, Any]:
+        """The step with this name, or this very step. One of another flow never stands for its namesake."""
+        name = wanted if isinstance(wanted, str) else wanted.name
+        if isinstance(wanted, Step | Function | Flow) and wanted not in self.steps:
+            raise FlowError(
+                f'Flow "{self.name}": {asker} was given "{name}", which is not a step of this flow. '
+                "Use a step that this flow declares."
+            )
         if step := self.find_step(name):
             return step
         hint = suggest(name, [step.name for step in self.steps])
@@ -195,3 +222,16 @@ class Flow(Toolbox[State]):
 
     def find_action(self, name: str) -> Deferred[..., Any] | None:
         return next((f for f in self.functions() if f.name == name and isinstance(f, Deferred)), None)
+
+    def require_action(self, wanted: Any, asker: str) -> Deferred[..., Any]:
+        """This flow's effect or job, given itself, its name, or another declaration of the same function."""
+        name = wanted if isinstance(wanted, str) else getattr(wanted, "name", None) or name_of(wanted)
+        own = self.find_action(name)
+        if own and (wanted is own or isinstance(wanted, str)):
+            return own
+        if own and type(wanted) is type(own) and wanted.fn == own.fn and own.keeps_guards_of(wanted):
+            return own
+        raise FlowError(
+            f'Flow "{self.name}": {asker} takes an effect or a job of this flow, and this "{name}" is not '
+            "one. Declare it on this flow, or list it in the tools=[...] of a step."
+        )

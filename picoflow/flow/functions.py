@@ -1,14 +1,15 @@
 """The three kinds of function that reach outside a flow: tools, effects and jobs."""
 
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar, overload
 
-from picoflow.errors import FlowError, suggest
+from picoflow.errors import FlowError
+from picoflow.flow.callables import bound_keywords, call_sync, name_of, signature_of
 from picoflow.flow.outcome import Outcome
+from picoflow.flow.replacing import warn_if_replaced
 from picoflow.flow.routes import Route
 from picoflow.flow.schema_signature import SchemaSignature
 from picoflow.flow.signature import Signature
@@ -42,13 +43,19 @@ class Approval:
 class Function(Generic[P, R]):
     """A declared function. It can still be called as it was written."""
 
+    kind: ClassVar[str]
     schema: Mapping[str, Any] | None = None
     description: str | None = None
 
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
-        functools.update_wrapper(self, fn)
-        self.fn = fn
-        self.name: str = name or fn.__name__
+        functools.update_wrapper(self, fn, updated=())
+        # The function's own attributes stay readable, but none of them may pass for an option.
+        for key, value in getattr(fn, "__dict__", {}).items():
+            if not hasattr(type(self), key):
+                vars(self).setdefault(key, value)
+        self.fn: Callable[..., R] = fn.fn if isinstance(fn, Function) else fn
+        self.name: str = name or name_of(fn)
+        self.__name__ = name_of(fn)
 
     def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.fn(ctx, *args, **kwargs)
@@ -59,13 +66,15 @@ class Function(Generic[P, R]):
             return Signature(self.fn, self.name, self.description)
         return SchemaSignature(self.fn, self.name, self.description, self.schema)
 
-    def check_declaration(self) -> None:
-        _ = self.signature
+    def keeps_guards_of(self, other: "Function[..., Any]") -> bool:
+        """Whether this declaration has an approval if `other` has, and each of its checks."""
+        return True
 
 
 class Tool(Function[P, R]):
     """Runs inside a turn, and may run again: it only reads the world. A pure one is flow code."""
 
+    kind = "tool"
     pure = False
 
 
@@ -78,6 +87,23 @@ class Deferred(Function[P, R]):
     exclusive: bool | Callable[..., Any] = False
     timeout: timedelta
     outcome_hook: OutcomeHook[Any] | None = None
+    checkers: Sequence[Callable[..., Any]] = ()
+    reconciler: Callable[..., Any] | None = None
+
+    def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
+        super().__init__(fn, name)
+        if isinstance(fn, Deferred):
+            self.outcome_hook, self.checkers, self.reconciler = fn.hooks
+
+    @property
+    def hooks(self) -> tuple[Any, Any, Any]:
+        return self.outcome_hook, self.checkers, self.reconciler
+
+    def keeps_guards_of(self, other: Function[..., Any]) -> bool:
+        if not isinstance(other, Deferred):
+            return True
+        has_approval = self.approval is not None or other.approval is None
+        return has_approval and all(checker in self.checkers for checker in other.checkers)
 
     def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if hasattr(type(ctx), "propose"):  # a turn's context: it would run with no approval, claim or record
@@ -92,6 +118,7 @@ class Deferred(Function[P, R]):
     def on_outcome(self: "Deferred[P, T]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
     def on_outcome(self, hook: OutcomeHook[Any]) -> OutcomeHook[Any]:
         """Flow code that gets `ctx` and each `Outcome`. If it returns no route, the model answers."""
+        warn_if_replaced(self.outcome_hook, hook, f'The `on_outcome` of {self.kind} "{self.name}"')
         self.outcome_hook = hook
         return hook
 
@@ -99,27 +126,18 @@ class Deferred(Function[P, R]):
         """Two actions with the same key cannot both be open. None when there is no such rule."""
         if isinstance(self.exclusive, bool):
             return [] if self.exclusive else None
-        wanted = self._exclusive_on()
-        return [self.exclusive(**args if wanted is None else {name: args.get(name) for name in wanted})]
+        wanted = self.exclusive_on
+        given = args if wanted is None else {name: args.get(name) for name in wanted}
+        return [call_sync(self.exclusive, f'The `exclusive` of "{self.name}"', **given)]
 
-    def _exclusive_on(self) -> list[str] | None:
+    @property
+    def exclusive_on(self) -> list[str] | None:
         """The arguments that `exclusive` takes, or None if it takes them all."""
-        if isinstance(self.exclusive, bool):
+        if isinstance(self.exclusive, bool) or (signature := signature_of(self.exclusive)) is None:
             return []
-        wanted = inspect.signature(self.exclusive).parameters
-        return None if any(p.kind is p.VAR_KEYWORD for p in wanted.values()) else list(wanted)
-
-    def check_declaration(self) -> None:
-        names = self.signature.names
-        if not isinstance(self.approval, Approval | None):
-            raise FlowError(f'the approval of "{self.name}" must be Approval() or Approval(role=...).')
-        if self.approval and not isinstance(self.approval.expires, timedelta):
-            raise FlowError(f'the approval of "{self.name}" must expire after a timedelta.')
-        for name in (*(self._exclusive_on() or ()), *(self.approval.editable if self.approval else ())):
-            if name not in names:
-                raise FlowError(f'{self.kind} "{self.name}" has no argument "{name}". {suggest(name, names)}')
-        if not isinstance(self.timeout, timedelta) or self.timeout <= timedelta(0):
-            raise FlowError(f'the timeout of {self.kind} "{self.name}" must be a positive timedelta.')
+        if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+            return None
+        return [name for name in signature.parameters if name not in bound_keywords(self.exclusive)]
 
 
 class Job(Deferred[P, R]):
@@ -134,11 +152,25 @@ class Effect(Deferred[P, R]):
     kind = "effect"
     idempotent = False
     declares_dependency = False
-    checkers: Sequence[Callable[..., Any]] = ()
-    reconciler: Callable[..., Any] | None = None
+
+    def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        role, name = getattr(ctx, "__dict__", {}).get("running", (None, None))
+        # One effect may use another as a plain function, under its own claim, if that skips no approval.
+        as_helper = role == "effect" and (self.approval is None or name == self.name)
+        safe_repeat = role == "reconcile" and name == self.name and self.idempotent
+        if role and not (as_helper or safe_repeat):
+            raise FlowError(
+                f'The {role} "{name}" cannot call effect "{self.name}", which would run with no approval, '
+                "claim or record of its own. Propose it from on_outcome."
+            )
+        return super().__call__(ctx, *args, **kwargs)
 
     def check(self, fn: F) -> F:
-        """Asked just before the claim, with the effect's arguments. `EffectFailed` blocks the action."""
+        """Asked just before the claim, with the effect's arguments.
+
+        It blocks the action by raising `EffectFailed` or returning False. Several checks run in the order
+        declared, and each must pass.
+        """
         self.checkers = (*self.checkers, fn)
         return fn
 
@@ -148,18 +180,6 @@ class Effect(Deferred[P, R]):
         It returns the result if the effect happened, and raises `EffectFailed` only if it no longer can.
         Any other exception means "not yet".
         """
+        warn_if_replaced(self.reconciler, fn, f'The `reconcile` of effect "{self.name}"')
         self.reconciler = fn
         return fn
-
-    def check_declaration(self) -> None:
-        super().check_declaration()
-        if self.approval and not self.declares_dependency:
-            raise FlowError(
-                f'effect "{self.name}" has an approval, so it must say which state the approval rests on: '
-                "pass depends_on=lambda state: ..., or depends_on=None."
-            )
-        for fn in filter(None, (*self.checkers, self.reconciler)):
-            try:
-                inspect.signature(fn).bind(None, **dict.fromkeys(self.signature.names))
-            except TypeError:
-                raise FlowError(f'"{fn.__name__}" must take the same arguments as "{self.name}".') from None

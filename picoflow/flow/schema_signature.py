@@ -1,13 +1,15 @@
 """Arguments that a JSON Schema describes, for a function such as `fn(ctx, **args)`."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 from picoflow.document.values import clean, cut, plain
 from picoflow.errors import FlowError, InvalidInput
+from picoflow.flow.callables import bound_keywords, docstring_of, signature_of
+from picoflow.flow.docstrings import split_docstring
 from picoflow.flow.signature import Signature
 
 _FORMATS = ("date", "email", "uuid", "ipv4", "ipv6")
@@ -20,8 +22,14 @@ class SchemaSignature(Signature):
     def __init__(
         self, fn: Callable[..., Any], name: str, description: str | None, schema: Mapping[str, Any]
     ) -> None:
-        self._schema = schema
+        self._schema, self._bound, self._accepted = schema, bound_keywords(fn), signature_of(fn)
+        if description is None:  # The schema is left as it is, so notes on the arguments stay in this text.
+            description, _ = split_docstring(docstring_of(fn), [], {"ctx", *self._bound})
         super().__init__(fn, name, description)
+
+    @property
+    def always_given(self) -> Sequence[str]:
+        return self.required
 
     def _describe_arguments(self, parameters: list[inspect.Parameter], notes: Mapping[str, Any]) -> Any:
         import jsonschema
@@ -56,8 +64,11 @@ class SchemaSignature(Signature):
         return schema
 
     def _misfit(self, args: Mapping[str, Any]) -> str | None:
+        if overridden := sorted(self._bound.intersection(args)):
+            return f'"{overridden[0]}" is fixed by the application'
         try:
-            inspect.signature(self._fn).bind(None, **args)
+            if self._accepted:
+                self._accepted.bind(None, **args)
         except TypeError as error:
             return str(error)
         return None

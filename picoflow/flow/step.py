@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from picoflow.flow.context import Context
 from picoflow.flow.functions import Function, Routed
+from picoflow.flow.replacing import warn_if_replaced
 from picoflow.flow.toolbox import Toolbox
 from picoflow.models.protocol import Model, ToolSpec
 
@@ -40,7 +41,7 @@ class Step(Toolbox[State], Generic[State, Own, Output]):
         super().__init__()
         self.enter_hook: Hook[State] | None = None
         self.exit_hook: Hook[State] | None = None
-        self.reply_hook: ReplyHook[State, Output] | None = None
+        self.reply_hooks: tuple[ReplyHook[State, Output], ...] = ()
 
     def __call__(self, ctx: Context[State, Any]) -> Any:
         """Call a logic step's function as it was written."""
@@ -52,34 +53,37 @@ class Step(Toolbox[State], Generic[State, Own, Output]):
 
     def on_enter(self, hook: Hook[State]) -> Hook[State]:
         """Flow code that runs each time the step is entered. It may return a route."""
+        warn_if_replaced(self.enter_hook, hook, f'The `on_enter` of step "{self.name}"')
         self.enter_hook = hook
         return hook
 
     def on_exit(self, hook: Hook[State]) -> Hook[State]:
         """Flow code that runs when the step is left, or the session finishes in it. It cannot route."""
+        warn_if_replaced(self.exit_hook, hook, f'The `on_exit` of step "{self.name}"')
         self.exit_hook = hook
         return hook
 
     def on_reply(self, hook: ReplyHook[State, Output]) -> ReplyHook[State, Output]:
         """Flow code that gets the model's text, or its parsed `output`, before the user does.
 
-        Return None to let it through, a route to set it aside, or raise `Retry` to ask again.
+        Return None to let it through, a route to set it aside, or raise `Retry` to ask again. Several
+        hooks run in the order declared, and a reply reaches the user only if each lets it through.
         """
-        self.reply_hook = hook
+        self.reply_hooks = (*self.reply_hooks, hook)
         return hook
 
-    @cached_property
+    @property
     def offered(self) -> dict[str, Function[..., Any]]:
         return {function.name: function for function in (*self.tools, *self.declared)}
 
-    @cached_property
+    @property
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(function.signature.spec for function in self.offered.values())
 
     @cached_property
     def output_adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.output or str)
+        return TypeAdapter(str if self.output is None else self.output)
 
     @cached_property
     def output_schema(self) -> dict[str, Any] | None:
-        return self.output_adapter.json_schema() if self.output else None
+        return None if self.output is None else self.output_adapter.json_schema()

@@ -6,6 +6,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 
 from pydantic import BaseModel
 
+from picoflow.errors import FlowError
 from picoflow.flow.context import ActionContext, Context
 from picoflow.flow.functions import UNDECLARED, Approval, Effect, Function, Job, Tool
 
@@ -152,6 +153,10 @@ class Toolbox(Generic[State]):
 
     def _declare(self, kind: type[Function[..., Any]], fn: Any, name: str | None, **options: Any) -> Any:
         def declare(fn: Callable[..., Any]) -> Function[..., Any]:
+            if not callable(fn):
+                raise FlowError(
+                    f"@{kind.kind} takes a function, not a {type(fn).__name__}. To name it, pass name=."
+                )
             function = kind(fn, name)
             vars(function).update(options)
             self.declared.append(function)

@@ -17,7 +17,7 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
     turn, step = branch.turn, branch.step
     branch.lease.check()
     _check_allowance(turn)
-    gated = step.output is not None or step.reply_hook is not None
+    gated = step.output is not None or bool(step.reply_hooks)
     narrator = (
         None if branch.path or gated or _withdrew(turn.draft.head, turn.draft.revision) else turn.narrator
     )

@@ -12,6 +12,7 @@ from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.values import plain
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
+from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow, Migration
 from picoflow.models.protocol import Identity
 from picoflow.turn.states import as_json, restore
@@ -60,7 +61,7 @@ def migrate(draft: Draft, flow: Flow) -> None:
         if version not in flow.migrations:
             raise _misfit(head, flow, f"it is at version {version}", f"Add @flow.migrate({version}).")
         try:
-            flow.migrations[version](old)
+            call_sync(flow.migrations[version], f"migrate({version})", old)
         except Exception as error:
             raise _misfit(
                 head, flow, f"migrate({version}) raised {type(error).__name__}", "Mend it."

@@ -200,7 +200,7 @@ async def _follow(root: Branch, route: Route) -> Route | None:
         raise LimitExceeded(
             f"The turn moved between steps more than {turn.limits.step_moves} times (Limits.step_moves)."
         )
-    step = turn.flow.require_step(route.step, f'step "{root.step.name}"')
+    step = turn.flow.require_step(route.target or route.step, f'step "{root.step.name}"')
     await _exit(root)
     root.step = step
     if route.kind == "goto" and data is not None:

@@ -1,10 +1,13 @@
 import subprocess
 import sys
+from datetime import timedelta
+from functools import partial
 
 import pytest
 
-from picoflow import Approval, Engine, Flow
+from picoflow import Approval, Budget, Engine, Flow
 from picoflow.errors import FlowError
+from picoflow.testing import ScriptedModel
 from tests.kit import ROOT
 
 
@@ -13,6 +16,18 @@ def untyped_rest(ctx, **rest): ...
 def unknown_type(ctx, when: "Missing"): ...  # noqa: F821
 def no_json(ctx, process: subprocess.Popen): ...
 def book(ctx, day: str): ...
+def any_day(ctx, day="today"): ...
+
+
+OPTIONAL_DAY = {"properties": {"day": {"type": "string"}}}
+
+
+def approved(**rule):
+    return lambda flow, step: step.effect(approval=Approval(**rule), depends_on=None)(book)
+
+
+def option(**given):
+    return lambda flow, step: vars(flow).update(given)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +59,48 @@ def book(ctx, day: str): ...
         (lambda flow, step: flow.logic(book).tool(book), "logic step has no model"),
         (lambda flow, step: setattr(step, "model", None), "Pass model="),
         (lambda flow, step: flow.steps.clear(), "no steps"),
+        (approved(role=["a", "b"]), '`role` of effect "book"'),
+        (approved(role=""), "`role`"),
+        (approved(editable="day"), r'list of names: \["day"\]'),
+        (approved(editable=None), "`editable`"),
+        (approved(expires=timedelta(hours=-1)), "`expires`"),
+        (approved(expires=timedelta.max), "`expires`"),
+        (approved(when=True), "`when`.* must be a function"),
+        (approved(when=lambda ctx, amt: True), "`when`.* same arguments"),
+        (option(version="2"), "version="),
+        (option(budget=1000), "budget="),
+        (option(budget=Budget(tokens="many")), "`tokens`"),
+        (option(budget=Budget(cost=float("nan"))), "`cost`"),
+        (option(idle_ttl=timedelta(0)), "idle_ttl"),
+        (option(abort_on_error="no"), "abort_on_error"),
+        (option(sensitive=[1]), "sensitive"),
+        (option(fallback=["a", "b"]), "fallback="),
+        (lambda flow, step: flow.step("b", model=book), "or a Model"),
+        (lambda flow, step: flow.step("b", model=ScriptedModel), "an instance"),
+        (lambda flow, step: flow.step("b", memory=["main"]), "memory name"),
+        (lambda flow, step: flow.step("b", tools=flow.tool(book)), "tools= must be a list"),
+        (lambda flow, step: flow.step("b", tools=iter([flow.tool(book)])), "tools= must be a list"),
+        (lambda flow, step: flow.step("b", output={"type": "object"}), "its output"),
+        (lambda flow, step: flow.step("b", output="json"), "its output"),
+        (lambda flow, step: flow.step("b", output=Budget()), "its output"),
+        (lambda flow, step: flow.memory(window="9"), "window"),
+        (lambda flow, step: flow.memory(window=9, summarize=book), "`summarize`"),
+        (lambda flow, step: flow.memory(window=9, summarize=True, model=3), "model of memory"),
+        (lambda flow, step: step.on_enter(step), 'is the step "first"'),
+        (lambda flow, step: step.tool(lambda ctx: None), "Pass name="),
+        (lambda flow, step: step.tool(pure="no")(book), "`pure`"),
+        (lambda flow, step: step.tool(partial(untyped_rest, "ours")), "context first"),
+        (lambda flow, step: step.effect(idempotent="no")(book), "`idempotent`"),
+        (lambda flow, step: step.job(exclusive="day")(book), "`exclusive`"),
+        (lambda flow, step: step.job(depends_on=["day"])(book), "`depends_on`"),
+        (lambda flow, step: step.effect(book).check(partial(book, day="today")), 'binds "day"'),
+        (lambda flow, step: step.tool(schema=OPTIONAL_DAY)(partial(book, day="x")), '"day" is fixed'),
+        (lambda flow, step: step.effect(schema=OPTIONAL_DAY)(any_day).check(book), "`check`"),
+        (lambda flow, step: step.effect(schema=OPTIONAL_DAY)(any_day).reconcile(book), "`reconcile`"),
+        (
+            lambda flow, step: step.effect(schema=OPTIONAL_DAY, approval=Approval(when=book))(any_day),
+            "`when`",
+        ),
     ],
 )
 def test_a_mistake_fails_when_the_engine_is_built_and_names_the_fix(mistake, advice):
@@ -51,6 +108,23 @@ def test_a_mistake_fails_when_the_engine_is_built_and_names_the_fix(mistake, adv
     mistake(flow, flow.step("first"))
     with pytest.raises(FlowError, match=f'^Flow "f".*{advice}'):
         Engine([flow])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda flow: flow.on_event(book), "needs a name"),
+        (lambda flow: flow.migrate(book), "whole number"),
+        (lambda flow: flow.tool("book"), "pass name="),
+        (lambda flow: flow.logic("book"), "pass name="),
+        (lambda flow: flow.step("b", params=["temperature"]), "params="),
+        (lambda flow: Engine([flow], model=book), "engine's model"),
+        (lambda flow: Engine([flow.step("b")]), "list of flows"),
+    ],
+)
+def test_a_call_that_could_declare_nothing_fails_at_once(mistake, advice):
+    with pytest.raises(FlowError, match=advice):
+        mistake(Flow("f"))
 
 
 def test_mypy_accepts_the_examples_and_rejects_each_planted_mistake():

@@ -37,11 +37,17 @@ ENGINES_OWN = {
     "require_step",
     "functions",
     "find_action",
-    "check_declaration",
+    "require_action",
+    "keeps_guards_of",
+    "exclusive_on",
+    "hooks",
+    "offered",
+    "specs",
     "exclusive_key",
     "of",
 }
 ENGINES_OWN |= {"to_change", "from_change", "stop_count", "total"}
+HIDDEN_FIELDS = {"target"}
 
 
 def parameters(name, function):
@@ -61,7 +67,9 @@ def members(name, kind):
     elif typing.is_typeddict(kind):
         yield from (f"{name}.{field}" for field in kind.__annotations__)
     elif dataclasses.is_dataclass(kind) and kind is not Step:
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
+        yield from (
+            f"{name}.{field.name}" for field in dataclasses.fields(kind) if field.name not in HIDDEN_FIELDS
+        )
     elif issubclass(kind, picoflow.PicoflowError):
         yield f"{name}.code = {kind.code}"
         yield from (f"{name} is a {base.__name__}" for base in kind.__bases__)

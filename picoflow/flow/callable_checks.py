@@ -1,0 +1,122 @@
+"""Whether the engine can call an author's callable in the way that its place in the flow requires."""
+
+import contextlib
+import inspect
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+from picoflow.errors import FlowError
+from picoflow.flow.callables import bound_keywords, layers_of, name_of, signature_of
+from picoflow.flow.functions import Deferred, Function
+from picoflow.flow.step import Step
+
+
+def check_hook(fn: Any, what: str, takes: Sequence[str], **allowed: bool) -> None:
+    """Check flow code that is called with the positional arguments in `takes`. Also see `check_kind`."""
+    check_kind(fn, what, **allowed)
+    refuse_action(fn, what)
+    check_arguments(fn.logic if isinstance(fn, Step) else fn, what, takes)
+
+
+def check_kind(
+    fn: Any, what: str, *, sync: bool = False, cache: bool = True, makes_value: bool = False
+) -> None:
+    """Refuse a callable whose body a call would not run.
+
+    Args:
+        sync: The engine cannot await the result.
+        cache: The arguments can be hashed, so `functools.lru_cache` does no harm.
+        makes_value: Only the result matters, so a class such as `dict` will do.
+    """
+    if isinstance(fn, Step):
+        if fn.logic is None:
+            raise FlowError(f'{what} is the step "{fn.name}". Pass a function, which may return goto(...).')
+        fn = fn.logic
+    if not callable(fn):
+        raise FlowError(f"{what} must be a function, and is a {type(fn).__name__}.")
+    called, what = _first_called(fn), _named(fn, what)
+    if inspect.isclass(called) and not makes_value:
+        raise FlowError(f"{what} is a class. Pass a function, or an instance that has __call__.")
+    if inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
+        raise FlowError(f"{what} is a generator, so a call would not run its body. Use return, not yield.")
+    if _makes_context_manager(called):
+        raise FlowError(f"{what} is a context manager, so a call would not run its body. Use a function.")
+    if sync and inspect.iscoroutinefunction(called):
+        raise FlowError(f"{what} is async, and is never awaited. Use a plain def.")
+    if not cache and is_cached(fn):
+        raise FlowError(f"{what} is cached, and its arguments cannot be hashed. Cache a function it calls.")
+
+
+def is_cached(fn: Any) -> bool:
+    return any(map(_is_lru_cache, layers_of(fn)))
+
+
+def _is_lru_cache(layer: Any) -> bool:
+    return type(layer).__module__ == "functools" and hasattr(layer, "cache_info")
+
+
+def refuse_action(fn: Any, what: str, kind: type[Deferred[..., Any]] = Deferred) -> None:
+    """An effect or a job that another declaration called would run with no approval, claim or record."""
+    for layer in layers_of(fn):
+        if isinstance(layer, kind):
+            raise FlowError(f'{what} is the {layer.kind} "{layer.name}", which only ctx.propose may start.')
+
+
+def check_arguments(fn: Any, what: str, takes: Sequence[str]) -> None:
+    """Refuse a callable that cannot be called with these one or two positional arguments."""
+    if misfit := _misfit(fn, len(takes), (), may_inject=True):
+        count = "one argument" if len(takes) == 1 else "two arguments"
+        raise FlowError(f"{_named(fn, what)} must take {count} ({', '.join(takes)}): {misfit}.")
+
+
+def check_keywords(fn: Any, what: str, of: str, names: Collection[str], *, positional: int = 1) -> None:
+    """Refuse a callable that cannot be called with `ctx` and these arguments of the function named `of`."""
+    if overridden := sorted(bound_keywords(fn).intersection(names)):
+        raise FlowError(
+            f'{_named(fn, what)} binds "{overridden[0]}", which "{of}" would override. Rename it.'
+        )
+    if misfit := _misfit(fn, positional, names, may_inject=False):
+        given = ", ".join([*["ctx"] * positional, *names])
+        raise FlowError(
+            f'{_named(fn, what)} must take the same arguments as "{of}", and may get ({given}): {misfit}.'
+        )
+
+
+def _misfit(fn: Any, positional: int, names: Collection[str], *, may_inject: bool) -> str | None:
+    """Why the call would fail, if it would. With `may_inject`, a decorator may supply missing arguments."""
+    args, kwargs = [None] * positional, dict.fromkeys(names)
+    outer, inner = signature_of(fn, follow_wrapped=False), signature_of(fn)
+    try:
+        if outer:
+            outer.bind(*args, **kwargs)
+        if inner and (outer is None or _is_variadic(outer)):
+            (inner.bind_partial if may_inject and outer else inner.bind)(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _is_variadic(signature: inspect.Signature) -> bool:
+    return any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values())
+
+
+def _first_called(fn: Any) -> Any:
+    """The first function that a call enters. What a decorator does with the one under it cannot be seen."""
+    for layer in layers_of(fn):
+        if inspect.isfunction(layer) or inspect.isclass(layer):
+            return layer
+        passes_on = isinstance(layer, partial | Function) or inspect.ismethod(layer) or _is_lru_cache(layer)
+        if not passes_on and hasattr(layer, "__wrapped__"):
+            return type(layer).__call__
+    return fn
+
+
+def _makes_context_manager(fn: Any) -> bool:
+    """Both of contextlib's decorators return a function that is called "helper" in their source."""
+    return inspect.isfunction(fn) and fn.__globals__ is vars(contextlib) and fn.__code__.co_name == "helper"
+
+
+def _named(fn: Any, what: str) -> str:
+    name = name_of(fn)
+    return what if name == "<lambda>" or f'"{name}"' in what else f'{what} ("{name}")'
