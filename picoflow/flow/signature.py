@@ -55,6 +55,11 @@ class Signature:
         del schema["title"]
         return schema
 
+    @property
+    def always_given(self) -> Sequence[str]:
+        """The arguments that every call has. Here that is all of them, since defaults are filled in."""
+        return self.names
+
     def _type_of(self, parameter: inspect.Parameter) -> Any:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise FlowError(f'"{self._name}" cannot take {parameter}: name each argument.')
@@ -115,6 +120,11 @@ class Signature:
             raise InvalidInput(
                 f'That is no value for "{name}" of "{self._name}". {problems(error)}'
             ) from None
+
+    def may_return_none(self) -> bool:
+        with suppress(FlowError):
+            return self.typed_result(None) is None
+        return False
 
     def typed_result(self, result: Any) -> Any:
         """A recorded result as the type that the function says it returns. Live runs get this too."""

@@ -1,10 +1,12 @@
 """One line of work in a turn: the conversation itself, or a nested step."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from picoflow.actions.lifecycle import move
 from picoflow.actions.proposing import track_all
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
@@ -111,6 +113,20 @@ class Branch:
         """Withdraw the actions that the state has moved away from."""
         if self.turn.draft.head.requests and not self.path:
             track_all(self.turn.draft, self.turn.flow, self.states.copy().state)
+
+    @contextmanager
+    def withdrawing_on_error(self) -> Iterator[None]:
+        """If the block raises, cancel what it proposed. The turn may go on, as it does after a `Retry`."""
+        draft = self.turn.draft
+        known = len(draft.head.actions)
+        try:
+            yield
+        except BaseException:
+            if not self.path and self.lease.is_open:
+                for action in draft.head.actions[known:]:
+                    if action.unclaimed:
+                        move(draft, action, "cancelled", "the code that proposed it then raised an exception")
+            raise
 
     def child(self) -> "Branch":
         self.states.check()  # The child's copy is made through JSON.

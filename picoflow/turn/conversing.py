@@ -51,7 +51,8 @@ async def converse(branch: Branch, ctx: Scope) -> Route | Answered | Paused:
                 return route
             continue
         try:
-            return await _judge(branch, ctx, len(branch.messages) - 1)
+            with branch.withdrawing_on_error():
+                return await _judge(branch, ctx, len(branch.messages) - 1)
         except Retry as refusal:
             refusals += 1
             if refusals > turn.limits.reply_retries:
@@ -93,7 +94,7 @@ def _has_ready_effect(branch: Branch) -> bool:
 async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
     """Put a reply with no calls to the step's `output` and `on_reply`."""
     step, output = branch.step, branch.messages[index].content
-    if step.output is None and step.reply_hook is None:
+    if step.output is None and not step.reply_hooks:
         return Answered(output)
     if step.output:
         try:
@@ -102,10 +103,13 @@ async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
         except (ValidationError, InvalidInput) as error:
             cause = f"{problems(error)} {objections(error)}" if isinstance(error, ValidationError) else error
             raise Retry(f"{MUST_FIT} {as_text(step.output_schema)}. {cause}.") from None
-    route = (
-        branch.route(await call_inline(step.reply_hook, ctx, output), "on_reply") if step.reply_hook else None
-    )
-    set_aside = route is not None and (route.kind == "goto" or bool(route.text))
+    route, set_aside = None, False
+    for hook in step.reply_hooks:
+        given = branch.route(await call_inline(hook, ctx, output), "on_reply")
+        if given and (given.kind == "goto" or given.text):
+            route, set_aside = given, True
+            break
+        route = route or given  # This route lets the reply through, so the later guards must still see it.
     branch.amend_message(index, internal=set_aside, hidden=set_aside)
     return route or Answered(output)
 

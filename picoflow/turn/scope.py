@@ -9,6 +9,7 @@ from picoflow.actions import proposing, stopping
 from picoflow.document.head import Action
 from picoflow.document.records import Attachment, Level, Reading
 from picoflow.errors import LimitExceeded
+from picoflow.flow.callables import call_sync
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import Deferred, Tool
 from picoflow.flow.routes import Route
@@ -77,7 +78,7 @@ class Scope:
             self._turn.draft.log(level, message, data, step=self._branch.step.name)
 
     def state_of(self, step: StepOf[Any, Any]) -> Any:
-        return self._branch.states.of(step.name)
+        return self._branch.states.of(self._turn.flow.require_step(step, "ctx.state_of").name)
 
     def now(self) -> datetime:
         now = self._turn.port.now(self._branch.path)
@@ -95,17 +96,18 @@ class Scope:
 
     def _propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
         branch, draft = self._top("propose"), self._turn.draft
-        function = self._turn.flow.find_action(
-            action if isinstance(action, str) else getattr(action, "name", "")
-        )
-        if function is None:
-            raise branch.mistake("ctx.propose takes an effect or a job of this flow.")
+        function = self._turn.flow.require_action(action, "ctx.propose")
         values = function.signature.validate(function.signature.bind(args, kwargs))
         proposed = len(draft.head.actions) - len(draft.base.head.actions)
         self._turn.allowance.check_room_for_action(proposed, self._turn.limits)
         rule = function.approval
         if rule and rule.when:
-            needed = rule.when(Scope(branch, self._nest), **copy.deepcopy(values))
+            needed = call_sync(
+                rule.when,
+                f'The `when` of "{function.name}"',
+                Scope(branch, self._nest),
+                **copy.deepcopy(values),
+            )
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
                 raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
@@ -113,6 +115,7 @@ class Scope:
         return proposing.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: Deferred[..., Any]) -> Any:
+        job = self._turn.flow.require_action(job, "ctx.result_of")
         with self._lease:
             self._branch.supersede()
         action = proposing.usable_result(self._turn.draft, job.name)
@@ -124,6 +127,7 @@ class Scope:
         with self._lease:
             self._top("cancel")
             stopping.withdraw(self._turn.draft, reason)
+            stopping.withdraw_repeats(self._turn.draft)
 
     def _top(self, verb: str) -> Branch:
         if self._branch.path:
@@ -145,7 +149,8 @@ class Scope:
         return self if tool.pure else ToolScope(self._branch, self._nest)
 
     async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
-        return await nesting.run(self._branch, step.name, input, self._nest)
+        name = self._turn.flow.require_step(step, "ctx.run").name
+        return await nesting.run(self._branch, name, input, self._nest)
 
     async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
         return await nesting.gather(self._home, children, return_exceptions)
