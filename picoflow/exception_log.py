@@ -5,6 +5,8 @@ import os
 import traceback
 from pathlib import Path
 
+from picoflow.errors import PicoflowError
+
 logger = logging.getLogger("picoflow")
 
 _OWN_CODE = str(Path(__file__).parent) + os.sep
@@ -35,3 +37,12 @@ def frames_of(error: BaseException) -> list[str]:
 def log_exception(what: str, error: BaseException) -> None:
     """Write an error to the "picoflow" logger. `what` must hold no user content."""
     logger.error("%s\n  %s", what, "\n  ".join(frames_of(error)))
+
+
+def log_setback(session_id: str, error: BaseException) -> None:
+    """Report what nobody is waiting for. Another's exception may quote a user, so only its frames go."""
+    if isinstance(error, PicoflowError):
+        logger.warning("session %s: work stopped: %s", session_id, error)
+        if error.__cause__ is None:
+            return
+    log_exception(f"session {session_id}: work stopped: {type(error).__name__}", error)

@@ -1,7 +1,6 @@
 """What the parts of one engine share."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -11,8 +10,8 @@ from typing import Any, Literal, TypeVar
 from picoflow.actions import stopping
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import IncompatibleSession, PicoflowError
-from picoflow.exception_log import log_exception
+from picoflow.errors import IncompatibleSession
+from picoflow.exception_log import log_setback
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
@@ -23,8 +22,6 @@ from picoflow.turn import fitting
 
 T = TypeVar("T")
 DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
-
-logger = logging.getLogger("picoflow")
 
 
 @dataclass
@@ -91,12 +88,3 @@ class Core:
 
         with anyio.CancelScope(shield=True):
             await asyncio.shield(self.spawn(work))
-
-
-def log_setback(session_id: str, error: BaseException) -> None:
-    """Report what nobody is waiting for. Another's exception may quote a user, so only its frames go."""
-    if isinstance(error, PicoflowError):
-        logger.warning("session %s: work stopped: %s", session_id, error)
-        if error.__cause__ is None:
-            return
-    log_exception(f"session {session_id}: work stopped: {type(error).__name__}", error)

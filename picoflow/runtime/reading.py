@@ -12,7 +12,7 @@ from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidDocument
-from picoflow.runtime.core import log_setback
+from picoflow.exception_log import log_setback
 from picoflow.store import Query, Store, Summary, search_all
 
 

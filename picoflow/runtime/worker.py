@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from picoflow.errors import SessionNotFound, StoreUnavailable
-from picoflow.exception_log import log_exception
-from picoflow.runtime.core import Core, log_setback, logger
+from picoflow.exception_log import log_exception, log_setback, logger
+from picoflow.runtime.core import Core
 from picoflow.runtime.dispatch import Dispatcher
 from picoflow.store import Query, StoreTimeout, search_all
 
