@@ -29,16 +29,16 @@ from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
-from picoflow.runtime import inputs, reading, room
+from picoflow.runtime import inputs
 from picoflow.runtime.core import Core, DepsFactory
-from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.parts import Parts
 from picoflow.runtime.queue import Queue, Watch
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
 from picoflow.runtime.sync import SyncEngine
 from picoflow.runtime.turns import Taking
+from picoflow.sessions import compatibility, queries, size
+from picoflow.sessions.repository import Ledger
 from picoflow.store import Query, Store, Summary, open_store
-from picoflow.turn import fitting
 from picoflow.turn.narrator import Narrator
 
 T = TypeVar("T")
@@ -157,7 +157,7 @@ class Engine:
                 snapshot = await self._ledger.find(identity.session_id)
                 watch.see(snapshot)
                 if snapshot is None and options.get("create", True) and not expected_revision:
-                    first = fitting.start(flow, identity, self._ledger.now())
+                    first = compatibility.start(flow, identity, self._ledger.now())
                     snapshot = await self._ledger.commit(first.base, first.seal())
                     expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
                 snapshot = snapshot or await self._ledger.load(identity.session_id)
@@ -197,8 +197,8 @@ class Engine:
 
         def change(draft: Draft) -> None:
             deciding.check_tenant(draft.head, inputs.actor(by))
-            room.check_open(draft.head)
-            room.check_room(draft.base, len(text.encode()), self.limits)
+            size.check_open(draft.head)
+            size.check_room(draft.base, len(text.encode()), self.limits)
             flow = self.flows.get(draft.head.flow)
             step = flow.find_step(draft.head.step) if flow else None
             draft.actor = inputs.actor(by)
@@ -248,7 +248,7 @@ class Engine:
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"action_id": action_id, "resolution": resolution}
             if resolution == "redeliver":
-                room.check_room(draft.base, 0, self.limits, uses_reserve=True)
+                size.check_room(draft.base, 0, self.limits, uses_reserve=True)
             claiming.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
         reply = await self._intervene(session_id, "resolve", inputs.actor(by), change)
@@ -296,7 +296,7 @@ class Engine:
             draft.actor, draft.input = by and inputs.actor(by), {"end": end}
             stopping.expire(draft)
             stopping.stop(
-                draft, reason, requested_at, full=not room.has_spare_room(draft.base, 0, self.limits)
+                draft, reason, requested_at, full=not size.has_spare_room(draft.base, 0, self.limits)
             )
             if end:
                 stopping.end(draft, "cancelled", reason)
@@ -316,7 +316,7 @@ class Engine:
 
     async def get(self, session_id: str) -> Session:
         """A copy of the whole session."""
-        return await reading.copy_of(await self._load(session_id))
+        return await queries.copy_of(await self._load(session_id))
 
     async def sessions(
         self,
@@ -352,7 +352,7 @@ class Engine:
         """Pending approvals, the latest sessions first: all of them, or those that `by` may decide."""
         await self._started()
         found = []
-        async for _, approval in reading.pending_approvals(self.store, self._ledger.now(), by):
+        async for _, approval in queries.pending_approvals(self.store, self._ledger.now(), by):
             found.append(approval)
             if len(found) >= limit:
                 break

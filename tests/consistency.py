@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from picoflow import Session
 from picoflow.document.session import head_after
-from picoflow.runtime.ledger import Ledger
+from picoflow.sessions.repository import Ledger
 from tests.kit import Tampered
 
 

@@ -24,7 +24,7 @@ from picoflow.http import inputs, streaming, views
 from picoflow.http.access import Caller, refusal
 from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
-from picoflow.runtime.reading import pending_approvals
+from picoflow.sessions.queries import pending_approvals
 from picoflow.store import Summary
 
 Handler = Callable[[Caller, Any], Awaitable[Response]]

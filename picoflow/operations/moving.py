@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from picoflow.document.change import Change, Version
 from picoflow.errors import IncompatibleSession, InvalidDocument
-from picoflow.runtime.reading import head_of
+from picoflow.sessions.queries import head_of
 from picoflow.store import Query, Store, search_all
 
 

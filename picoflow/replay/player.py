@@ -25,8 +25,8 @@ from picoflow.operations.facts import error_name
 from picoflow.replay.comparing import compare, proposals
 from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
-from picoflow.runtime.room import check_open
-from picoflow.turn import fitting
+from picoflow.sessions import compatibility
+from picoflow.sessions.size import check_open
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
 from picoflow.turn.narrator import join
@@ -110,11 +110,11 @@ class Player:
         return proposals(recorded) == proposals(self.snapshot.head)
 
     async def _turn(self, draft: Draft, trigger: Trigger, port: RecordedPort) -> bool:
-        fitting.check_fit(draft.head, self.flow)
+        compatibility.check_fit(draft.head, self.flow)
         try:
             with suppress(Exception):  # then the draft is the record of the failure, which is compared too
                 await run_turn(
-                    Turn(self.flow, draft, port, self.limits, fitting.identity_of(draft.head)), trigger
+                    Turn(self.flow, draft, port, self.limits, compatibility.identity_of(draft.head)), trigger
                 )
         except NoRecord as missing:
             found = Difference(
@@ -174,7 +174,7 @@ class Player:
         count(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
         function = self.flow.find_action(action.name)
         ctx = ActionContext(
-            **vars(fitting.identity_of(self.snapshot.head)),
+            **vars(compatibility.identity_of(self.snapshot.head)),
             deps=None,
             action_id=action.id,
             idempotency_key=action.idempotency_key,
@@ -191,7 +191,7 @@ class Player:
     async def _branch(self, text: str, history: Sequence[Records]) -> bool:
         """Take a new message. An action runs only if it has a stub; the rest stay as they are."""
         if self.snapshot.head.flow_version != self.flow.version:
-            fitting.migrate(draft := self._draft("migration"), self.flow)
+            compatibility.migrate(draft := self._draft("migration"), self.flow)
             self._commit(draft)
         check_open(self.snapshot.head)
         before = self.snapshot

@@ -15,10 +15,10 @@ from picoflow.exception_log import log_setback
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
-from picoflow.runtime.ledger import Ledger
 from picoflow.runtime.queue import Queue
+from picoflow.sessions import compatibility
+from picoflow.sessions.repository import Ledger
 from picoflow.threads import Threads
-from picoflow.turn import fitting
 
 T = TypeVar("T")
 DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
@@ -60,8 +60,10 @@ class Core:
         """The session as flow code may see it: migrated, known to fit, and with the time applied."""
         flow = self.flow_of(snapshot.head)
         if snapshot.head.flow_version != flow.version:
-            snapshot, _ = await self.ledger.update(snapshot, "migration", partial(fitting.migrate, flow=flow))
-        fitting.check_fit(snapshot.head, flow)
+            snapshot, _ = await self.ledger.update(
+                snapshot, "migration", partial(compatibility.migrate, flow=flow)
+            )
+        compatibility.check_fit(snapshot.head, flow)
         if stopping.overdue(snapshot.head, self.ledger.now()):
             snapshot, _ = await self.ledger.update(snapshot, "expiry", stopping.expire)
         return snapshot

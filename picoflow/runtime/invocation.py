@@ -18,8 +18,8 @@ from picoflow.flow.functions import Deferred, EffectFailed
 from picoflow.flow.routes import Retry
 from picoflow.runtime.core import Core
 from picoflow.runtime.trace_links import spans_behind
+from picoflow.sessions.compatibility import identity_of
 from picoflow.tracing import SpanId, attributes_for, current_span, span
-from picoflow.turn.fitting import identity_of
 
 Role = Literal["effect", "job", "check", "reconcile"]
 

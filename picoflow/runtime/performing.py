@@ -18,8 +18,8 @@ from picoflow.errors import SessionConflict, SessionNotFound, StoreUnavailable, 
 from picoflow.flow.functions import Deferred, Effect
 from picoflow.runtime.core import Core
 from picoflow.runtime.invocation import Invocation, Role, Traces
-from picoflow.runtime.room import has_spare_room
 from picoflow.runtime.trace_links import remember_span
+from picoflow.sessions.size import has_spare_room
 from picoflow.tracing import current_span
 
 T = TypeVar("T")

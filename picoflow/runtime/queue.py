@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, TurnCancelled
-from picoflow.runtime.ledger import Ledger
+from picoflow.sessions.repository import Ledger
 from picoflow.store import StoreTimeout
 
 _POLL_SECONDS = 0.5

@@ -23,15 +23,15 @@ from picoflow.flow.flow import Flow
 from picoflow.models.protocol import Identity
 from picoflow.runtime.core import Core
 from picoflow.runtime.inputs import check_claimed_identity
-from picoflow.runtime.ledger import jitter
 from picoflow.runtime.live import LivePort
 from picoflow.runtime.queue import Watch
 from picoflow.runtime.reply import commits_of, reply_to
-from picoflow.runtime.room import check_open, check_room, has_spare_room
 from picoflow.runtime.trace_links import remember_span, spans_behind
+from picoflow.sessions.compatibility import identity_of
+from picoflow.sessions.repository import jitter
+from picoflow.sessions.size import check_open, check_room, has_spare_room
 from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
-from picoflow.turn.fitting import identity_of
 from picoflow.turn.loop import run_turn
 from picoflow.turn.narrator import Narrator
 from picoflow.turn.triggers import CallerLeft, Delivery, Trigger, UserMessage, fail, trigger_of

@@ -1,0 +1,1 @@
+"""Loading and saving sessions. Nothing here runs a turn or an action."""
