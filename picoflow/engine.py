@@ -29,17 +29,17 @@ from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
-from picoflow.runtime import inputs
+from picoflow.runtime import validation
 from picoflow.runtime.core import Core, DepsFactory
-from picoflow.runtime.parts import Parts
-from picoflow.runtime.queue import Queue, Watch
+from picoflow.runtime.locks import Queue, Watch
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
+from picoflow.runtime.runtime import Parts
 from picoflow.runtime.sync import SyncEngine
-from picoflow.runtime.turns import Taking
+from picoflow.runtime.turn_runner import Taking
 from picoflow.sessions import compatibility, queries, size
 from picoflow.sessions.repository import Ledger
 from picoflow.store import Query, Store, Summary, open_store
-from picoflow.turn.narrator import Narrator
+from picoflow.turn.reply_stream import Narrator
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ class Engine:
             raise InvalidInput("Engine takes a list of flows: Engine([flow]).")
         if deps is not None and deps_factory:
             raise InvalidInput("Give the engine deps or deps_factory, not both.")
-        inputs.choice(dispatch, "dispatch", ("inline", "worker"))
+        validation.choice(dispatch, "dispatch", ("inline", "worker"))
         self.flows: dict[str, Flow] = {}
         self._checker = FlowChecker(model)
         for flow in flows:
@@ -142,15 +142,15 @@ class Engine:
         if (flow := self.flows.get(name)) is None:
             raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
         self._checker.check(flow)
-        identity = inputs.identity(
+        identity = validation.identity(
             options.get("session_id"),
             options.get("owner"),
             options.get("tenant"),
             options.get("context"),
             self.limits,
         )
-        trigger = inputs.message(message, options.get("attachments", ()), self.limits)
-        request_id = inputs.optional_name(options.get("request_id"), "request_id")
+        trigger = validation.message(message, options.get("attachments", ()), self.limits)
+        request_id = validation.optional_name(options.get("request_id"), "request_id")
         parts, expected_revision, taking = await self._started(), options.get("expected_revision"), None
         try:
             async with parts.core.queue.turn(identity.session_id) as watch:
@@ -161,7 +161,7 @@ class Engine:
                     snapshot = await self._ledger.commit(first.base, first.seal())
                     expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
                 snapshot = snapshot or await self._ledger.load(identity.session_id)
-                inputs.check_claimed_identity(snapshot.head, flow, identity)
+                validation.check_claimed_identity(snapshot.head, flow, identity)
                 taking = Taking(parts.core, trigger, watch, narrator, request_id, expected_revision)
                 return await self._take(parts, taking, snapshot)
         except asyncio.CancelledError:
@@ -174,13 +174,13 @@ class Engine:
         self, session_id: str, event: str, data: Any = None, *, request_id: str | None = None
     ) -> Reply:
         """Give the flow's `on_event` something from a system, such as a webhook."""
-        inputs.optional_name(request_id, "request_id")
+        validation.optional_name(request_id, "request_id")
         parts = await self._started()
         async with parts.core.queue.turn(check_name(session_id, "session_id")) as watch:
             snapshot = await self._ledger.load(session_id)
             watch.see(snapshot)
             self._checker.check(flow := parts.core.flow_of(snapshot.head))
-            trigger = inputs.event(flow, event, data, self.limits)
+            trigger = validation.event(flow, event, data, self.limits)
             taking = Taking(parts.core, trigger, watch, request_id=request_id)
             return await self._take(parts, taking, snapshot)
 
@@ -193,15 +193,15 @@ class Engine:
 
     async def post(self, session_id: str, text: str, *, by: Actor) -> Reply:
         """Write to the user as a person who has taken over. No turn runs."""
-        text = inputs.text(text, "The text", self.limits.message_bytes)
+        text = validation.text(text, "The text", self.limits.message_bytes)
 
         def change(draft: Draft) -> None:
-            deciding.check_tenant(draft.head, inputs.actor(by))
+            deciding.check_tenant(draft.head, validation.actor(by))
             size.check_open(draft.head)
             size.check_room(draft.base, len(text.encode()), self.limits)
             flow = self.flows.get(draft.head.flow)
             step = flow.find_step(draft.head.step) if flow else None
-            draft.actor = inputs.actor(by)
+            draft.actor = validation.actor(by)
             draft.add_message("assistant", text, by.id, step.memory if step else "main")
 
         snapshot, _ = await self._ledger.update(await self._load(session_id), "post", change)
@@ -219,10 +219,10 @@ class Engine:
         bounds: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Decide one approval. `args` corrects its action, and `bounds` lets it cover a later one."""
-        inputs.choice(decision, "decision", get_args(deciding.Decision))
-        note, by = inputs.remark(note, "note"), inputs.actor(by)
-        inputs.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
-        bounds = inputs.mapping(bounds, "bounds", self.limits)
+        validation.choice(decision, "decision", get_args(deciding.Decision))
+        note, by = validation.remark(note, "note"), validation.actor(by)
+        validation.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
+        bounds = validation.mapping(bounds, "bounds", self.limits)
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"approval_id": approval_id, "decision": decision}
@@ -241,9 +241,9 @@ class Engine:
         note: str = "",
     ) -> Reply:
         """Settle an unknown effect on an operator's word, or "redeliver" an outcome that was parked."""
-        inputs.choice(resolution, "resolution", get_args(claiming.Resolution))
-        note = inputs.remark(note, "note")
-        inputs.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
+        validation.choice(resolution, "resolution", get_args(claiming.Resolution))
+        note = validation.remark(note, "note")
+        validation.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"action_id": action_id, "resolution": resolution}
@@ -251,7 +251,7 @@ class Engine:
                 size.check_room(draft.base, 0, self.limits, uses_reserve=True)
             claiming.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
-        reply = await self._intervene(session_id, "resolve", inputs.actor(by), change)
+        reply = await self._intervene(session_id, "resolve", validation.actor(by), change)
         if resolution == "redeliver":
             snapshot = await self._load(session_id)
             error = snapshot.entry(reply.revision).error
@@ -288,12 +288,12 @@ class Engine:
         self, session_id: str, *, reason: str = "", by: Actor | None = None, end: bool = False
     ) -> Cancellation:
         """Stop the session's turns and actions, and say what is known of each effect. Safe to repeat."""
-        reason, requested_at = inputs.remark(reason, "reason"), self._ledger.now()
+        reason, requested_at = validation.remark(reason, "reason"), self._ledger.now()
 
         def change(draft: Draft) -> None:
             if by is not None:
-                deciding.check_tenant(draft.head, inputs.actor(by))
-            draft.actor, draft.input = by and inputs.actor(by), {"end": end}
+                deciding.check_tenant(draft.head, validation.actor(by))
+            draft.actor, draft.input = by and validation.actor(by), {"end": end}
             stopping.expire(draft)
             stopping.stop(
                 draft, reason, requested_at, full=not size.has_spare_room(draft.base, 0, self.limits)
@@ -335,10 +335,10 @@ class Engine:
         """A page of sessions, the latest first. For the next page, pass the last one as `after`."""
         await self._started()
         query = Query(
-            flow=inputs.optional_name(flow, "flow"),
+            flow=validation.optional_name(flow, "flow"),
             status=status,
-            owner=inputs.optional_name(owner, "owner"),
-            tenant=tenant and inputs.optional_name(tenant, "tenant"),
+            owner=validation.optional_name(owner, "owner"),
+            tenant=tenant and validation.optional_name(tenant, "tenant"),
             pending_approval=pending_approval,
             has_errors=has_errors,
             updated_before=updated_before,
@@ -346,7 +346,7 @@ class Engine:
             after=(after.updated_at, after.id) if after else None,
             limit=limit,
         )
-        return list(await self.store.search(inputs.query(query)))
+        return list(await self.store.search(validation.query(query)))
 
     async def approvals(self, *, by: Actor | None = None, limit: int = 100) -> list[ApprovalRequest]:
         """Pending approvals, the latest sessions first: all of them, or those that `by` may decide."""

@@ -15,7 +15,7 @@ from picoflow.document.values import as_text
 from picoflow.errors import InvalidInput
 from picoflow.operations import copying, moving
 from picoflow.operations.redaction import redact
-from picoflow.runtime import inputs
+from picoflow.runtime import validation
 from picoflow.store import Query
 
 app = typer.Typer(help="List, read, copy, move and delete sessions.", no_args_is_help=True)
@@ -168,7 +168,7 @@ async def purge(
     query = Query(
         updated_before=ago(older_than),
         status=status,
-        owner=inputs.optional_name(owner, "--owner"),
+        owner=validation.optional_name(owner, "--owner"),
         tenant=tenant,
     )
     async with open_engine(store) as engine:

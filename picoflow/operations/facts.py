@@ -7,7 +7,7 @@ from picoflow.document.head import Action
 from picoflow.document.records import Failure, Record, Records, answers_in
 from picoflow.document.session import Session
 from picoflow.document.values import canonical
-from picoflow.turn.conversing import DONE
+from picoflow.turn.model_step import DONE
 
 
 class Fact(Record):

@@ -23,8 +23,8 @@ from picoflow.replay import audit
 from picoflow.replay.player import Player
 from picoflow.replay.recorded import Overrides
 from picoflow.replay.report import Plan, Report
-from picoflow.runtime.live import LivePort
-from picoflow.turn.port import Asked
+from picoflow.runtime.live_io import LivePort
+from picoflow.turn.io import Asked
 
 
 class Child:

@@ -15,9 +15,9 @@ from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
-from picoflow.turn.conversing import MUST_FIT, NOT_SENT
-from picoflow.turn.narrator import join
-from picoflow.turn.states import as_json, restore
+from picoflow.turn.model_step import MUST_FIT, NOT_SENT
+from picoflow.turn.reply_stream import join
+from picoflow.turn.typed_state import as_json, restore
 
 _ABSENT = object()
 

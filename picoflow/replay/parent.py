@@ -24,7 +24,7 @@ from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.copying import read_session, with_edit
 from picoflow.replay.isolation import Isolation, wrapper
 from picoflow.replay.report import Plan, Report
-from picoflow.runtime.live import LivePort
+from picoflow.runtime.live_io import LivePort
 
 Source = Session | str | os.PathLike[str]
 

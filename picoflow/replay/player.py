@@ -29,7 +29,7 @@ from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_open
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
-from picoflow.turn.narrator import join
+from picoflow.turn.reply_stream import join
 from picoflow.turn.triggers import Delivery, Trigger, UserMessage, trigger_of
 
 

@@ -22,8 +22,8 @@ from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report
 from picoflow.threads import Threads, Unstoppable
-from picoflow.turn.conversing import DONE
-from picoflow.turn.port import Asked, Use
+from picoflow.turn.io import Asked, Use
+from picoflow.turn.model_step import DONE
 
 
 class NoRecord(Unstoppable):

@@ -15,7 +15,7 @@ from picoflow.exception_log import log_setback
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
-from picoflow.runtime.queue import Queue
+from picoflow.runtime.locks import Queue
 from picoflow.sessions import compatibility
 from picoflow.sessions.repository import Ledger
 from picoflow.threads import Threads

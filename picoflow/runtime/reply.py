@@ -8,7 +8,7 @@ from picoflow.document.head import Action, ApprovalRequest, Status
 from picoflow.document.records import Record, Records, Usage, answers_in
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
-from picoflow.turn.narrator import Progress, join
+from picoflow.turn.reply_stream import Progress, join
 
 
 class Reply(Record):

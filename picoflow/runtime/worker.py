@@ -7,7 +7,7 @@ from contextlib import suppress
 from picoflow.errors import SessionNotFound, StoreUnavailable
 from picoflow.exception_log import log_exception, log_setback, logger
 from picoflow.runtime.core import Core
-from picoflow.runtime.dispatch import Dispatcher
+from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.store import Query, StoreTimeout, search_all
 
 _REST_SECONDS = 30

@@ -15,7 +15,7 @@ from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow, Migration
 from picoflow.models.protocol import Identity
-from picoflow.turn.states import as_json, restore
+from picoflow.turn.typed_state import as_json, restore
 
 
 def start(flow: Flow, identity: Identity, now: datetime) -> Draft:

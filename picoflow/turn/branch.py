@@ -20,10 +20,10 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
 from picoflow.turn.allowance import Allowance
 from picoflow.turn.in_place import updated
+from picoflow.turn.io import Port
 from picoflow.turn.lease import Lease
-from picoflow.turn.narrator import Narrator, Progress, join
-from picoflow.turn.port import Port
-from picoflow.turn.states import States
+from picoflow.turn.reply_stream import Narrator, Progress, join
+from picoflow.turn.typed_state import States
 
 
 @dataclass

@@ -19,11 +19,10 @@ from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
-from picoflow.turn.conversing import Answered, Paused, converse, notice_of, tell
+from picoflow.turn.context import Scope
 from picoflow.turn.lease import Lease
-from picoflow.turn.narrator import StepEntered
-from picoflow.turn.scope import Scope
-from picoflow.turn.states import States
+from picoflow.turn.model_step import Answered, Paused, converse, notice_of, tell
+from picoflow.turn.reply_stream import StepEntered
 from picoflow.turn.triggers import (
     Delivery,
     SystemEvent,
@@ -34,6 +33,7 @@ from picoflow.turn.triggers import (
     record_failure,
     stop_chain,
 )
+from picoflow.turn.typed_state import States
 
 WAIT = Route("say")
 """The route that says nothing and stays."""

@@ -10,8 +10,8 @@ from picoflow.document.values import as_text, clean
 from picoflow.errors import ModelError, PicoflowError
 from picoflow.exception_log import frames_of
 from picoflow.flow.step import Step
-from picoflow.turn.asking import ask
 from picoflow.turn.branch import Branch
+from picoflow.turn.model_call import ask
 
 
 async def recall(branch: Branch) -> list[Message]:

@@ -10,7 +10,7 @@ import pytest
 
 from picoflow import Approval, EffectFailed, Flow, Limits, TurnFailed, say
 from picoflow.errors import SessionFull, StoreUnavailable
-from picoflow.runtime import performing
+from picoflow.runtime import action_runner
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from tests.actions.test_effects import shop, statuses
 from tests.kit import GUEST, OPERATOR, Gate, Tampered, eventually, holding
@@ -111,7 +111,7 @@ async def test_deps_that_swallow_an_exception_make_no_success_of_it(engines):
 
 
 async def test_a_result_is_saved_however_long_the_store_is_down(engines, store, monkeypatch):
-    monkeypatch.setattr(performing, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(action_runner, "_PATIENCE_SECONDS", 0.05)
     refused = []
 
     async def around(kind, save):

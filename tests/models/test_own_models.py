@@ -9,7 +9,7 @@ from picoflow.document.values import clean
 from picoflow.errors import ModelError, ModelRefused, ReplyCutShort, ReplyMalformed
 from picoflow.models import ModelReply
 from picoflow.testing import ScriptedModel, call
-from picoflow.turn.narrator import Narrator, join
+from picoflow.turn.reply_stream import Narrator, join
 from tests.http.conftest import events_of, serve  # noqa: F401
 
 ENDINGS = [

@@ -16,11 +16,11 @@ from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
 from picoflow.threads import call_inline
-from picoflow.turn.asking import ask
 from picoflow.turn.branch import Branch
+from picoflow.turn.context import Scope
 from picoflow.turn.memory import recall
-from picoflow.turn.scope import Scope
-from picoflow.turn.using import use_tool
+from picoflow.turn.model_call import ask
+from picoflow.turn.tool_call import use_tool
 
 DONE = "Done."
 """The result of a call whose tool only routed."""

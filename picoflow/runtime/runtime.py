@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from picoflow.runtime.core import Core
-from picoflow.runtime.dispatch import Dispatcher
+from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.runtime.worker import Worker
 from picoflow.store import Store
 

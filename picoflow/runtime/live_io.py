@@ -17,7 +17,7 @@ from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.runtime.chat_span import reply_attributes, request_attributes
 from picoflow.threads import Threads, call_inline
 from picoflow.tracing import span
-from picoflow.turn.port import Asked, Use
+from picoflow.turn.io import Asked, Use
 
 _LONGEST_WAIT = 30
 

@@ -9,7 +9,7 @@ from picoflow.document.records import Usage
 from picoflow.flow.context import Context
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.turn.states import States
+from picoflow.turn.typed_state import States
 
 
 @dataclass(frozen=True)

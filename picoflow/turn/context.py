@@ -13,11 +13,11 @@ from picoflow.flow.callables import call_sync
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import Deferred, Tool
 from picoflow.flow.routes import Route
-from picoflow.turn import nesting
+from picoflow.turn import nested
 from picoflow.turn.branch import Branch
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
-from picoflow.turn.using import Deeds, use_tool
+from picoflow.turn.tool_call import Deeds, use_tool
 
 
 class Scope:
@@ -25,7 +25,7 @@ class Scope:
 
     deeds: Deeds | None = None
 
-    def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
+    def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         self._home, self._nest, self._turn = branch, nest, branch.turn
         self._lease = branch.lease
         self.session_id, self.owner = branch.turn.identity.session_id, branch.turn.identity.owner
@@ -35,7 +35,7 @@ class Scope:
     @property
     def _branch(self) -> Branch:
         self._lease.check()
-        return nesting.current(self._home)
+        return nested.current(self._home)
 
     @property
     def state(self) -> Any:
@@ -150,10 +150,10 @@ class Scope:
 
     async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
         name = self._turn.flow.require_step(step, "ctx.run").name
-        return await nesting.run(self._branch, name, input, self._nest)
+        return await nested.run(self._branch, name, input, self._nest)
 
     async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
-        return await nesting.gather(self._home, children, return_exceptions)
+        return await nested.gather(self._home, children, return_exceptions)
 
 
 class ToolScope(Scope):
@@ -161,7 +161,7 @@ class ToolScope(Scope):
 
     deeds: Deeds
 
-    def __init__(self, branch: Branch, nest: nesting.Nest) -> None:
+    def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         super().__init__(branch, nest)
         self.deeds, self._lease = Deeds(branch.states), Lease(branch.lease)
 

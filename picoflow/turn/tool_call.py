@@ -13,9 +13,9 @@ from picoflow.limits import Limits
 from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
-from picoflow.turn.narrator import ToolStarted
-from picoflow.turn.port import Use
-from picoflow.turn.states import States
+from picoflow.turn.io import Use
+from picoflow.turn.reply_stream import ToolStarted
+from picoflow.turn.typed_state import States
 
 _OS_FIELDS = ("errno", "strerror", "filename")
 

@@ -22,18 +22,18 @@ from picoflow.errors import (
 from picoflow.flow.flow import Flow
 from picoflow.models.protocol import Identity
 from picoflow.runtime.core import Core
-from picoflow.runtime.inputs import check_claimed_identity
-from picoflow.runtime.live import LivePort
-from picoflow.runtime.queue import Watch
+from picoflow.runtime.live_io import LivePort
+from picoflow.runtime.locks import Watch
 from picoflow.runtime.reply import commits_of, reply_to
 from picoflow.runtime.trace_links import remember_span, spans_behind
+from picoflow.runtime.validation import check_claimed_identity
 from picoflow.sessions.compatibility import identity_of
 from picoflow.sessions.repository import jitter
 from picoflow.sessions.size import check_open, check_room, has_spare_room
 from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
-from picoflow.turn.narrator import Narrator
+from picoflow.turn.reply_stream import Narrator
 from picoflow.turn.triggers import CallerLeft, Delivery, Trigger, UserMessage, fail, trigger_of
 
 

@@ -15,12 +15,12 @@ from picoflow.errors import (
     TurnFailed,
 )
 from picoflow.flow.functions import Effect
+from picoflow.runtime.action_runner import Performance
 from picoflow.runtime.core import Core
-from picoflow.runtime.performing import Performance
-from picoflow.runtime.queue import Watch, cancelled
+from picoflow.runtime.locks import Watch, cancelled
 from picoflow.runtime.reply import reply_to
-from picoflow.runtime.turns import Taking, unanswered
-from picoflow.turn.narrator import Narrator
+from picoflow.runtime.turn_runner import Taking, unanswered
+from picoflow.turn.reply_stream import Narrator
 from picoflow.turn.triggers import Delivery
 
 _MOST_IN_A_PASS = 100
