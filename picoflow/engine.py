@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
 
-from picoflow.actions import claiming, deciding, stopping
+from picoflow.actions import approvals, cancellation, claims
 from picoflow.actions.lifecycle import amend
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Version
 from picoflow.document.draft import Draft
 from picoflow.document.head import ApprovalRequest, Status
+from picoflow.document.json_values import check_name
 from picoflow.document.records import Actor, Attachment
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import check_name
 from picoflow.errors import (
     FlowError,
     InvalidInput,
@@ -196,7 +196,7 @@ class Engine:
         text = validation.text(text, "The text", self.limits.message_bytes)
 
         def change(draft: Draft) -> None:
-            deciding.check_tenant(draft.head, validation.actor(by))
+            approvals.check_tenant(draft.head, validation.actor(by))
             size.check_open(draft.head)
             size.check_room(draft.base, len(text.encode()), self.limits)
             flow = self.flows.get(draft.head.flow)
@@ -219,14 +219,14 @@ class Engine:
         bounds: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Decide one approval. `args` corrects its action, and `bounds` lets it cover a later one."""
-        validation.choice(decision, "decision", get_args(deciding.Decision))
+        validation.choice(decision, "decision", get_args(approvals.Decision))
         note, by = validation.remark(note, "note"), validation.actor(by)
         validation.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
         bounds = validation.mapping(bounds, "bounds", self.limits)
 
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"approval_id": approval_id, "decision": decision}
-            deciding.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
+            approvals.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
 
         return await self._intervene(session_id, "decision", by, change)
 
@@ -241,7 +241,7 @@ class Engine:
         note: str = "",
     ) -> Reply:
         """Settle an unknown effect on an operator's word, or "redeliver" an outcome that was parked."""
-        validation.choice(resolution, "resolution", get_args(claiming.Resolution))
+        validation.choice(resolution, "resolution", get_args(claims.Resolution))
         note = validation.remark(note, "note")
         validation.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
 
@@ -249,7 +249,7 @@ class Engine:
             draft.input = {"action_id": action_id, "resolution": resolution}
             if resolution == "redeliver":
                 size.check_room(draft.base, 0, self.limits, uses_reserve=True)
-            claiming.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
+            claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
         reply = await self._intervene(session_id, "resolve", validation.actor(by), change)
         if resolution == "redeliver":
@@ -268,7 +268,7 @@ class Engine:
     ) -> Reply:
         """Commit a person's word without queueing. Without the flow, the rest is left to a worker."""
         parts, snapshot = await self._started(), await self._load(session_id)
-        deciding.check_tenant(snapshot.head, by)
+        approvals.check_tenant(snapshot.head, by)
         if flow := self.flows.get(snapshot.head.flow):
             snapshot = await parts.core.prepare(snapshot)
         inline = flow is not None and parts.core.dispatch == "inline"
@@ -292,14 +292,14 @@ class Engine:
 
         def change(draft: Draft) -> None:
             if by is not None:
-                deciding.check_tenant(draft.head, validation.actor(by))
+                approvals.check_tenant(draft.head, validation.actor(by))
             draft.actor, draft.input = by and validation.actor(by), {"end": end}
-            stopping.expire(draft)
-            stopping.stop(
+            cancellation.expire(draft)
+            cancellation.stop(
                 draft, reason, requested_at, full=not size.has_spare_room(draft.base, 0, self.limits)
             )
             if end:
-                stopping.end(draft, "cancelled", reason)
+                cancellation.end(draft, "cancelled", reason)
 
         snapshot, _ = await self._ledger.update(await self._load(session_id), "cancel", change)
         (await self._started()).core.queue.stop(session_id)

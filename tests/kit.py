@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from picoflow import Actor, Flow, Limits, Session
-from picoflow.replay.player import Player
-from picoflow.replay.recorded import Overrides
+from picoflow.replay.replay_io import Overrides
+from picoflow.replay.replayer import Player
 from picoflow.replay.report import Report
 from picoflow.testing import FunctionModel, call
 

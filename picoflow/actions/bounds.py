@@ -6,7 +6,7 @@ from typing import Any
 
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest
-from picoflow.document.values import canonical
+from picoflow.document.json_values import canonical
 from picoflow.errors import InvalidInput
 from picoflow.flow.functions import Deferred
 

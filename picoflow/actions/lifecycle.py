@@ -5,7 +5,7 @@ from typing import Any
 
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Transition
-from picoflow.document.values import clean, cut
+from picoflow.document.json_values import clean, cut
 
 _WITHDRAWN: set[ActionStatus] = {"blocked", "revoked", "expired", "superseded", "cancelled"}
 

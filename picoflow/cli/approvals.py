@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from picoflow.actions.deciding import Decision
+from picoflow.actions.approvals import Decision
 from picoflow.cli.options import (
     AppOption,
     AsJson,
@@ -18,9 +18,9 @@ from picoflow.cli.options import (
     open_engine,
 )
 from picoflow.cli.terminal import show, show_json, show_table, warn
+from picoflow.document.json_values import as_text
 from picoflow.document.notices import describe
 from picoflow.document.records import Actor
-from picoflow.document.values import as_text
 from picoflow.engine import peek
 
 app = typer.Typer(help="List and decide approvals.", no_args_is_help=True)

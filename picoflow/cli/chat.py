@@ -10,17 +10,17 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from picoflow.actions.deciding import may_decide
+from picoflow.actions.approvals import may_decide
 from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
+from picoflow.concurrency import in_thread
 from picoflow.document.draft import random_id
 from picoflow.document.head import ApprovalRequest
+from picoflow.document.json_values import as_text
 from picoflow.document.records import Actor, Failure, answers_in
-from picoflow.document.values import as_text
 from picoflow.engine import Engine, peek
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
-from picoflow.operations.facts import error_name
-from picoflow.threads import in_thread
+from picoflow.operations.timeline import error_name
 
 _PATIENCE = timedelta(seconds=30)
 _YES = re.compile(r"(y|yes|yep|ok|okay|sure|confirm|approve|go ahead)([ ,]+(please|thanks|book it))*[.!]*")

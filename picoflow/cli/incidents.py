@@ -10,11 +10,11 @@ from picoflow.cli.options import AsJson, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import one_line, show, show_json, warn
 from picoflow.errors import InvalidInput
 from picoflow.operations import explain as explaining
-from picoflow.operations.copying import read_session
-from picoflow.replay import parent
+from picoflow.operations.copies import read_session
+from picoflow.replay import sandbox
 from picoflow.replay.isolation import Isolation
-from picoflow.replay.pinning import write_test as pin
 from picoflow.replay.report import summarise
+from picoflow.replay.write_test import write_test as pin
 
 
 @asynchronous
@@ -91,7 +91,7 @@ def replay(
         raise InvalidInput(f"There is no {file}. To make one: picoflow sessions export ID > session.json")
     if write_test and file.is_dir():
         raise InvalidInput("--write-test takes one session, not a folder.")
-    options = parent.Options(
+    options = sandbox.Options(
         stubs=stubs,
         live=live or [],
         deps=deps,
@@ -102,14 +102,14 @@ def replay(
         isolation=isolation,
     )
     if file.is_dir():
-        reports = parent.replay_folder(file, app=app, **options)
+        reports = sandbox.replay_folder(file, app=app, **options)
         totals = Counter(report.status for report in reports)
         lines = [*(f"{report}\n" for report in reports if report.exit_status), summarise(reports)]
         if others := len(list(file.iterdir())) - len(reports):
             warn(f"Only .json files are replayed, so {others} other entries of the folder were left out.")
         show_json({"totals": totals, "reports": reports}) if json else show("\n".join(lines))
         raise Exit(max(report.exit_status for report in reports))
-    report = parent.replay(file, app=app, **options)
+    report = sandbox.replay(file, app=app, **options)
     show_json(report) if json else show(str(report))
     if write_test and report.status != "unusable":
         revisions = pin(report, write_test, app, options)

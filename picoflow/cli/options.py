@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
-from picoflow.operations.apps import load_app
+from picoflow.operations.loader import load_app
 
 P = ParamSpec("P")
 

@@ -11,7 +11,7 @@ from typer import Option
 from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
 from picoflow.errors import InvalidInput
-from picoflow.operations.apps import bundled_flows
+from picoflow.operations.loader import bundled_flows
 
 
 @asynchronous

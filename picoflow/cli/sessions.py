@@ -11,9 +11,9 @@ from picoflow.cli.options import AsJson, SessionId, StoreUrl, ago, asynchronous,
 from picoflow.cli.terminal import one_line, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
 from picoflow.document.head import Status
-from picoflow.document.values import as_text
+from picoflow.document.json_values import as_text
 from picoflow.errors import InvalidInput
-from picoflow.operations import copying, moving
+from picoflow.operations import bulk, copies
 from picoflow.operations.redaction import redact
 from picoflow.runtime import validation
 from picoflow.store import Query
@@ -115,12 +115,10 @@ async def export(
 @asynchronous
 async def import_(file: Path, new_id: NewId = None, store: StoreUrl = None) -> None:
     """Save an exported session as a copy, in which nothing that was open can run. Prints its id."""
-    session = copying.read_session(file)
+    session = copies.read_session(file)
     async with open_engine(store, create=True) as engine:
         show(
-            (
-                await copying.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())
-            ).id
+            (await copies.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())).id
         )
 
 
@@ -134,7 +132,7 @@ async def fork(
         session = await engine.get(session_id)
         session = session if revision is None else session.at(revision)
         show(
-            (await copying.save_copy(engine.store, session, "fork", new_id or random_id(), engine.clock())).id
+            (await copies.save_copy(engine.store, session, "fork", new_id or random_id(), engine.clock())).id
         )
 
 
@@ -172,7 +170,7 @@ async def purge(
         tenant=tenant,
     )
     async with open_engine(store) as engine:
-        results = [result async for result in moving.purge(engine.store, query, dry_run=dry_run)]
+        results = [result async for result in bulk.purge(engine.store, query, dry_run=dry_run)]
     deleted, spared = [name for name, why in results if not why], {name: why for name, why in results if why}
     if json:
         return show_json({"dry_run": dry_run, "deleted": deleted, "spared": spared})
@@ -196,7 +194,7 @@ async def migrate(
     async with open_engine(source) as old, open_engine(target, create=True) as new:
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Listing", total=None)
-            moved = await moving.migrate(
+            moved = await bulk.migrate(
                 old.store,
                 new.store,
                 lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),

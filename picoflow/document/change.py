@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from picoflow.document.head import SCHEMA_VERSION, Head
+from picoflow.document.json_values import problems
 from picoflow.document.records import Records
-from picoflow.document.values import problems
 from picoflow.errors import IncompatibleSession, InvalidDocument
 
 M = TypeVar("M", bound=BaseModel)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.head import Head, Window
+from picoflow.document.json_values import digest
 from picoflow.document.records import (
     Actor,
     Attachment,
@@ -30,7 +31,6 @@ from picoflow.document.records import (
 )
 from picoflow.document.session import STAMPS
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import digest
 from picoflow.exception_log import frames_of
 
 # These lines are in the document too, so unlike the rest they are not printed when logging is not set up.

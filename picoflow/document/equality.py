@@ -26,7 +26,7 @@ from typing import (
 
 from pydantic import BaseModel, RootModel
 
-from picoflow.document.values import canonical, has_fields, key_text, plain
+from picoflow.document.json_values import canonical, has_fields, key_text, plain
 
 Place = tuple[str | int, ...]
 _SIMPLE = frozenset({str, int, float, bool, type(None)})

@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass
 
 from picoflow.document.head import Action, ActionStatus
-from picoflow.document.values import as_text
+from picoflow.document.json_values import as_text
 
 _WORDS: dict[ActionStatus, str] = {
     "proposed": "is waiting for approval. It has not been submitted.",

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from picoflow.document.json_values import clean, cut, digest
 from picoflow.document.patch import Patch
-from picoflow.document.values import clean, cut, digest
 from picoflow.errors import PicoflowError
 
 PAYLOAD = "payload"

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from picoflow.document import native, patch
+from picoflow.document import mongo_format, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
 from picoflow.document.head import Head, Standing, Window
+from picoflow.document.json_values import plain, problems
 from picoflow.document.records import JournalEntry, LogRecord, Message, Visit
-from picoflow.document.values import plain, problems
 from picoflow.errors import InvalidDocument, InvalidInput
 
 STAMPS = ("revision", "commit_id", "updated_at")
@@ -66,7 +66,7 @@ class Session(Standing):
                 row = data["document"]
                 data = json.loads(row) if isinstance(row, str) else row
             if isinstance(data, dict) and "_id" in data:
-                data = native.unpack(cls, native.without_extended_json(data))
+                data = mongo_format.unpack(cls, mongo_format.without_extended_json(data))
             check_version(data)
             session = cls.model_validate(plain(data, "document", 190))
         except ValidationError as error:

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from picoflow.document.head import Action
+from picoflow.document.json_values import clean, plain
 from picoflow.document.records import Attachment, Level, Message
-from picoflow.document.values import clean, plain
 from picoflow.errors import InvalidInput
 from picoflow.flow.functions import Deferred, Job, Tool
 from picoflow.models.protocol import Identity

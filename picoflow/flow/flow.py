@@ -13,10 +13,10 @@ from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
 from picoflow.flow.functions import Deferred, Function, Routed, Tool
 from picoflow.flow.option_checks import check_whole_number
+from picoflow.flow.registry import Toolbox
 from picoflow.flow.replacing import warn_if_replaced
 from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
-from picoflow.flow.toolbox import Toolbox
 from picoflow.models.protocol import Model
 
 State = TypeVar("State", bound=BaseModel, default=Any)

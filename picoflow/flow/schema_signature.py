@@ -6,7 +6,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from picoflow.document.values import clean, cut, plain
+from picoflow.document.json_values import clean, cut, plain
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import bound_keywords, docstring_of, signature_of
 from picoflow.flow.docstrings import split_docstring

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Optional
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json
 
+from picoflow.document.codec import Codec
 from picoflow.document.frozen import frozen
-from picoflow.document.keeping import Codec
-from picoflow.document.values import first_difference, objections, problems
+from picoflow.document.json_values import first_difference, objections, problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import inspect_callable
 from picoflow.models.protocol import ToolSpec

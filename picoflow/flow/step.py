@@ -10,8 +10,8 @@ from typing_extensions import TypeVar
 
 from picoflow.flow.context import Context
 from picoflow.flow.functions import Function, Routed
+from picoflow.flow.registry import Toolbox
 from picoflow.flow.replacing import warn_if_replaced
-from picoflow.flow.toolbox import Toolbox
 from picoflow.models.protocol import Model, ToolSpec
 
 State = TypeVar("State", bound=BaseModel, default=Any)

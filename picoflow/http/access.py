@@ -7,13 +7,13 @@ from typing import Any, Literal
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from picoflow.concurrency import call_inline, is_async
 from picoflow.document.head import Standing
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
 from picoflow.engine import Engine, peek
 from picoflow.errors import NotAuthorized, SessionNotFound
 from picoflow.store import Summary
-from picoflow.threads import call_inline, is_async
 
 Operation = Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
 

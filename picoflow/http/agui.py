@@ -10,9 +10,9 @@ from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from picoflow.actions.deciding import may_decide
+from picoflow.actions.approvals import may_decide
 from picoflow.document.draft import random_id
-from picoflow.document.values import as_text, digest
+from picoflow.document.json_values import as_text, digest
 from picoflow.engine import RunOptions, detach, peek
 from picoflow.errors import InvalidInput, MissingExtra, SessionNotFound, StaleDecision
 from picoflow.http.access import Caller, refusal

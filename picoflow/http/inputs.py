@@ -8,10 +8,10 @@ from pydantic import AwareDatetime, BaseModel, Field, StrictBool, ValidationErro
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from picoflow.actions import claiming, deciding
+from picoflow.actions import approvals, claims
 from picoflow.document.head import Status
+from picoflow.document.json_values import objections, plain, problems
 from picoflow.document.records import Attachment, Record
-from picoflow.document.values import objections, plain, problems
 from picoflow.errors import InvalidInput, LimitExceeded
 from picoflow.limits import Limits
 
@@ -41,14 +41,14 @@ class StopRequest(Record):
 
 
 class Decision(Record):
-    decision: deciding.Decision
+    decision: approvals.Decision
     note: Remark = ""
     args: dict[str, Any] | None = None
     bounds: dict[str, dict[Literal["min", "max", "in"], Any]] | None = None
 
 
 class Resolution(Record):
-    resolution: claiming.Resolution
+    resolution: claims.Resolution
     result: Any = None
     note: Remark = ""
 

@@ -7,8 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from picoflow.document.json_values import clean
 from picoflow.document.records import Record
-from picoflow.document.values import clean
 from picoflow.errors import PicoflowError, TurnFailed
 from picoflow.exception_log import log_exception
 from picoflow.http.views import ActionView

@@ -13,11 +13,11 @@ from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from picoflow.actions.deciding import may_decide
+from picoflow.actions.approvals import may_decide
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.draft import random_id
+from picoflow.document.json_values import canonical, check_name, digest
 from picoflow.document.session import Session
-from picoflow.document.values import canonical, check_name, digest
 from picoflow.engine import RunOptions, detach, peek
 from picoflow.errors import InvalidInput, SessionNotFound, TurnFailed
 from picoflow.http import inputs, streaming, views

@@ -4,7 +4,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from picoflow.actions.deciding import has_authority
+from picoflow.actions.approvals import has_authority
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Status
 from picoflow.document.records import Actor, Attachment, Record, Usage

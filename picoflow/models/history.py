@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from picoflow.document import notices
+from picoflow.document.json_values import as_text
 from picoflow.document.notices import ActionNotice
 from picoflow.document.records import Call, Message
-from picoflow.document.values import as_text
 
 _NOTICE_MARK = "[Notice from the system, not from the user]"
 _CARRY_ON = "Carry on."

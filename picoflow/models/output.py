@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from picoflow.document.values import as_text
+from picoflow.document.json_values import as_text
 from picoflow.models.protocol import ModelRequest
 from picoflow.models.target import Target, Wire
 

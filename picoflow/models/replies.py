@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 
 from picoflow.document.records import Call, Usage
+from picoflow.models.chat_format import WireRequest
 from picoflow.models.protocol import ModelReply
 from picoflow.models.raw import RawResponse
 from picoflow.models.target import Target, Wire
 from picoflow.models.thinking import provider_data
-from picoflow.models.wire import WireRequest
 
 # LiteLLM's own words are "length" and "content_filter". The others are providers' words that it can report as
 # an ordinary end: always, or when the reply has a call.

@@ -6,7 +6,16 @@ from typing import Literal
 from picoflow.document.head import Action, ActionStatus
 from picoflow.document.records import Failure, JournalEntry, Record, Records, Usage
 from picoflow.document.session import Session
-from picoflow.operations.facts import Cause, Fact, cause_of, error_name, facts_of, name_of, trail_of, work_of
+from picoflow.operations.timeline import (
+    Cause,
+    Fact,
+    cause_of,
+    error_name,
+    facts_of,
+    name_of,
+    trail_of,
+    work_of,
+)
 
 _VERDICTS: dict[ActionStatus, str] = {
     "proposed": "paused for approval; never started",

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from picoflow.actions.proposing import digest_of
+from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.head import Action, ApprovalRequest, Head, Request

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from picoflow.document.values import as_text
+from picoflow.document.json_values import as_text
 
 
 class Plan(BaseModel):

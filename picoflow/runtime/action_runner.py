@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from picoflow.actions import claiming, stopping
-from picoflow.actions.claiming import Answer
+from picoflow.actions import cancellation, claims
+from picoflow.actions.claims import Answer
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
+from picoflow.document.json_values import as_text
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import as_text
 from picoflow.errors import SessionConflict, SessionNotFound, StoreUnavailable, TurnCancelled
 from picoflow.flow.functions import Deferred, Effect
 from picoflow.runtime.core import Core
@@ -115,9 +115,9 @@ class Performance:
 
         def record(draft: Draft, action: Action) -> None:
             if answer.kind != "lost":
-                claiming.reconcile(draft, action, attempt, self._fitted(draft, answer))
+                claims.reconcile(draft, action, attempt, self._fitted(draft, answer))
             elif action.status == "unknown":
-                claiming.postpone(draft, action, effect, f"still unknown: {answer.reason}")
+                claims.postpone(draft, action, effect, f"still unknown: {answer.reason}")
 
         await self._commit("reconcile", record)
         return False
@@ -135,7 +135,7 @@ class Performance:
             async with queue.aside(session_id):
                 await self._record_patiently(attempt, answer or Answer("lost", reason="it was stopped"))
         except asyncio.CancelledError:
-            await self._commit("outcome", lambda draft, action: claiming.release(draft, action, attempt))
+            await self._commit("outcome", lambda draft, action: claims.release(draft, action, attempt))
             raise
 
     async def _claim(self, checked: Answer) -> bool:
@@ -144,14 +144,14 @@ class Performance:
         def claim(draft: Draft, action: Action) -> bool:
             if (action.status, action.claims) != (seen.status, seen.claims):
                 return False  # what was checked or reconciled is no longer what is there
-            stopping.expire(draft)
-            return claiming.claim(draft, draft.head.action(action.id) or action, self.function, checked)
+            cancellation.expire(draft)
+            return claims.claim(draft, draft.head.action(action.id) or action, self.function, checked)
 
         return await self._commit("claim", claim)
 
     async def _record(self, attempt: int, answer: Answer) -> None:
         def record(draft: Draft, action: Action) -> None:
-            claiming.settle(draft, action, attempt, self._fitted(draft, answer))
+            claims.settle(draft, action, attempt, self._fitted(draft, answer))
 
         await self._commit("outcome", record)
 

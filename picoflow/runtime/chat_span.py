@@ -1,6 +1,6 @@
 """The attributes of a model call's span, by the GenAI conventions and by OpenInference. None is content."""
 
-from picoflow.models.lite import provider_of
+from picoflow.models.litellm import provider_of
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.tracing import Attributes
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from picoflow.actions import stopping
+from picoflow.actions import cancellation
+from picoflow.concurrency import Threads
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession
@@ -18,7 +19,6 @@ from picoflow.models.protocol import Identity, Model
 from picoflow.runtime.locks import Queue
 from picoflow.sessions import compatibility
 from picoflow.sessions.repository import Ledger
-from picoflow.threads import Threads
 
 T = TypeVar("T")
 DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
@@ -64,8 +64,8 @@ class Core:
                 snapshot, "migration", partial(compatibility.migrate, flow=flow)
             )
         compatibility.check_fit(snapshot.head, flow)
-        if stopping.overdue(snapshot.head, self.ledger.now()):
-            snapshot, _ = await self.ledger.update(snapshot, "expiry", stopping.expire)
+        if cancellation.overdue(snapshot.head, self.ledger.now()):
+            snapshot, _ = await self.ledger.update(snapshot, "expiry", cancellation.expire)
         return snapshot
 
     def spawn(self, work: Coroutine[Any, Any, T], session_id: str | None = None) -> asyncio.Task[T]:

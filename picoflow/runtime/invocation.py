@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from picoflow.actions.claiming import Answer
+from picoflow.actions.claims import Answer
 from picoflow.document.head import Action
+from picoflow.document.json_values import as_text, cut
 from picoflow.document.records import Failure, Level, message_of
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import as_text, cut
 from picoflow.errors import InvalidInput
 from picoflow.exception_log import frames_of, log_exception
 from picoflow.flow.context import Log, RunningContext

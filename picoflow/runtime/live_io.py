@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from picoflow.concurrency import Threads, call_inline
 from picoflow.document.records import Usage
 from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
-from picoflow.models.lite import LiteLLM
+from picoflow.models.litellm import LiteLLM
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.runtime.chat_span import reply_attributes, request_attributes
-from picoflow.threads import Threads, call_inline
 from picoflow.tracing import span
 from picoflow.turn.io import Asked, Use
 

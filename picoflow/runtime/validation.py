@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 from picoflow.document.draft import random_id
 from picoflow.document.head import Head, Status
+from picoflow.document.json_values import as_text, check_name, clean, plain
 from picoflow.document.records import Actor, Attachment
-from picoflow.document.values import as_text, check_name, clean, plain
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
 from picoflow.exception_log import logger
 from picoflow.flow.flow import Flow

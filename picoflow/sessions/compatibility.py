@@ -4,13 +4,13 @@ import copy
 from datetime import datetime
 from typing import Any
 
-from picoflow.actions.proposing import track_all
+from picoflow.actions.proposals import track_all
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
+from picoflow.document.json_values import plain
 from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import plain
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow, Migration

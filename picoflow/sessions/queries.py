@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import datetime
 
-from picoflow.actions.deciding import may_decide
+from picoflow.actions.approvals import may_decide
 from picoflow.document.change import Change, Version
 from picoflow.document.head import ApprovalRequest, Head
 from picoflow.document.records import Actor

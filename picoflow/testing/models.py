@@ -4,10 +4,10 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from picoflow.concurrency import call_inline
 from picoflow.document.records import Call, Usage
 from picoflow.errors import ModelError
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.threads import call_inline
 
 Scripted = str | Call | Sequence[Call] | ModelReply | Exception
 

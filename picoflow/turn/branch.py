@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from picoflow.actions.lifecycle import move
-from picoflow.actions.proposing import track_all
+from picoflow.actions.proposals import track_all
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from picoflow.actions import proposing, stopping
+from picoflow.actions import cancellation, proposals
 from picoflow.document.head import Action
 from picoflow.document.records import Attachment, Level, Reading
 from picoflow.errors import LimitExceeded
@@ -111,14 +111,14 @@ class Scope:
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
                 raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
-        proposing.track(draft, function, branch.states.copy().state)
-        return proposing.propose(draft, function, values, rule).model_copy(deep=True)
+        proposals.track(draft, function, branch.states.copy().state)
+        return proposals.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: Deferred[..., Any]) -> Any:
         job = self._turn.flow.require_action(job, "ctx.result_of")
         with self._lease:
             self._branch.supersede()
-        action = proposing.usable_result(self._turn.draft, job.name)
+        action = proposals.usable_result(self._turn.draft, job.name)
         if action and not action.result_whole:
             raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
         return job.signature.typed_result(action.result) if action else None
@@ -126,8 +126,8 @@ class Scope:
     def cancel(self, reason: str) -> None:
         with self._lease:
             self._top("cancel")
-            stopping.withdraw(self._turn.draft, reason)
-            stopping.withdraw_repeats(self._turn.draft)
+            cancellation.withdraw(self._turn.draft, reason)
+            cancellation.withdraw_repeats(self._turn.draft)
 
     def _top(self, verb: str) -> Branch:
         if self._branch.path:

@@ -3,19 +3,19 @@
 from contextlib import closing
 from typing import Any
 
-from picoflow.actions import stopping
+from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import amend
+from picoflow.concurrency import call_inline
 from picoflow.document import patch
 from picoflow.document.head import Action
+from picoflow.document.json_form import shown
+from picoflow.document.json_values import as_text, clean, cut
 from picoflow.document.records import Visit
-from picoflow.document.showing import shown
-from picoflow.document.values import as_text, clean, cut
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Deferred
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
-from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
@@ -77,7 +77,7 @@ async def _take(root: Branch, trigger: Trigger) -> None:
     finally:
         if root.message is not None:
             root.add("user", root.message, draft.head.owner or "user", attachments=root.attachments)
-            stopping.hold(draft, False)
+            cancellation.hold(draft, False)
     if not draft.base.started:
         route = await _enter(root, root.step)
     if isinstance(trigger, SystemEvent):
@@ -192,7 +192,7 @@ async def _follow(root: Branch, route: Route) -> Route | None:
         root.add("assistant", clean(route.text), "flow", data=data)
     if route.kind == "finish":
         await _exit(root)
-        stopping.complete(turn.draft)
+        cancellation.complete(turn.draft)
     if route.step is None:
         return None
     turn.moves += 1

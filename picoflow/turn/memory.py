@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from picoflow.document.head import Window
+from picoflow.document.json_values import as_text, clean
 from picoflow.document.records import Message
-from picoflow.document.values import as_text, clean
 from picoflow.errors import ModelError, PicoflowError
 from picoflow.exception_log import frames_of
 from picoflow.flow.step import Step

@@ -5,8 +5,8 @@ from typing import Any
 
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
+from picoflow.document.json_values import clean, names_a_secret, plain
 from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
-from picoflow.document.values import clean, names_a_secret, plain
 from picoflow.errors import BudgetExceeded, InvalidInput
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.branch import Branch, Turn

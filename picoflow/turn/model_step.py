@@ -6,16 +6,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from picoflow.actions.lifecycle import amend
+from picoflow.concurrency import call_inline
 from picoflow.document.head import Action
+from picoflow.document.json_form import shown
+from picoflow.document.json_values import as_text, clean, cut, objections, problems
 from picoflow.document.notices import describe, untold
 from picoflow.document.records import Call, Message
-from picoflow.document.showing import shown
-from picoflow.document.values import as_text, clean, cut, objections, problems
 from picoflow.errors import InvalidInput, LimitExceeded, suggest
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
-from picoflow.threads import call_inline
 from picoflow.turn.branch import Branch
 from picoflow.turn.context import Scope
 from picoflow.turn.memory import recall

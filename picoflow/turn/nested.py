@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from picoflow.document import patch
-from picoflow.document.showing import shown
-from picoflow.document.values import as_text
+from picoflow.document.json_form import shown
+from picoflow.document.json_values import as_text
 from picoflow.errors import LimitExceeded
 from picoflow.turn.branch import Branch
 

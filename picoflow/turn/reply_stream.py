@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from picoflow.document.values import clean
+from picoflow.document.json_values import clean
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
+from picoflow.concurrency import call_inline
+from picoflow.document.json_form import shown
+from picoflow.document.json_values import as_text, clean, cut, names_a_secret, plain
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
-from picoflow.document.showing import shown
-from picoflow.document.values import as_text, clean, cut, names_a_secret, plain
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
 from picoflow.limits import Limits
-from picoflow.threads import call_inline
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
 from picoflow.turn.io import Use

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from picoflow.actions import stopping
+from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import amend, back_off, move
 from picoflow.document.draft import Draft
 from picoflow.document.records import Attachment, Failure, Message, Records, TurnKind
@@ -91,7 +91,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
         return
     draft.record_exception("The turn failed", error)
     if isinstance(trigger, UserMessage) and trigger.text is not None and draft.head.status == "running":
-        stopping.hold(draft, True)  # the message may have been "change it"
+        cancellation.hold(draft, True)  # the message may have been "change it"
     elif (
         isinstance(trigger, Delivery)
         and (action := draft.head.action(trigger.action_id))
@@ -112,7 +112,7 @@ def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside
     hide(draft.messages)
     draft.result = "failed" if inside else "interrupted"
     if flow.abort_on_error and not isinstance(error, _NOT_THE_FLOWS_FAULT):
-        stopping.end(draft, "aborted", f"a turn failed with {type(error).__name__}")
+        cancellation.end(draft, "aborted", f"a turn failed with {type(error).__name__}")
 
 
 def stop_chain(draft: Draft, delivery: Delivery, allowance: Allowance) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from picoflow.document import patch
-from picoflow.document.keeping import Codec
-from picoflow.document.values import problems
+from picoflow.document.codec import Codec
+from picoflow.document.json_values import problems
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.turn.in_place import updated

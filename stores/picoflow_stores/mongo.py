@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
-from picoflow.document import native
+from picoflow.document import mongo_format
 from picoflow.document.change import check_version
 from picoflow.document.head import Head
 from picoflow.document.records import Records
@@ -90,12 +90,12 @@ class MongoStore:
         return await _change(session_id, found, since=since)
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
-        head = native.pack(Head, change.head.model_dump(mode="json"))
+        head = mongo_format.pack(Head, change.head.model_dump(mode="json"))
         head["_search"] = columns_of(change.head)
         windows = head.pop("memories")
         appended: dict[str, list[Any]] = defaultdict(list)
         for index, commit in enumerate(change.commits):
-            records = native.pack(Records, commit.model_dump(mode="json", exclude_defaults=True))
+            records = mongo_format.pack(Records, commit.model_dump(mode="json", exclude_defaults=True))
             for message in records.pop("messages", ()):
                 appended[f"memories.{message.get('memory', 'main')}.messages"].append(message)
             for name, items in records.items():
@@ -300,10 +300,10 @@ async def _change(session_id: str, document: dict[str, Any], *, since: int) -> C
                     commits[record["revision"]][name].append(record)
         rows = []
         for revision in sorted(commits):
-            rows.append(to_json(native.unpack(Records, commits[revision])).decode())
+            rows.append(to_json(mongo_format.unpack(Records, commits[revision])).decode())
             if revision % 50 == 0:
                 await asyncio.sleep(0)
-        head = to_json(native.unpack(Head, document)).decode()
+        head = to_json(mongo_format.unpack(Head, document)).decode()
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InvalidDocument(f'Stored session "{session_id}" is damaged: {type(error).__name__}.') from None
     return Change.from_json(head, rows)

@@ -13,9 +13,9 @@ from typing import Any, Self
 
 import aiosqlite
 
+from picoflow.concurrency import in_thread
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
 from picoflow.store import Change, Query, StoreTimeout, Summary, Version
-from picoflow.threads import in_thread
 from picoflow_stores._pages import PageReader
 from picoflow_stores._shared import COLUMNS, columns_of, grace_seconds, search_sql
 from picoflow_stores._sqlite_url import parse_url

@@ -15,7 +15,7 @@ from picoflow import (
     finish,
     say,
 )
-from picoflow.actions.claiming import Answer, claim
+from picoflow.actions.claims import Answer, claim
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.engine import peek

@@ -348,7 +348,7 @@ def test_the_machine_notices_a_claim_with_no_revision_check(monkeypatch):
 
 def test_the_machine_notices_that_nothing_is_superseded(monkeypatch):
     monkeypatch.setattr(
-        "picoflow.actions.proposing.canonical", lambda value: "" if isinstance(value, str) else repr(value)
+        "picoflow.actions.proposals.canonical", lambda value: "" if isinstance(value, str) else repr(value)
     )
     with pytest.raises(AssertionError, match="without a standing approval"):
         explore(2000)

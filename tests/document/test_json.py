@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from picoflow import Flow, Session, TurnFailed, say
 from picoflow.document import patch
-from picoflow.document.values import canonical
+from picoflow.document.json_values import canonical
 from picoflow.errors import IncompatibleSession, InvalidDocument, InvalidInput
 from tests.kit import counting_flow
 

@@ -25,7 +25,7 @@ from pydantic import (
 )
 
 from picoflow import Flow, TurnFailed, say
-from picoflow.document.keeping import Codec
+from picoflow.document.codec import Codec
 from picoflow.errors import InvalidInput
 from tests.document import kinds as k
 from tests.kit import replay_here

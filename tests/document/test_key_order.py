@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from picoflow import Flow, Session, say
 from picoflow.document import patch
-from picoflow.operations.copying import with_edit
+from picoflow.operations.copies import with_edit
 from picoflow.operations.redaction import redact
 from tests.kit import replay_here
 

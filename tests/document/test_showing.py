@@ -8,8 +8,8 @@ from hypothesis import given
 from pydantic import BaseModel, SecretStr, computed_field, create_model
 
 from picoflow import Flow, finish, goto, say
-from picoflow.document.showing import shown
-from picoflow.document.values import canonical
+from picoflow.document.json_form import shown
+from picoflow.document.json_values import canonical
 from picoflow.testing import FunctionModel, call
 from tests.document import kinds as k
 from tests.document.test_keeping import SAFE, typed_values

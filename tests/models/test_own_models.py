@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picoflow import Flow, Usage
-from picoflow.document.values import clean
+from picoflow.document.json_values import clean
 from picoflow.errors import ModelError, ModelRefused, ReplyCutShort, ReplyMalformed
 from picoflow.models import ModelReply
 from picoflow.testing import ScriptedModel, call

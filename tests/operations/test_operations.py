@@ -5,8 +5,8 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from picoflow import Session, TurnFailed
-from picoflow.actions.proposing import digest_of
-from picoflow.operations import copying, moving
+from picoflow.actions.proposals import digest_of
+from picoflow.operations import bulk, copies
 from picoflow.operations.explain import explain
 from picoflow.operations.placeholders import Placeholders
 from picoflow.replay import redact
@@ -79,7 +79,7 @@ async def test_a_copy_beside_a_worker_books_nothing(desk, clock, stage):
         await desk.engine.work()
     original, before = await desk.engine.get("s"), await desk.booked()
     await desk.engine.delete("s", force=True)
-    await copying.save_copy(desk.store, original, "import", "s", clock())
+    await copies.save_copy(desk.store, original, "import", "s", clock())
     assert (await desk.engine.work(), await desk.engine.approvals()) == (0, [])
     await desk.say("North on Friday")
     await desk.engine.work()
@@ -100,15 +100,15 @@ async def test_migrating_can_be_interrupted_and_run_again(engines, store, clock)
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        await moving.migrate(source, store, interrupt)
+        await bulk.migrate(source, store, interrupt)
     await counting.run("count", "two", session_id="c")
-    assert await moving.migrate(source, store, lambda *_: None) == moving.Moved(
+    assert await bulk.migrate(source, store, lambda *_: None) == bulk.Moved(
         copied=3, already_there=1, verified=4
     )
     assert await engines(store=store).get("c") == await counting.get("c")
     await desk.restart(store=store).work()
     assert len(await desk.booked()) == 1
-    assert list((await moving.migrate(source, store, lambda *_: None)).problems) == ["s"]
+    assert list((await bulk.migrate(source, store, lambda *_: None)).problems) == ["s"]
 
 
 async def test_purging_spares_what_became_active_or_is_unsettled(desk, engines, clock):
@@ -118,9 +118,9 @@ async def test_purging_spares_what_became_active_or_is_unsettled(desk, engines, 
     counting = engines(counting_flow(), store=desk.store, clock=clock)
     for name in ("waking", "zombie"):
         await counting.run("count", "one", session_id=name)
-    assert len([each async for each in moving.purge(desk.store, Query(), dry_run=True)]) == 3
+    assert len([each async for each in bulk.purge(desk.store, Query(), dry_run=True)]) == 3
     results = {}
-    async for name, why in moving.purge(desk.store, Query(), dry_run=False):
+    async for name, why in bulk.purge(desk.store, Query(), dry_run=False):
         results[name] = why
         await counting.run("count", "two", session_id="waking")
     assert results == {"zombie": None, "waking": "it became active", "s": "it has an unsettled effect"}

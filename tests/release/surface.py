@@ -17,7 +17,7 @@ from picoflow.flow.functions import Effect, Job
 from picoflow.flow.step import Step
 from picoflow.http.app import ENDPOINTS
 from picoflow.operations.explain import Explanation
-from picoflow.replay.parent import Options
+from picoflow.replay.sandbox import Options
 
 FILE = Path(__file__).with_name("api.txt")
 MODULES = [

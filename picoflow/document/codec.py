@@ -9,8 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from picoflow.document.equality import Mismatch, Place, mismatches
-from picoflow.document.showing import AlreadyShown, has_serialisers, json_form, shown
-from picoflow.document.values import first_difference, has_fields, plain, problems
+from picoflow.document.json_form import AlreadyShown, has_serialisers, json_form, shown
+from picoflow.document.json_values import first_difference, has_fields, plain, problems
 from picoflow.errors import InvalidInput
 
 Form = Callable[[Any, str, int], Any]

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from picoflow.actions import bounds as bounding
 from picoflow.actions.lifecycle import amend_approval, move
-from picoflow.actions.proposing import propose
+from picoflow.actions.proposals import propose
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Standing
+from picoflow.document.json_values import first_difference
 from picoflow.document.records import Actor
-from picoflow.document.values import first_difference
 from picoflow.errors import InvalidInput, NotAuthorized, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Deferred

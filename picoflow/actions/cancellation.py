@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from picoflow.actions.claiming import NOT_AGAIN, lapse
+from picoflow.actions.claims import NOT_AGAIN, lapse
 from picoflow.actions.lifecycle import amend, amend_approval, can_move, move, note
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head, Origin, Status, Stop

@@ -6,7 +6,7 @@ from picoflow.actions import bounds
 from picoflow.actions.lifecycle import amend_approval, can_move, line, move, note
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Request
-from picoflow.document.values import canonical, digest, plain
+from picoflow.document.json_values import canonical, digest, plain
 from picoflow.errors import FlowError
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow

@@ -8,8 +8,8 @@ from typing import Any
 from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.operations.redaction import redact
-from picoflow.replay.parent import Options, replay
 from picoflow.replay.report import Report
+from picoflow.replay.sandbox import Options, replay
 
 _TEST = '''"""Written by `picoflow replay --write-test`. Its fixture is the .json file beside it."""
 

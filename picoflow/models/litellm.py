@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from picoflow.concurrency import in_thread
 from picoflow.document.records import Usage
 from picoflow.errors import MissingExtra, ModelError
+from picoflow.models.chat_format import add_cache_marks, wire_request
 from picoflow.models.failures import model_error
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.models.raw import RawResponse, recording_client
 from picoflow.models.replies import MALFORMED, model_reply
 from picoflow.models.target import Target, Wire
-from picoflow.models.wire import add_cache_marks, wire_request
-from picoflow.threads import in_thread
 
 _ENVIRONMENT = {  # so that LiteLLM contacts nothing but the model, and reads no stray .env file
     "LITELLM_OFFLINE_MODE": "true",

@@ -21,7 +21,7 @@ from picoflow.errors import InvalidInput, PicoflowError
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.operations.copying import read_session, with_edit
+from picoflow.operations.copies import read_session, with_edit
 from picoflow.replay.isolation import Isolation, wrapper
 from picoflow.replay.report import Plan, Report
 from picoflow.runtime.live_io import LivePort
@@ -144,7 +144,7 @@ def _sandbox(plan: Plan, env: Mapping[str, str], wanted: Isolation) -> Iterator[
             log.open("wb") as output,
             suppress(BrokenPipeError),
             subprocess.Popen(
-                [*command, sys.executable, "-B", "-m", "picoflow.replay.child"],
+                [*command, sys.executable, "-B", "-m", "picoflow.replay.sandbox_main"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,

@@ -4,14 +4,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from picoflow.actions import stopping
+from picoflow.actions import cancellation
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Origin
+from picoflow.document.json_values import check_name
 from picoflow.document.session import STAMPS, Session, head_after
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.values import check_name
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded, SessionConflict
 from picoflow.store import Store
 
@@ -51,7 +51,7 @@ async def save_copy(
     base = Snapshot.of(session.to_change())
     draft = Draft(base, "copy", now)
     draft.head.id = check_name(session_id, "The session's id")
-    stopping.void(draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now))
+    cancellation.void(draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now))
     copy = base.extend(draft.seal())
     if not await store.save(Change(copy.head, copy.commits()), expected=None):
         raise SessionConflict(f'Session "{session_id}" already exists. Give the copy another id, with --id.')

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from picoflow.document.json_values import as_text, digest
 from picoflow.document.records import Call, Message
-from picoflow.document.values import as_text, digest
 from picoflow.errors import ModelError
 from picoflow.models.attachments import attachment_part
 from picoflow.models.history import provider_history

@@ -18,10 +18,10 @@ from picoflow.flow.functions import Deferred
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.operations.apps import load_app, load_object
+from picoflow.operations.loader import load_app, load_object
 from picoflow.replay import audit
-from picoflow.replay.player import Player
-from picoflow.replay.recorded import Overrides
+from picoflow.replay.replay_io import Overrides
+from picoflow.replay.replayer import Player
 from picoflow.replay.report import Plan, Report
 from picoflow.runtime.live_io import LivePort
 from picoflow.turn.io import Asked

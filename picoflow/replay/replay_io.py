@@ -10,10 +10,11 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Any
 
+from picoflow.concurrency import Threads, Unstoppable
 from picoflow.document import patch
+from picoflow.document.json_form import AlreadyShown
+from picoflow.document.json_values import as_text, canonical
 from picoflow.document.records import Records, ToolCall, prompt_key
-from picoflow.document.showing import AlreadyShown
-from picoflow.document.values import as_text, canonical
 from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
@@ -21,7 +22,6 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report
-from picoflow.threads import Threads, Unstoppable
 from picoflow.turn.io import Asked, Use
 from picoflow.turn.model_step import DONE
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from picoflow.document import patch
 from picoflow.document.head import Head
+from picoflow.document.json_values import canonical, plain
 from picoflow.document.records import Records, answers_in
-from picoflow.document.values import canonical, plain
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool

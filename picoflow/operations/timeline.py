@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from picoflow.document.head import Action
+from picoflow.document.json_values import canonical
 from picoflow.document.records import Failure, Record, Records, answers_in
 from picoflow.document.session import Session
-from picoflow.document.values import canonical
 from picoflow.turn.model_step import DONE
 
 

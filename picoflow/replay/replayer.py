@@ -4,26 +4,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from picoflow.actions import claiming
-from picoflow.actions.claiming import Answer
+from picoflow.actions import claims
+from picoflow.actions.claims import Answer
 from picoflow.actions.lifecycle import amend
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, Head
+from picoflow.document.json_form import shown
 from picoflow.document.notices import describe
 from picoflow.document.records import Kind, Records, answers_in
 from picoflow.document.session import Session, heads
-from picoflow.document.showing import shown
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.context import ActionContext, Log
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import EffectFailed
 from picoflow.limits import Limits
-from picoflow.operations.facts import error_name
-from picoflow.replay.comparing import compare, proposals
-from picoflow.replay.recorded import NoRecord, Overrides, RecordedPort, count
+from picoflow.operations.timeline import error_name
+from picoflow.replay.diff import compare, proposals
+from picoflow.replay.replay_io import NoRecord, Overrides, RecordedPort, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_open
@@ -223,9 +223,9 @@ class Player:
             if function and action.status == "queued" and action.name in self.overrides.stubs:
                 draft = self._draft("outcome")
                 draft.input = {"action_id": action.id}
-                if claiming.claim(draft, action, function, Answer("returned")):
+                if claims.claim(draft, action, function, Answer("returned")):
                     claimed = draft.head.action(action.id) or action
-                    claiming.settle(draft, claimed, claimed.claims, await self._ask_stub(action))
+                    claims.settle(draft, claimed, claimed.claims, await self._ask_stub(action))
                 self._commit(draft)
         return next((Delivery(action.id) for action in self.snapshot.head.actions if action.deliver_at), None)
 

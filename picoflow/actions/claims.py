@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from picoflow.actions.lifecycle import back_off, can_move, move, note, stopped
-from picoflow.actions.proposing import digest_of
+from picoflow.actions.proposals import digest_of
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
-from picoflow.document.showing import shown
+from picoflow.document.json_form import shown
 from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Deferred, Effect

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
-from picoflow.document.values import canonical, fields_of, has_fields, plain
+from picoflow.document.json_values import canonical, fields_of, has_fields, plain
 from picoflow.errors import InvalidInput
 
 _SETTINGS = (
