@@ -15,7 +15,7 @@ from picoflow.errors import FlowError
 T = TypeVar("T")
 
 
-class Unstoppable(BaseException):
+class ControlSignal(BaseException):
     """The base of the engine's own signals, which pass through the application's code and are never
     wrapped.
     """
@@ -38,7 +38,7 @@ async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         if isinstance(result, ContextDecorator | AsyncContextDecorator):
             raise FlowError("It returned a context manager, whose body never ran. Enter it, and use return.")
         return list(result) if inspect.isgenerator(result) else result
-    except (Exception, KeyboardInterrupt, GeneratorExit, Unstoppable):
+    except (Exception, KeyboardInterrupt, GeneratorExit, ControlSignal):
         raise
     except BaseException as error:
         task = asyncio.current_task()
@@ -61,7 +61,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
-class Threads:
+class ThreadLimiter:
     """Runs sync functions off the event loop, at most `limit` at once.
 
     A thread cannot be interrupted. One whose caller gave up still counts until it ends.

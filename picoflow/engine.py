@@ -31,15 +31,15 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import Model
 from picoflow.runtime import validation
 from picoflow.runtime.core import Core, DepsFactory
-from picoflow.runtime.locks import Queue, Watch
+from picoflow.runtime.locks import CancelToken, SessionLocks
 from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
-from picoflow.runtime.runtime import Parts
+from picoflow.runtime.runtime import Runtime
 from picoflow.runtime.sync import SyncEngine
-from picoflow.runtime.turn_runner import Taking
+from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions import compatibility, queries, size
-from picoflow.sessions.repository import Ledger
+from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, Summary, open_store
-from picoflow.turn.reply_stream import Narrator
+from picoflow.turn.reply_stream import ReplyStream
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class Engine:
                 raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
         self.store = open_store(store) if isinstance(store, str) else store
         self.limits, self.clock = limits, clock
-        self._ledger = Ledger(self.store, clock, limits.cache_bytes)
+        self._ledger = SessionRepository(self.store, clock, limits.cache_bytes)
         self._options: dict[str, Any] = {
             "model": model,
             "deps": deps,
@@ -106,7 +106,7 @@ class Engine:
             "dispatch": dispatch,
         }
         self._owns_store = isinstance(store, str)
-        self._parts: Parts | None = None
+        self._parts: Runtime | None = None
 
     async def run(self, flow: str, message: str | None = None, **options: Unpack[RunOptions]) -> Reply:
         """Take one turn. With no `message`, the flow speaks first. A turn that fails raises `TurnFailed`."""
@@ -120,7 +120,7 @@ class Engine:
 
         async def take() -> None:
             try:
-                reply = await self._run(flow, message, Narrator(events.put_nowait), **options)
+                reply = await self._run(flow, message, ReplyStream(events.put_nowait), **options)
                 events.put_nowait(Done(reply))
             except Exception as error:
                 events.put_nowait(Failed(error))
@@ -134,7 +134,7 @@ class Engine:
         yield event
 
     async def _run(
-        self, name: str, message: str | None, narrator: Narrator | None, **options: Unpack[RunOptions]
+        self, name: str, message: str | None, narrator: ReplyStream | None, **options: Unpack[RunOptions]
     ) -> Reply:
         if unknown := options.keys() - RunOptions.__optional_keys__:
             hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
@@ -162,11 +162,13 @@ class Engine:
                     expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
                 snapshot = snapshot or await self._ledger.load(identity.session_id)
                 validation.check_claimed_identity(snapshot.head, flow, identity)
-                taking = Taking(parts.core, trigger, watch, narrator, request_id, expected_revision)
+                taking = TurnRunner(parts.core, trigger, watch, narrator, request_id, expected_revision)
                 return await self._take(parts, taking, snapshot)
         except asyncio.CancelledError:
             if trigger.text is not None and not (taking and taking.begun):
-                taking = Taking(parts.core, trigger, Watch(identity.session_id, None), None, request_id)
+                taking = TurnRunner(
+                    parts.core, trigger, CancelToken(identity.session_id, None), None, request_id
+                )
                 await parts.core.finish_despite_cancellation(taking.record_unheard(flow, identity))
             raise
 
@@ -181,10 +183,10 @@ class Engine:
             watch.see(snapshot)
             self._checker.check(flow := parts.core.flow_of(snapshot.head))
             trigger = validation.event(flow, event, data, self.limits)
-            taking = Taking(parts.core, trigger, watch, request_id=request_id)
+            taking = TurnRunner(parts.core, trigger, watch, request_id=request_id)
             return await self._take(parts, taking, snapshot)
 
-    async def _take(self, parts: Parts, taking: Taking, snapshot: Snapshot) -> Reply:
+    async def _take(self, parts: Runtime, taking: TurnRunner, snapshot: Snapshot) -> Reply:
         snapshot, opening = await taking.commit(snapshot)
         snapshot = await parts.dispatcher.follow(
             snapshot, opening, taking.watch, taking.narrator, repeated=taking.repeated
@@ -396,15 +398,15 @@ class Engine:
         await self._started()
         return await self._ledger.load(check_name(session_id, "session_id"))
 
-    async def _started(self) -> Parts:
+    async def _started(self) -> Runtime:
         if self._parts and self._parts.loop is asyncio.get_running_loop():
             return self._parts
         if self._parts and self._parts.loop.is_running():
             raise PicoflowError(
                 "This engine is in use on another event loop. Use one for each, or engine.sync."
             )
-        core = Core(self.flows, self._ledger, Queue(self._ledger), self.limits, **self._options)
-        self._parts = Parts(core, owns_store=self._owns_store)
+        core = Core(self.flows, self._ledger, SessionLocks(self._ledger), self.limits, **self._options)
+        self._parts = Runtime(core, owns_store=self._owns_store)
         await self._parts.open()
         return self._parts
 

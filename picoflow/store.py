@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol, Self
 
 from picoflow.document.change import Change, Version
-from picoflow.document.head import Standing, Status
+from picoflow.document.head import SessionFields, Status
 from picoflow.document.records import Record
 from picoflow.errors import InvalidInput, StoreUnavailable, suggest
 
@@ -38,7 +38,7 @@ class Summary(Record):
     due_at: datetime | None
 
     @classmethod
-    def of(cls, head: Standing) -> Self:
+    def of(cls, head: SessionFields) -> Self:
         pending = sum(approval.status == "pending" for approval in head.approvals)
         return cls(pending=pending, **{name: getattr(head, name) for name in _FROM_HEAD})
 

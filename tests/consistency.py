@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from picoflow import Session
 from picoflow.document.session import head_after
-from picoflow.sessions.repository import Ledger
+from picoflow.sessions.repository import SessionRepository
 from tests.kit import Tampered
 
 
@@ -13,13 +13,13 @@ class SessionsInUse:
     """Notes every session that any engine in this process loads or saves."""
 
     def __init__(self, monkeypatch):
-        self._ids, keep = defaultdict(set), Ledger._keep
+        self._ids, keep = defaultdict(set), SessionRepository._keep
 
         def noting(ledger, snapshot):
             self._ids[ledger].add(snapshot.head.id)
             return keep(ledger, snapshot)
 
-        monkeypatch.setattr(Ledger, "_keep", noting)
+        monkeypatch.setattr(SessionRepository, "_keep", noting)
 
     async def check(self):
         by_store = defaultdict(lambda: defaultdict(list))

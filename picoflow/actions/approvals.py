@@ -8,23 +8,23 @@ from picoflow.actions import bounds as bounding
 from picoflow.actions.lifecycle import amend_approval, move
 from picoflow.actions.proposals import propose
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ApprovalRequest, Standing
+from picoflow.document.head import Action, ApprovalRequest, SessionFields
 from picoflow.document.json_values import first_difference
 from picoflow.document.records import Actor
 from picoflow.errors import InvalidInput, NotAuthorized, StaleDecision
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import Deferred
+from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.routes import Retry
 
 Decision = Literal["approve", "reject", "revoke"]
 
 
-def check_tenant(head: Standing, by: Actor) -> None:
+def check_tenant(head: SessionFields, by: Actor) -> None:
     if by.tenant != head.tenant:
         raise NotAuthorized(f'Session "{head.id}" belongs to another tenant.')
 
 
-def may_decide(head: Standing, approval: ApprovalRequest, by: Actor) -> bool:
+def may_decide(head: SessionFields, approval: ApprovalRequest, by: Actor) -> bool:
     return by.tenant == head.tenant and has_authority(head.owner, approval, by)
 
 
@@ -105,7 +105,7 @@ def _open_to(draft: Draft, approval_id: str, decision: Decision, by: Actor) -> t
 
 def _correct(
     draft: Draft,
-    function: Deferred[..., Any],
+    function: ActionDefinition[..., Any],
     approval: ApprovalRequest,
     action: Action,
     corrected: dict[str, Any],

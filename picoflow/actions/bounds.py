@@ -8,10 +8,10 @@ from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest
 from picoflow.document.json_values import canonical
 from picoflow.errors import InvalidInput
-from picoflow.flow.functions import Deferred
+from picoflow.flow.functions import ActionDefinition
 
 
-def check(function: Deferred[..., Any], bounds: Mapping[str, Any], args: Mapping[str, Any]) -> None:
+def check(function: ActionDefinition[..., Any], bounds: Mapping[str, Any], args: Mapping[str, Any]) -> None:
     """Refuse bounds that are malformed, or that the arguments being approved are outside of."""
     for name, bound in bounds.items():
         shaped = isinstance(bound, dict) and bound and bound.keys() <= {"min", "max", "in"}
@@ -22,7 +22,7 @@ def check(function: Deferred[..., Any], bounds: Mapping[str, Any], args: Mapping
 
 
 def covering(
-    draft: Draft, function: Deferred[..., Any], args: Mapping[str, Any]
+    draft: Draft, function: ActionDefinition[..., Any], args: Mapping[str, Any]
 ) -> tuple[ApprovalRequest, Action] | None:
     """An unused approval whose bounds hold these arguments, and the action that has it now."""
     for approval in draft.head.approvals:
@@ -33,7 +33,7 @@ def covering(
     return None
 
 
-def _covers(approval: ApprovalRequest, function: Deferred[..., Any], args: Mapping[str, Any]) -> bool:
+def _covers(approval: ApprovalRequest, function: ActionDefinition[..., Any], args: Mapping[str, Any]) -> bool:
     with suppress(InvalidInput):
         if function.signature.drift(approval.args):  # The reviewer set the bounds for another function.
             return False
@@ -45,7 +45,7 @@ def _covers(approval: ApprovalRequest, function: Deferred[..., Any], args: Mappi
     )
 
 
-def _within(function: Deferred[..., Any], name: str, bound: Mapping[str, Any], value: Any) -> bool:
+def _within(function: ActionDefinition[..., Any], name: str, bound: Mapping[str, Any], value: Any) -> bool:
     def typed(json: Any) -> Any:  # as text, the Decimal "90" would be above "400"
         return function.signature.validate_one(name, json)
 

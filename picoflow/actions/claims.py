@@ -10,7 +10,7 @@ from picoflow.document.head import Action
 from picoflow.document.json_form import shown
 from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import Deferred, Effect
+from picoflow.flow.functions import ActionDefinition, Effect
 
 MOST_CLAIMS = 5
 MOST_CHECKS = 5
@@ -19,7 +19,7 @@ NOT_AGAIN = "the flow cancelled it, so it will not be called again"
 
 
 @dataclass(frozen=True)
-class Answer:
+class AttemptResult:
     """How one of the application's functions ended: it returned, raised `EffectFailed`, or neither."""
 
     kind: Literal["returned", "declined", "lost"]
@@ -57,7 +57,7 @@ def obstacle(draft: Draft, action: Action) -> str | None:
     return "its approval expired" if draft.now >= approval.expires_at else None
 
 
-def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: Answer) -> bool:
+def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], checked: AttemptResult) -> bool:
     """Verify and claim in one step. Only whoever commits a draft for which this was true may act."""
     again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
     if not again and (action.status != "queued" or action.held):
@@ -82,21 +82,21 @@ def claim(draft: Draft, action: Action, function: Deferred[..., Any], checked: A
     return False
 
 
-def postpone(draft: Draft, action: Action, function: Deferred[..., Any], reason: str) -> None:
+def postpone(draft: Draft, action: Action, function: ActionDefinition[..., Any], reason: str) -> None:
     """Try again later, if anything could come of it."""
     waits_for_operator = action.status == "unknown" and not _recoverable(draft, action, function)
     due_at = None if waits_for_operator else back_off(draft, action.setbacks)
     note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
 
 
-def _recoverable(draft: Draft, action: Action, function: Deferred[..., Any]) -> bool:
+def _recoverable(draft: Draft, action: Action, function: ActionDefinition[..., Any]) -> bool:
     if not isinstance(function, Effect):
         return False
     released = action.model_copy(update={"held": False})
     return function.reconciler is not None or (function.idempotent and not obstacle(draft, released))
 
 
-def settle(draft: Draft, action: Action, attempt: int, answer: Answer) -> None:
+def settle(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
     """Record how the claim numbered `attempt` ended, however late that is."""
     latest = attempt == action.claims
     if answer.kind == "returned" and can_move(action, "succeeded"):
@@ -136,7 +136,7 @@ def release(draft: Draft, action: Action, attempt: int) -> None:
         move(draft, action, "queued", "its worker stopped")
 
 
-def reconcile(draft: Draft, action: Action, attempt: int, answer: Answer) -> None:
+def reconcile(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
     """Record a definite answer about an action that was unknown after `attempt` claims."""
     if answer.kind == "returned" and can_move(action, "succeeded"):
         move(draft, action, "succeeded", "reconciled", result=answer.result, result_whole=answer.whole)

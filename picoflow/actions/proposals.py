@@ -10,7 +10,7 @@ from picoflow.document.json_values import canonical, digest, plain
 from picoflow.errors import FlowError
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import Approval, Deferred
+from picoflow.flow.functions import ActionDefinition, Approval
 from picoflow.flow.routes import Retry
 
 
@@ -18,7 +18,7 @@ def digest_of(name: str, args: Any) -> str:
     return digest(canonical([name, args]))
 
 
-def track(draft: Draft, function: Deferred[..., Any], state: Any) -> None:
+def track(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
     """Compare what a function depends on with its last value, and supersede what rested on that."""
     name = function.name
     what = f"depends_on of {name}"
@@ -49,7 +49,7 @@ def track_all(draft: Draft, flow: Flow, state: Any) -> None:
 
 def propose(
     draft: Draft,
-    function: Deferred[..., Any],
+    function: ActionDefinition[..., Any],
     values: dict[str, Any],
     rule: Approval | None,
     *,

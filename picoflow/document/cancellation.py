@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from picoflow.document.head import Standing
+from picoflow.document.head import SessionFields
 from picoflow.document.records import Record
 
 CancellationStatus = Literal["requested", "outcome_unknown", "already_submitted", "confirmed"]
@@ -36,7 +36,7 @@ class Cancellation(Record):
     last_completion_at: datetime | None
 
     @classmethod
-    def of(cls, head: Standing) -> Self:
+    def of(cls, head: SessionFields) -> Self:
         stop = head.stops[-1]
         actions = [action.model_copy(deep=True) for action in head.actions if action.stops < head.stop_count]
         effects = {a.id: _BY_ACTION_STATUS.get(a.status, "confirmed") for a in actions if a.kind == "effect"}

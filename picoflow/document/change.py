@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from picoflow.document.head import SCHEMA_VERSION, Head
 from picoflow.document.json_values import problems
-from picoflow.document.records import Records
+from picoflow.document.records import CommitRecords
 from picoflow.errors import IncompatibleSession, InvalidDocument
 
 M = TypeVar("M", bound=BaseModel)
@@ -31,12 +31,12 @@ class Version:
 
 
 class Change:
-    """A head, and one `Records` for each revision that leads up to it. From revision 1, a whole session.
+    """A head, and one `CommitRecords` for each revision that leads up to it. From revision 1, a whole session.
 
     It is both models (`head`, `commits`) and text (`head_json`, `rows`), each made from the other on demand.
     """
 
-    def __init__(self, head: Head, commits: Sequence[Records]) -> None:
+    def __init__(self, head: Head, commits: Sequence[CommitRecords]) -> None:
         self.head, self.commits = head, commits
 
     @classmethod
@@ -57,8 +57,8 @@ class Change:
         return head
 
     @cached_property
-    def commits(self) -> Sequence[Records]:
-        return [read(Records, row) for row in self.rows]
+    def commits(self) -> Sequence[CommitRecords]:
+        return [read(CommitRecords, row) for row in self.rows]
 
     @cached_property
     def head_json(self) -> str:
@@ -86,10 +86,10 @@ def check_version(document: Any) -> None:
         )
 
 
-def by_revision(**lists: Iterable[Any]) -> list[Records]:
-    """Sort the records of several commits, given as the fields of `Records`, into one for each."""
+def by_revision(**lists: Iterable[Any]) -> list[CommitRecords]:
+    """Sort the records of several commits, given as the fields of `CommitRecords`, into one for each."""
     commits: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for name, records in lists.items():
         for record in records:
             commits[record.revision][name].append(record)
-    return [Records.model_validate(commits[revision]) for revision in sorted(commits)]
+    return [CommitRecords.model_validate(commits[revision]) for revision in sorted(commits)]

@@ -14,6 +14,7 @@ from picoflow.document.json_values import digest
 from picoflow.document.records import (
     Actor,
     Attachment,
+    CommitRecords,
     Failure,
     JournalEntry,
     Kind,
@@ -22,7 +23,6 @@ from picoflow.document.records import (
     Message,
     ModelCall,
     Reading,
-    Records,
     Role,
     ToolCall,
     Usage,
@@ -162,7 +162,7 @@ class Draft:
             trace_id=self.trace_id,
             patch=changes,
         )
-        records = Records(
+        records = CommitRecords(
             journal=(entry,),
             messages=tuple(self.messages),
             sequence=tuple(self.sequence),

@@ -147,7 +147,7 @@ class Window(Record):
     summary: str | None = None
 
 
-class Standing(BaseModel):
+class SessionFields(BaseModel):
     """The fields that a `Head` and a whole `Session` share."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
@@ -199,7 +199,7 @@ class Standing(BaseModel):
         return next((approval for approval in reversed(self.approvals) if approval.id == approval_id), None)
 
 
-class Head(Standing):
+class Head(SessionFields):
     """A session without the lists that only grow."""
 
     memories: dict[str, Window] = {}

@@ -302,7 +302,7 @@ class JournalEntry(Record):
         return self.result in ("failed", "interrupted")
 
 
-class Records(Record):
+class CommitRecords(Record):
     """What one or more commits append."""
 
     journal: tuple[JournalEntry, ...] = ()

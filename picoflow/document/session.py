@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from picoflow.document import mongo_format, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
-from picoflow.document.head import Head, Standing, Window
+from picoflow.document.head import Head, SessionFields, Window
 from picoflow.document.json_values import plain, problems
 from picoflow.document.records import JournalEntry, LogRecord, Message, Visit
 from picoflow.errors import InvalidDocument, InvalidInput
@@ -25,7 +25,7 @@ class Memory(Window):
     messages: list[Message] = []
 
 
-class Session(Standing):
+class Session(SessionFields):
     """One conversation, whole: enough to resume it, explain it and replay it."""
 
     memories: dict[str, Memory] = {}
@@ -89,7 +89,7 @@ class Session(Standing):
     def to_change(self) -> Change:
         """The session as a store takes it."""
         windows = {name: Window(start=m.start, summary=m.summary) for name, m in self.memories.items()}
-        head = Head(**{name: getattr(self, name) for name in Standing.model_fields}, memories=windows)
+        head = Head(**{name: getattr(self, name) for name in SessionFields.model_fields}, memories=windows)
         return Change(
             head,
             by_revision(journal=self.journal, messages=self.messages, sequence=self.sequence, logs=self.logs),

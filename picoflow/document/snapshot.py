@@ -11,23 +11,23 @@ from pydantic import BaseModel
 from picoflow.document.change import Change, Version, read
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Head
-from picoflow.document.records import JournalEntry, Message, Records
+from picoflow.document.records import CommitRecords, JournalEntry, Message
 from picoflow.document.session import Session
 
 _NUMBER = attrgetter("number")
 
 
-class _Mark(BaseModel, defer_build=True):
+class _JournalIndexFields(BaseModel, defer_build=True):
     request_id: str | None = None
     follows: int | None = None
     result: str | None = None
     prompts: dict[str, str] | None = None
 
 
-class _Outline(BaseModel, defer_build=True):
+class _PartialCommit(BaseModel, defer_build=True):
     """As much of a stored commit as the next turn needs. The rest stays text until someone asks."""
 
-    journal: tuple[_Mark]
+    journal: tuple[_JournalIndexFields]
     messages: tuple[Message, ...] = ()
     sequence: tuple[Any, ...] = ()
     logs: tuple[Any, ...] = ()
@@ -37,14 +37,14 @@ class _Outline(BaseModel, defer_build=True):
 class _History:
     """Commits and their indexes. Snapshots share one, and each reads only up to its own revision."""
 
-    commits: list[Records | str] = field(default_factory=list)
+    commits: list[CommitRecords | str] = field(default_factory=list)
     shown: dict[str, list[Message]] = field(default_factory=dict)
     requests: dict[str, tuple[int, bool]] = field(default_factory=dict)
     """By request id: the revision that took it, and whether it failed."""
     prompts: dict[str, int] = field(default_factory=dict)
 
-    def append(self, commit: Records | str) -> Records | _Outline:
-        outline = read(_Outline, commit) if isinstance(commit, str) else commit
+    def append(self, commit: CommitRecords | str) -> CommitRecords | _PartialCommit:
+        outline = read(_PartialCommit, commit) if isinstance(commit, str) else commit
         self.commits.append(commit)
         for message in outline.messages:
             if not message.hidden:
@@ -85,7 +85,9 @@ class Snapshot(NamedTuple):
         """Like `extend`, for the next `rows` of a loaded change. It is whole once it has had them all."""
         return self._grow(change, rows, rows)
 
-    def _grow(self, change: Change, commits: Sequence[Records | str], rows: Iterable[str]) -> "Snapshot":
+    def _grow(
+        self, change: Change, commits: Sequence[CommitRecords | str], rows: Iterable[str]
+    ) -> "Snapshot":
         history, lengths, number = self.history, self.lengths.copy(), self.next_number
         if len(history.commits) != self.revision:  # another snapshot has extended it first
             history = _History()
@@ -116,18 +118,19 @@ class Snapshot(NamedTuple):
         """Whether the entry step has been entered."""
         return self.lengths["sequence"] > 0
 
-    def commits(self, after: int = 0) -> list[Records]:
+    def commits(self, after: int = 0) -> list[CommitRecords]:
         return [self.commit(revision) for revision in range(after + 1, self.revision + 1)]
 
-    def commit(self, revision: int) -> Records:
+    def commit(self, revision: int) -> CommitRecords:
         commit = self.history.commits[revision - 1]
-        return read(Records, commit) if isinstance(commit, str) else commit
+        return read(CommitRecords, commit) if isinstance(commit, str) else commit
 
-    def copy_of_commit(self, revision: int) -> Records:
+    def copy_of_commit(self, revision: int) -> CommitRecords:
         """Like `commit`, but shared with nothing."""
         commit = self.history.commits[revision - 1]
         return read(
-            Records, commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True)
+            CommitRecords,
+            commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True),
         )
 
     def entry(self, revision: int) -> JournalEntry:

@@ -8,7 +8,7 @@ from typing import Any
 
 from picoflow.errors import FlowError
 from picoflow.flow.callables import bound_keywords, layers_of, name_of, signature_of
-from picoflow.flow.functions import Deferred, Function
+from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
 
 
@@ -56,7 +56,7 @@ def _is_lru_cache(layer: Any) -> bool:
     return type(layer).__module__ == "functools" and hasattr(layer, "cache_info")
 
 
-def refuse_action(fn: Any, what: str, kind: type[Deferred[..., Any]] = Deferred) -> None:
+def refuse_action(fn: Any, what: str, kind: type[ActionDefinition[..., Any]] = ActionDefinition) -> None:
     """An effect or a job that another declaration called would run with no approval, claim or record."""
     for layer in layers_of(fn):
         if isinstance(layer, kind):
@@ -106,7 +106,9 @@ def _first_called(fn: Any) -> Any:
     for layer in layers_of(fn):
         if inspect.isfunction(layer) or inspect.isclass(layer):
             return layer
-        passes_on = isinstance(layer, partial | Function) or inspect.ismethod(layer) or _is_lru_cache(layer)
+        passes_on = (
+            isinstance(layer, partial | DeclaredFunction) or inspect.ismethod(layer) or _is_lru_cache(layer)
+        )
         if not passes_on and hasattr(layer, "__wrapped__"):
             return type(layer).__call__
     return fn

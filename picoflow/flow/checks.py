@@ -11,7 +11,7 @@ from picoflow.flow import option_checks as options
 from picoflow.flow.callable_checks import check_hook, refuse_action
 from picoflow.flow.flow import Budget, Flow
 from picoflow.flow.function_checks import check_cached_arguments, check_function
-from picoflow.flow.functions import Deferred, Function
+from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
 
 
@@ -38,7 +38,7 @@ def _declarations(flow: Flow) -> list[object]:
     for step in flow.steps:
         found += [step, step.enter_hook, step.exit_hook, step.reply_hooks, step.tools]
         found += [*step.declared, *(step.tools if isinstance(step.tools, list) else ())]
-    hooks = [each.hooks for each in found if isinstance(each, Deferred)]
+    hooks = [each.hooks for each in found if isinstance(each, ActionDefinition)]
     return found + hooks
 
 
@@ -55,7 +55,7 @@ def check_flow(flow: Flow, *, needs_model: bool) -> None:
         place = f'Flow "{flow.name}"'
         _check_memories(flow, needs_model)
         functions = set(flow.functions())
-        actions = {function.name for function in functions if isinstance(function, Deferred)}
+        actions = {function.name for function in functions if isinstance(function, ActionDefinition)}
         options.check_names("effect or job", [each.name for each in functions if each.name in actions])
     except FlowError as error:
         raise FlowError(f"{place}: {error}") from None
@@ -152,9 +152,9 @@ def _check_state(state: Any) -> None:
         raise FlowError("state= must be a pydantic model class.")
 
 
-def _check_functions(functions: list[Function[..., Any]]) -> None:
+def _check_functions(functions: list[DeclaredFunction[..., Any]]) -> None:
     for function in functions:
-        if not isinstance(function, Function):
+        if not isinstance(function, DeclaredFunction):
             raise FlowError(f"{function!r} is not declared. Decorate it with @flow.tool, effect or job.")
     options.check_names("tool", [function.name for function in set(functions)])
     for function in functions:

@@ -12,7 +12,7 @@ from picoflow.document.head import Action
 from picoflow.document.json_values import clean, plain
 from picoflow.document.records import Attachment, Level, Message
 from picoflow.errors import InvalidInput
-from picoflow.flow.functions import Deferred, Job, Tool
+from picoflow.flow.functions import ActionDefinition, Job, Tool
 from picoflow.models.protocol import Identity
 
 P = ParamSpec("P")
@@ -136,7 +136,7 @@ class Context(Protocol[State, Deps]):
     async def call(self, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a tool from flow code, and record it. The result goes through JSON and its declared type."""
 
-    def propose(self, action: Deferred[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Action:
+    def propose(self, action: ActionDefinition[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Action:
         """Ask for an effect or a job, to run after this turn commits. Raises `Retry` if one excludes it."""
 
     @overload

@@ -11,9 +11,9 @@ from typing_extensions import TypeVar
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
-from picoflow.flow.functions import Deferred, Function, Routed, Tool
+from picoflow.flow.functions import ActionDefinition, DeclaredFunction, Routed, Tool
 from picoflow.flow.option_checks import check_whole_number
-from picoflow.flow.registry import Toolbox
+from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.replacing import warn_if_replaced
 from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
@@ -66,7 +66,7 @@ class _DeclareLogic(Protocol[State, Own]):
     def __call__(self, fn: Callable[[Context[State, Any]], Any], /) -> Step[State, Own, Any]: ...
 
 
-class Flow(Toolbox[State]):
+class Flow(FunctionRegistry[State]):
     """One kind of conversation. The first step declared is the entry.
 
     Args:
@@ -114,7 +114,7 @@ class Flow(Toolbox[State]):
         fallback: Model | str | None = None,
         params: Mapping[str, Any] | None = None,
         memory: str = "main",
-        tools: Sequence[Function[..., Any]] = (),
+        tools: Sequence[DeclaredFunction[..., Any]] = (),
         state: type[Own] | None = None,
         output: type[Output] | None = None,
     ) -> Step[State, Own, Output]:
@@ -207,7 +207,7 @@ class Flow(Toolbox[State]):
     def require_step(self, wanted: Named | str, asker: str) -> Step[State, Any, Any]:
         """The step with this name, or this very step. One of another flow never stands for its namesake."""
         name = wanted if isinstance(wanted, str) else wanted.name
-        if isinstance(wanted, Step | Function | Flow) and wanted not in self.steps:
+        if isinstance(wanted, Step | DeclaredFunction | Flow) and wanted not in self.steps:
             raise FlowError(
                 f'Flow "{self.name}": {asker} was given "{name}", which is not a step of this flow. '
                 "Use a step that this flow declares."
@@ -217,13 +217,13 @@ class Flow(Toolbox[State]):
         hint = suggest(name, [step.name for step in self.steps])
         raise FlowError(f'Flow "{self.name}": {asker} went to step "{name}", which is not declared. {hint}')
 
-    def functions(self) -> list[Function[..., Any]]:
+    def functions(self) -> list[DeclaredFunction[..., Any]]:
         return [*self.declared, *(each for step in self.steps for each in (*step.tools, *step.declared))]
 
-    def find_action(self, name: str) -> Deferred[..., Any] | None:
-        return next((f for f in self.functions() if f.name == name and isinstance(f, Deferred)), None)
+    def find_action(self, name: str) -> ActionDefinition[..., Any] | None:
+        return next((f for f in self.functions() if f.name == name and isinstance(f, ActionDefinition)), None)
 
-    def require_action(self, wanted: Any, asker: str) -> Deferred[..., Any]:
+    def require_action(self, wanted: Any, asker: str) -> ActionDefinition[..., Any]:
         """This flow's effect or job, given itself, its name, or another declaration of the same function."""
         name = wanted if isinstance(wanted, str) else getattr(wanted, "name", None) or name_of(wanted)
         own = self.find_action(name)

@@ -6,11 +6,11 @@ from typing import Any, get_origin
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callable_checks import check_hook, check_keywords, check_kind, is_cached, refuse_action
 from picoflow.flow.callables import inspect_callable, layers_of, signature_of
-from picoflow.flow.functions import Approval, Deferred, Effect, Function, Job, Tool
+from picoflow.flow.functions import ActionDefinition, Approval, DeclaredFunction, Effect, Job, Tool
 from picoflow.flow.option_checks import check_duration, check_flag, check_list_of_names
 
 
-def check_function(function: Function[..., Any]) -> None:
+def check_function(function: DeclaredFunction[..., Any]) -> None:
     what = f'{function.kind} "{function.name}"'
     check_kind(function.fn, what, cache=isinstance(function, Tool))
     _check_stacking(function, what)
@@ -18,13 +18,13 @@ def check_function(function: Function[..., Any]) -> None:
     if isinstance(function, Tool):
         check_flag(function.pure, f"the `pure` of {what}")
         check_cached_arguments(function, what)
-    if isinstance(function, Deferred):
+    if isinstance(function, ActionDefinition):
         _check_deferred(function, what)
     if isinstance(function, Effect):
         _check_effect(function, what)
 
 
-def check_cached_arguments(function: Function[..., Any], what: str) -> None:
+def check_cached_arguments(function: DeclaredFunction[..., Any], what: str) -> None:
     """A cached function works only while each of its arguments can be hashed."""
     if is_cached(function.fn) and function.schema is None:
         found = inspect_callable(function.fn, function.name)
@@ -32,10 +32,10 @@ def check_cached_arguments(function: Function[..., Any], what: str) -> None:
         check_kind(function.fn, what, cache=all((get_origin(k) or k).__hash__ is not None for k in kinds))
 
 
-def _check_stacking(function: Function[..., Any], what: str) -> None:
+def _check_stacking(function: DeclaredFunction[..., Any], what: str) -> None:
     """One function may be declared twice, unless one declaration is a way round the other's rules."""
     for inner in layers_of(function)[1:]:
-        if not isinstance(inner, Function) or (isinstance(function, Job) and isinstance(inner, Tool)):
+        if not isinstance(inner, DeclaredFunction) or (isinstance(function, Job) and isinstance(inner, Tool)):
             continue
         if inner.kind != function.kind:
             raise FlowError(
@@ -49,12 +49,12 @@ def _check_stacking(function: Function[..., Any], what: str) -> None:
             )
 
 
-def _check_takes_arguments(fn: Any, what: str, function: Function[..., Any]) -> None:
+def _check_takes_arguments(fn: Any, what: str, function: DeclaredFunction[..., Any]) -> None:
     for names in (function.signature.names, function.signature.always_given):
         check_keywords(fn, what, function.name, names)
 
 
-def _check_deferred(function: Deferred[..., Any], what: str) -> None:
+def _check_deferred(function: ActionDefinition[..., Any], what: str) -> None:
     check_duration(function.timeout, f"the timeout of {what}")
     if function.depends_on is not None:
         check_hook(
@@ -113,7 +113,7 @@ def _check_approval(approval: Any, effect: Effect[..., Any], what: str) -> None:
         )
 
 
-def _check_are_arguments(wanted: Iterable[str], function: Function[..., Any], what: str) -> None:
+def _check_are_arguments(wanted: Iterable[str], function: DeclaredFunction[..., Any], what: str) -> None:
     names = function.signature.names
     for name in wanted:
         if name not in names:

@@ -40,7 +40,7 @@ class Approval:
     """The arguments that a reviewer may correct or bound."""
 
 
-class Function(Generic[P, R]):
+class DeclaredFunction(Generic[P, R]):
     """A declared function. It can still be called as it was written."""
 
     kind: ClassVar[str]
@@ -53,7 +53,7 @@ class Function(Generic[P, R]):
         for key, value in getattr(fn, "__dict__", {}).items():
             if not hasattr(type(self), key):
                 vars(self).setdefault(key, value)
-        self.fn: Callable[..., R] = fn.fn if isinstance(fn, Function) else fn
+        self.fn: Callable[..., R] = fn.fn if isinstance(fn, DeclaredFunction) else fn
         self.name: str = name or name_of(fn)
         self.__name__ = name_of(fn)
 
@@ -66,19 +66,19 @@ class Function(Generic[P, R]):
             return Signature(self.fn, self.name, self.description)
         return SchemaSignature(self.fn, self.name, self.description, self.schema)
 
-    def keeps_guards_of(self, other: "Function[..., Any]") -> bool:
+    def keeps_guards_of(self, other: "DeclaredFunction[..., Any]") -> bool:
         """Whether this declaration has an approval if `other` has, and each of its checks."""
         return True
 
 
-class Tool(Function[P, R]):
+class Tool(DeclaredFunction[P, R]):
     """Runs inside a turn, and may run again: it only reads the world. A pure one is flow code."""
 
     kind = "tool"
     pure = False
 
 
-class Deferred(Function[P, R]):
+class ActionDefinition(DeclaredFunction[P, R]):
     """What effects and jobs share: a turn only proposes them, and they run after it commits."""
 
     kind: ClassVar[Literal["effect", "job"]]
@@ -92,15 +92,15 @@ class Deferred(Function[P, R]):
 
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
         super().__init__(fn, name)
-        if isinstance(fn, Deferred):
+        if isinstance(fn, ActionDefinition):
             self.outcome_hook, self.checkers, self.reconciler = fn.hooks
 
     @property
     def hooks(self) -> tuple[Any, Any, Any]:
         return self.outcome_hook, self.checkers, self.reconciler
 
-    def keeps_guards_of(self, other: Function[..., Any]) -> bool:
-        if not isinstance(other, Deferred):
+    def keeps_guards_of(self, other: DeclaredFunction[..., Any]) -> bool:
+        if not isinstance(other, ActionDefinition):
             return True
         has_approval = self.approval is not None or other.approval is None
         return has_approval and all(checker in self.checkers for checker in other.checkers)
@@ -113,9 +113,9 @@ class Deferred(Function[P, R]):
         return self.fn(ctx, *args, **kwargs)
 
     @overload
-    def on_outcome(self: "Deferred[P, Awaitable[T]]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
+    def on_outcome(self: "ActionDefinition[P, Awaitable[T]]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
     @overload
-    def on_outcome(self: "Deferred[P, T]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
+    def on_outcome(self: "ActionDefinition[P, T]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
     def on_outcome(self, hook: OutcomeHook[Any]) -> OutcomeHook[Any]:
         """Flow code that gets `ctx` and each `Outcome`. If it returns no route, the model answers."""
         warn_if_replaced(self.outcome_hook, hook, f'The `on_outcome` of {self.kind} "{self.name}"')
@@ -140,13 +140,13 @@ class Deferred(Function[P, R]):
         return [name for name in signature.parameters if name not in bound_keywords(self.exclusive)]
 
 
-class Job(Deferred[P, R]):
+class Job(ActionDefinition[P, R]):
     """Slow reading, done in the background. It may run again."""
 
     kind = "job"
 
 
-class Effect(Deferred[P, R]):
+class Effect(ActionDefinition[P, R]):
     """A change to the world. It runs under a claim, and only once unless it is `idempotent`."""
 
     kind = "effect"

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from picoflow.errors import FlowError
 from picoflow.flow.context import ActionContext, Context
-from picoflow.flow.functions import UNDECLARED, Approval, Effect, Function, Job, Tool
+from picoflow.flow.functions import UNDECLARED, Approval, DeclaredFunction, Effect, Job, Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,11 +28,11 @@ class _DeclareJob(Protocol):
     def __call__(self, fn: ActionFunction[P, R], /) -> Job[P, R]: ...
 
 
-class Toolbox(Generic[State]):
+class FunctionRegistry(Generic[State]):
     """What is declared on a step is offered to its model; on a flow, only where a step lists it."""
 
     def __init__(self) -> None:
-        self.declared: list[Function[..., Any]] = []
+        self.declared: list[DeclaredFunction[..., Any]] = []
 
     @overload
     def tool(self, fn: Callable[Concatenate[Context[State, Any], P], R], /) -> Tool[P, R]: ...
@@ -151,8 +151,10 @@ class Toolbox(Generic[State]):
             timeout=timeout,
         )
 
-    def _declare(self, kind: type[Function[..., Any]], fn: Any, name: str | None, **options: Any) -> Any:
-        def declare(fn: Callable[..., Any]) -> Function[..., Any]:
+    def _declare(
+        self, kind: type[DeclaredFunction[..., Any]], fn: Any, name: str | None, **options: Any
+    ) -> Any:
+        def declare(fn: Callable[..., Any]) -> DeclaredFunction[..., Any]:
             if not callable(fn):
                 raise FlowError(
                     f"@{kind.kind} takes a function, not a {type(fn).__name__}. To name it, pass name=."

@@ -9,8 +9,8 @@ from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypeVar
 
 from picoflow.flow.context import Context
-from picoflow.flow.functions import Function, Routed
-from picoflow.flow.registry import Toolbox
+from picoflow.flow.functions import DeclaredFunction, Routed
+from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.replacing import warn_if_replaced
 from picoflow.models.protocol import Model, ToolSpec
 
@@ -23,7 +23,7 @@ ReplyHook = Callable[[Context[State, Any], Output], Routed]
 
 
 @dataclass(eq=False, repr=False)
-class Step(Toolbox[State], Generic[State, Own, Output]):
+class Step(FunctionRegistry[State], Generic[State, Own, Output]):
     """Made by `Flow.step` or `Flow.logic`. Its types are the flow's state, its own, and its output."""
 
     name: str
@@ -32,7 +32,7 @@ class Step(Toolbox[State], Generic[State, Own, Output]):
     fallback: Model | str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     memory: str = "main"
-    tools: Sequence[Function[..., Any]] = ()
+    tools: Sequence[DeclaredFunction[..., Any]] = ()
     state: type[Own] | None = None
     output: type[Output] | None = None
     logic: Callable[[Context[State, Any]], Any] | None = None
@@ -73,7 +73,7 @@ class Step(Toolbox[State], Generic[State, Own, Output]):
         return hook
 
     @property
-    def offered(self) -> dict[str, Function[..., Any]]:
+    def offered(self) -> dict[str, DeclaredFunction[..., Any]]:
         return {function.name: function for function in (*self.tools, *self.declared)}
 
     @property

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from picoflow.concurrency import call_inline, is_async
-from picoflow.document.head import Standing
+from picoflow.document.head import SessionFields
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
 from picoflow.engine import Engine, peek
@@ -63,7 +63,7 @@ class Caller:
     def session_id(self) -> str:
         return str(self.request.path_params["session_id"])
 
-    def relations(self, head: Standing) -> set[str]:
+    def relations(self, head: SessionFields) -> set[str]:
         if head.tenant != self.actor.tenant:
             return set()
         return {
@@ -82,7 +82,7 @@ class Caller:
             raise refusal(operation)
         return snapshot
 
-    async def allows(self, operation: Operation, session: Standing | Summary) -> bool:
+    async def allows(self, operation: Operation, session: SessionFields | Summary) -> bool:
         return await self._ask(operation, session.flow, session.id, session.owner)
 
     async def context_for_new(self, flow: str) -> Mapping[str, Any] | None:

@@ -10,16 +10,16 @@ from picoflow.store import Query, Store, search_all
 
 
 @dataclass
-class Moved:
+class MigrationReport:
     copied: int = 0
     already_there: int = 0
     verified: int = 0
     problems: dict[str, str] = field(default_factory=dict)
 
 
-async def migrate(source: Store, target: Store, progress: Callable[[str, int, int], None]) -> Moved:
+async def migrate(source: Store, target: Store, progress: Callable[[str, int, int], None]) -> MigrationReport:
     """Copy every session unchanged, then compare the two stores. Running it again carries on."""
-    moved = Moved()
+    moved = MigrationReport()
     for stage, work in (("Copying", _copy), ("Verifying", _verify)):
         unreadable: dict[str, str] = {}
         ids = [summary.id async for summary in search_all(source, Query(), unreadable)]
@@ -44,7 +44,7 @@ def _check_whole(session_id: str, whole: Change) -> None:
         )
 
 
-async def _copy(whole: Change, target: Store, moved: Moved) -> None:
+async def _copy(whole: Change, target: Store, moved: MigrationReport) -> None:
     head = whole.head
     there = await target.load(head.id, after=Version(head.revision, head.commit_id))
     at = Version(there.head.revision, there.head.commit_id) if there else None
@@ -57,7 +57,7 @@ async def _copy(whole: Change, target: Store, moved: Moved) -> None:
         moved.copied += 1
 
 
-async def _verify(whole: Change, target: Store, moved: Moved) -> None:
+async def _verify(whole: Change, target: Store, moved: MigrationReport) -> None:
     there = await target.load(whole.head.id)
     if there and there.head == whole.head and list(there.commits) == list(whole.commits):
         moved.verified += 1

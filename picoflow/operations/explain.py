@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from picoflow.document.head import Action, ActionStatus
-from picoflow.document.records import Failure, JournalEntry, Record, Records, Usage
+from picoflow.document.records import CommitRecords, Failure, JournalEntry, Record, Usage
 from picoflow.document.session import Session
 from picoflow.operations.timeline import (
     Cause,
@@ -127,7 +127,7 @@ def _standing(session: Session) -> list[str]:
     ]
 
 
-def _lead_up(session: Session, commits: list[Records], revision: int) -> list[Cause]:
+def _lead_up(session: Session, commits: list[CommitRecords], revision: int) -> list[Cause]:
     """The causes of a revision, following outcomes and corrections back to a message or an event."""
     causes: list[Cause] = []
     while True:
@@ -149,7 +149,7 @@ def _lead_up(session: Session, commits: list[Records], revision: int) -> list[Ca
             return causes
 
 
-def _life(session: Session, commits: list[Records], action: Action) -> list[Cause]:
+def _life(session: Session, commits: list[CommitRecords], action: Action) -> list[Cause]:
     causes = _lead_up(session, commits, action.trail[0].revision)
     for cause in trail_of(action):
         commit = commits[cause.revision - 1]
@@ -160,7 +160,7 @@ def _life(session: Session, commits: list[Records], action: Action) -> list[Caus
 
 
 def _failure(
-    session: Session, commits: list[Records], entry: JournalEntry, error: Failure
+    session: Session, commits: list[CommitRecords], entry: JournalEntry, error: Failure
 ) -> tuple[str, str, list[Cause]]:
     """An error's subject, verdict and causes."""
     if error.code == "turn_cancelled":

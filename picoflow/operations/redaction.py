@@ -11,7 +11,7 @@ from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.head import Action, ApprovalRequest, Head, Request
-from picoflow.document.records import PAYLOAD, Actor, Attachment, Message, Records, prompt_key
+from picoflow.document.records import PAYLOAD, Actor, Attachment, CommitRecords, Message, prompt_key
 from picoflow.document.session import STAMPS, Session, head_after, heads
 from picoflow.operations.placeholders import Placeholders
 
@@ -59,8 +59,8 @@ def redact(session: Session) -> Session:
 
 
 def _with_journal(
-    commit: Records, changes: patch.Patch, hashes: dict[str, str], stand_ins: Placeholders
-) -> Records:
+    commit: CommitRecords, changes: patch.Patch, hashes: dict[str, str], stand_ins: Placeholders
+) -> CommitRecords:
     entry = commit.journal[0]
     texts = {old: stand_ins.text(text) for old, text in (entry.prompts or {}).items()}
     hashes |= {old: prompt_key(text) for old, text in texts.items()}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from picoflow.document.head import Action
 from picoflow.document.json_values import canonical
-from picoflow.document.records import Failure, Record, Records, answers_in
+from picoflow.document.records import CommitRecords, Failure, Record, answers_in
 from picoflow.document.session import Session
 from picoflow.turn.model_step import DONE
 
@@ -36,7 +36,7 @@ def name_of(action: Action) -> str:
     return f"{action.kind} {action.name} ({action.id[:8]})"
 
 
-def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
+def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
     entry = commit.journal[0]
     for message in commit.messages:
         if message.role == "user" and not message.branch:
@@ -78,7 +78,7 @@ def facts_of(session: Session, commit: Records) -> Iterator[Fact]:
             )
 
 
-def work_of(commit: Records) -> list[Fact]:
+def work_of(commit: CommitRecords) -> list[Fact]:
     """The steps entered and the calls made in a turn, in the order that they began."""
     entry = commit.journal[0]
     found = [
@@ -147,7 +147,7 @@ def trail_of(action: Action) -> Iterator[Cause]:
         )
 
 
-def cause_of(session: Session, commit: Records) -> Cause:
+def cause_of(session: Session, commit: CommitRecords) -> Cause:
     entry = commit.journal[0]
     given = entry.input or {}
     if entry.kind == "event":

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from picoflow.document import patch
 from picoflow.document.head import Head
 from picoflow.document.json_values import canonical, plain
-from picoflow.document.records import Records, answers_in
+from picoflow.document.records import CommitRecords, answers_in
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
@@ -22,7 +22,9 @@ from picoflow.turn.typed_state import as_json, restore
 _ABSENT = object()
 
 
-def compare(flow: Flow, recorded: tuple[Head, Records], replayed: tuple[Head, Records]) -> list[Difference]:
+def compare(
+    flow: Flow, recorded: tuple[Head, CommitRecords], replayed: tuple[Head, CommitRecords]
+) -> list[Difference]:
     """Every way in which a turn that was run again differs. Each side is a head and its commit."""
     before, after = _observe(flow, *recorded), _observe(flow, *replayed)
     # States that differ are read as today's code reads them, so a new field with a default is no change.
@@ -66,7 +68,7 @@ def proposals(head: Head) -> list[dict[str, Any]]:
     return [{"name": action.name, "args": action.args, "status": action.status} for action in head.actions]
 
 
-def _observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
+def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
     said, entry = answers_in(commit.messages), commit.journal[0]
     pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
     # A pure tool that only code calls is a helper, which may come and go without changing anything.
@@ -94,7 +96,7 @@ def _observe(flow: Flow, head: Head, commit: Records) -> dict[str, Any]:
     }
 
 
-def _told_by_flow_code(commit: Records, pure_tools: set[str]) -> list[Any]:
+def _told_by_flow_code(commit: CommitRecords, pure_tools: set[str]) -> list[Any]:
     """Pure tools' results, notes, refusals and nested steps' inputs, which the recorded answers followed."""
     ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls if call.name in pure_tools}
     told: list[Any] = []

@@ -10,11 +10,11 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Any
 
-from picoflow.concurrency import Threads, Unstoppable
+from picoflow.concurrency import ControlSignal, ThreadLimiter
 from picoflow.document import patch
 from picoflow.document.json_form import AlreadyShown
 from picoflow.document.json_values import as_text, canonical
-from picoflow.document.records import Records, ToolCall, prompt_key
+from picoflow.document.records import CommitRecords, ToolCall, prompt_key
 from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
@@ -22,11 +22,11 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report
-from picoflow.turn.io import Asked, Use
+from picoflow.turn.io import ModelResult, ToolInvocation
 from picoflow.turn.model_step import DONE
 
 
-class NoRecord(Unstoppable):
+class NoRecord(ControlSignal):
     """Today's code made a call that the record lacks. Not an `Exception`, so flow code cannot swallow it."""
 
     def __init__(self, what: str, recorded: Sequence[str], wanted: str) -> None:
@@ -40,8 +40,8 @@ class Overrides:
     stubs: Mapping[str, Callable[..., Any]]
     live: Sequence[str]
     deps: Any
-    ask: Callable[[Step, ModelRequest], Awaitable[Asked | None]]
-    threads: Threads = field(default_factory=lambda: Threads(Limits().threads))
+    ask: Callable[[Step, ModelRequest], Awaitable[ModelResult | None]]
+    threads: ThreadLimiter = field(default_factory=lambda: ThreadLimiter(Limits().threads))
 
     def stub(self, name: str) -> Callable[..., Any]:
         """A stub as a function of `ctx` and the arguments, whether or not it takes `ctx`."""
@@ -51,14 +51,14 @@ class Overrides:
 
 
 @dataclass
-class RecordedPort:
+class ReplayIO:
     """Serves `commit`. On a branch there is none, and a tool is served from anywhere in `history`."""
 
     overrides: Overrides
     report: Report
     at: datetime
-    commit: Records | None
-    history: Sequence[Records] = ()
+    commit: CommitRecords | None
+    history: Sequence[CommitRecords] = ()
     _seen: Counter[tuple[str, ...]] = field(default_factory=Counter)
     _served: set[int] = field(default_factory=set)
     """The `id()` of each recorded tool call that has been served."""
@@ -86,11 +86,13 @@ class RecordedPort:
         self._seen[key] += 1
         return candidates[self._seen[key] - 1] if self._seen[key] <= len(candidates) else None
 
-    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+    async def ask(
+        self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
+    ) -> ModelResult:
         if asked := await self.overrides.ask(step, request):
             count(self.report.live, f"model {asked.model}")
             return asked
-        commit = self.commit or Records()
+        commit = self.commit or CommitRecords()
         calls = [
             c for entry in commit.journal for c in entry.model_calls if c.branch == branch and not c.discarded
         ]
@@ -107,11 +109,11 @@ class RecordedPort:
         if call.prompt != prompt_key(request.prompt) and step.name not in self.report.changed_prompts:
             self.report.changed_prompts.append(step.name)
         if answer is None:
-            return Asked(call.model, rebuild(call.error), call.usage, call.retries)
+            return ModelResult(call.model, rebuild(call.error), call.usage, call.retries)
         reply = ModelReply(text=answer.content, calls=answer.calls, provider_data=answer.provider_data)
-        return Asked(call.model, reply, call.usage, call.retries)
+        return ModelResult(call.model, reply, call.usage, call.retries)
 
-    async def use(self, use: Use) -> Any:
+    async def use(self, use: ToolInvocation) -> Any:
         if use.name in self.overrides.live:
             count(self.report.live, f"tool {use.name}")
             return await self.overrides.threads.call(use.fn, use.ctx, **use.values)
@@ -154,14 +156,14 @@ def count(counts: dict[str, int], name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
 
 
-async def _wait_to_be_cancelled(use: Use, call: ToolCall) -> None:
+async def _wait_to_be_cancelled(use: ToolInvocation, call: ToolCall) -> None:
     """Flow code gave up on this call, with a timeout for one. Today's code has as long again to do so."""
     _repeat_changes(use, call)
     await asyncio.sleep(2 * call.latency_ms / 1000 + 1)
     raise NoRecord("tool result", [f"{use.name} was cancelled"], f"{use.name} is awaited to its end")
 
 
-def _repeat_changes(use: Use, call: ToolCall) -> None:
+def _repeat_changes(use: ToolInvocation, call: ToolCall) -> None:
     for proposal in call.proposals:
         _change_state(use, proposal.patch)
         if proposal.name is None:
@@ -171,7 +173,7 @@ def _repeat_changes(use: Use, call: ToolCall) -> None:
     _change_state(use, call.patch)
 
 
-def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
+def _serve(use: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
     """Do again what the tool did, and end as it ended."""
     _repeat_changes(use, call)
     if call.error:
@@ -187,7 +189,7 @@ def _serve(use: Use, call: ToolCall, commit: Records) -> Any:
     return Route(route.kind, route.step, route.text, data)
 
 
-def _change_state(use: Use, changes: patch.Patch | None) -> None:
+def _change_state(use: ToolInvocation, changes: patch.Patch | None) -> None:
     if changes:
         try:
             use.states.apply(changes)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from picoflow.actions import claims
-from picoflow.actions.claims import Answer
+from picoflow.actions.claims import AttemptResult
 from picoflow.actions.lifecycle import amend
 from picoflow.document import patch
 from picoflow.document.change import Change
@@ -13,7 +13,7 @@ from picoflow.document.draft import Draft
 from picoflow.document.head import Action, Head
 from picoflow.document.json_form import shown
 from picoflow.document.notices import describe
-from picoflow.document.records import Kind, Records, answers_in
+from picoflow.document.records import CommitRecords, Kind, answers_in
 from picoflow.document.session import Session, heads
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidInput
@@ -23,18 +23,18 @@ from picoflow.flow.functions import EffectFailed
 from picoflow.limits import Limits
 from picoflow.operations.timeline import error_name
 from picoflow.replay.diff import compare, proposals
-from picoflow.replay.replay_io import NoRecord, Overrides, RecordedPort, count
+from picoflow.replay.replay_io import NoRecord, Overrides, ReplayIO, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_open
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
 from picoflow.turn.reply_stream import join
-from picoflow.turn.triggers import Delivery, Trigger, UserMessage, trigger_of
+from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage, trigger_of
 
 
 @dataclass
-class Player:
+class Replayer:
     flow: Flow
     limits: Limits
     overrides: Overrides
@@ -70,7 +70,7 @@ class Player:
         if compare and recorded.flow_version == self.flow.version and recorded.step != entry:
             self._diverge(1, None, [Difference(path="entry step", recorded=recorded.step, replayed=entry)])
 
-    async def _replay_if_it_applies(self, commit: Records, recorded: Head) -> bool:
+    async def _replay_if_it_applies(self, commit: CommitRecords, recorded: Head) -> bool:
         """False when the rest of the record no longer applies."""
         try:
             return await self._replay(commit, recorded)
@@ -79,7 +79,7 @@ class Player:
                 raise
             return False  # The record's changes do not fit a session that has already gone another way.
 
-    async def _replay(self, commit: Records, recorded: Head) -> bool:
+    async def _replay(self, commit: CommitRecords, recorded: Head) -> bool:
         entry, report = commit.journal[0], self.report
         if entry.result is None:
             report.taken_from_record.append(entry.revision)
@@ -96,7 +96,7 @@ class Player:
         draft.request_id, draft.follows, draft.dispatch = entry.request_id, entry.follows, entry.dispatch
         draft.model_calls = [call for call in entry.model_calls if call.discarded]
         if not await self._turn(
-            draft, trigger_of(commit), RecordedPort(self.overrides, report, entry.at, commit)
+            draft, trigger_of(commit), ReplayIO(self.overrides, report, entry.at, commit)
         ):
             return False
         report.compared.append(entry.revision)
@@ -109,7 +109,7 @@ class Player:
             self._diverge(entry.revision, trigger_of(commit), found)
         return proposals(recorded) == proposals(self.snapshot.head)
 
-    async def _turn(self, draft: Draft, trigger: Trigger, port: RecordedPort) -> bool:
+    async def _turn(self, draft: Draft, trigger: Trigger, port: ReplayIO) -> bool:
         compatibility.check_fit(draft.head, self.flow)
         try:
             with suppress(Exception):  # then the draft is the record of the failure, which is compared too
@@ -134,7 +134,7 @@ class Player:
     def _commit(self, draft: Draft) -> None:
         self.snapshot = self.snapshot.extend(draft.seal())
 
-    def _copied(self, commit: Records) -> Draft:
+    def _copied(self, commit: CommitRecords) -> Draft:
         """A recorded commit, on top of what today's code has made of the session."""
         entry, head = commit.journal[0], self.snapshot.head
         draft = Draft(self.snapshot, entry.kind, entry.at, entry.commit_id, entry.input, entry.actor)
@@ -151,10 +151,10 @@ class Player:
         draft.readings = list(entry.readings)
         return draft
 
-    def _copy(self, commit: Records) -> None:
+    def _copy(self, commit: CommitRecords) -> None:
         self._commit(self._copied(commit))
 
-    async def _stub_outcome(self, commit: Records, recorded: Head) -> None:
+    async def _stub_outcome(self, commit: CommitRecords, recorded: Head) -> None:
         draft = self._copied(commit)
         action = recorded.action(draft.input["action_id"]) if draft.kind == "outcome" else None
         if (
@@ -170,7 +170,7 @@ class Player:
             count(self.report.stubbed, f"{action.kind} {action.name}")
         self._commit(draft)
 
-    async def _ask_stub(self, action: Action) -> Answer:
+    async def _ask_stub(self, action: Action) -> AttemptResult:
         count(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
         function = self.flow.find_action(action.name)
         ctx = ActionContext(
@@ -184,11 +184,11 @@ class Player:
         try:
             result = await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args)
             write = function.signature.result.keep_result if function else shown
-            return Answer("returned", write(result, "result"))
+            return AttemptResult("returned", write(result, "result"))
         except Exception as error:
-            return Answer("declined" if isinstance(error, EffectFailed) else "lost", reason=str(error))
+            return AttemptResult("declined" if isinstance(error, EffectFailed) else "lost", reason=str(error))
 
-    async def _branch(self, text: str, history: Sequence[Records]) -> bool:
+    async def _branch(self, text: str, history: Sequence[CommitRecords]) -> bool:
         """Take a new message. An action runs only if it has a stub; the rest stay as they are."""
         if self.snapshot.head.flow_version != self.flow.version:
             compatibility.migrate(draft := self._draft("migration"), self.flow)
@@ -202,7 +202,7 @@ class Player:
             draft = self._draft(trigger.kind)
             draft.input, draft.dispatch = trigger.input, "worker"
             if not await self._turn(
-                draft, trigger, RecordedPort(self.overrides, self.report, draft.now, None, history)
+                draft, trigger, ReplayIO(self.overrides, self.report, draft.now, None, history)
             ):
                 self.report.problem = (
                     "On a branch, a model needs --model, and a new tool call --stubs or --live."
@@ -217,17 +217,19 @@ class Player:
         self.report.branch.append(Exchange(message=text, reply=join(*said), step=head.step, actions=changed))
         return True
 
-    async def _next_outcome(self) -> Delivery | None:
+    async def _next_outcome(self) -> OutcomeTrigger | None:
         for action in self.snapshot.head.actions:
             function = self.flow.find_action(action.name)
             if function and action.status == "queued" and action.name in self.overrides.stubs:
                 draft = self._draft("outcome")
                 draft.input = {"action_id": action.id}
-                if claims.claim(draft, action, function, Answer("returned")):
+                if claims.claim(draft, action, function, AttemptResult("returned")):
                     claimed = draft.head.action(action.id) or action
                     claims.settle(draft, claimed, claimed.claims, await self._ask_stub(action))
                 self._commit(draft)
-        return next((Delivery(action.id) for action in self.snapshot.head.actions if action.deliver_at), None)
+        return next(
+            (OutcomeTrigger(action.id) for action in self.snapshot.head.actions if action.deliver_at), None
+        )
 
     def _draft(self, kind: Kind) -> Draft:
         return Draft(self.snapshot, kind, self.snapshot.head.updated_at)

@@ -24,7 +24,7 @@ from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.copies import read_session, with_edit
 from picoflow.replay.isolation import Isolation, wrapper
 from picoflow.replay.report import Plan, Report
-from picoflow.runtime.live_io import LivePort
+from picoflow.runtime.live_io import LiveIO
 
 Source = Session | str | os.PathLike[str]
 
@@ -110,7 +110,7 @@ class _Sandbox:
 
     async def _ask(self, asked: Any) -> ModelReply:
         request = TypeAdapter(ModelRequest).validate_python(asked)
-        port = LivePort(lambda: datetime.now(UTC), Limits(), self._plan.model)
+        port = LiveIO(lambda: datetime.now(UTC), Limits(), self._plan.model)
         outcome = (await port.ask("", Step(request.step), request, lambda: None)).outcome
         if isinstance(outcome, Exception):
             raise outcome

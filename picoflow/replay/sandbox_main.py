@@ -14,20 +14,20 @@ from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, suggest
 from picoflow.flow.checks import check_flow
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import Deferred
+from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.loader import load_app, load_object
 from picoflow.replay import audit
 from picoflow.replay.replay_io import Overrides
-from picoflow.replay.replayer import Player
+from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Plan, Report
-from picoflow.runtime.live_io import LivePort
-from picoflow.turn.io import Asked
+from picoflow.runtime.live_io import LiveIO
+from picoflow.turn.io import ModelResult
 
 
-class Child:
+class SandboxProcess:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._plan = Plan.model_validate_json(incoming.readline())
@@ -59,24 +59,24 @@ class Child:
         stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
         _check_overrides(flow, stubs, plan.live)
 
-        async def ask(step: Step, request: ModelRequest) -> Asked | None:
+        async def ask(step: Step, request: ModelRequest) -> ModelResult | None:
             if plan.model:
                 return self._ask_parent(plan.model, request)
             model: Any = step.model
             if player.branching and getattr(model, "offline", False):  # rules or a script, not a provider
-                port = LivePort(lambda: session.updated_at, limits, model)
+                port = LiveIO(lambda: session.updated_at, limits, model)
                 return await port.ask("", step, request, lambda: None)
             return None
 
         deps = load_object(plan.deps, plan.folder) if plan.deps else None
         limits = app.limits if isinstance(app, Engine) else Limits()
-        player = Player(flow, limits, Overrides(stubs, plan.live, deps, ask), report)
+        player = Replayer(flow, limits, Overrides(stubs, plan.live, deps, ask), report)
         await player.play(session, plan.from_revision, plan.say)
 
-    def _ask_parent(self, model: str, request: ModelRequest) -> Asked:
+    def _ask_parent(self, model: str, request: ModelRequest) -> ModelResult:
         self._send({"ask": TypeAdapter(ModelRequest).dump_python(request, mode="json")})
         reply = TypeAdapter(ModelReply).validate_json(self._incoming.readline())
-        return Asked(model, reply, reply.usage)
+        return ModelResult(model, reply, reply.usage)
 
     def _send(self, message: dict[str, Any]) -> None:
         self._outgoing.write(json.dumps(message).encode() + b"\n")
@@ -94,7 +94,7 @@ def _check_overrides(flow: Flow, stubs: Any, live: list[str]) -> None:
         if getattr(function, "pure", False):
             raise InvalidInput(f'"{name}" is a pure tool, which always runs for real.')
         real = getattr(stubs.get(name), "fn", stubs.get(name)) is function.fn
-        if isinstance(function, Deferred) and (name in live or real):
+        if isinstance(function, ActionDefinition) and (name in live or real):
             raise InvalidInput(f'The {function.kind} "{name}" can never be made live. Give it a stub.')
 
 
@@ -103,4 +103,4 @@ if __name__ == "__main__":
     with open(os.dup(0), "rb") as incoming, open(os.dup(1), "wb") as outgoing:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(sys.stderr.fileno(), 1)
-        Child(incoming, outgoing).run()
+        SandboxProcess(incoming, outgoing).run()

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from picoflow.actions import cancellation, claims
-from picoflow.actions.claims import Answer
+from picoflow.actions.claims import AttemptResult
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionConflict, SessionNotFound, StoreUnavailable, TurnCancelled
-from picoflow.flow.functions import Deferred, Effect
+from picoflow.flow.functions import ActionDefinition, Effect
 from picoflow.runtime.core import Core
-from picoflow.runtime.invocation import Invocation, Role, Traces
+from picoflow.runtime.invocation import Invocation, PendingRecords, Role
 from picoflow.runtime.trace_links import remember_span
 from picoflow.sessions.size import has_spare_room
 from picoflow.tracing import current_span
@@ -28,18 +28,18 @@ _LATE_SECONDS = 600
 """How long past its timeout an effect is left running, in case it still succeeds."""
 _PATIENCE_SECONDS = 10
 """How long a caller waits for a store that is down, when there is an outcome to save."""
-_PASSED = Answer("returned")
+_PASSED = AttemptResult("returned")
 
 
 @dataclass
-class Performance:
+class ActionRunner:
     """One worker's attempt at one action. `snapshot` and `action` follow its commits."""
 
     core: Core
     snapshot: Snapshot
     action: Action
-    function: Deferred[..., Any]
-    _traces: Traces = field(default_factory=Traces)
+    function: ActionDefinition[..., Any]
+    _traces: PendingRecords = field(default_factory=PendingRecords)
 
     async def effect(self, effect: Effect[..., Any]) -> None:
         """Run a queued effect, or find out about an unknown one."""
@@ -52,7 +52,7 @@ class Performance:
         # From the claim on it is a task of its own: a caller who gives up must not cut it short.
         await asyncio.shield(self.core.spawn(self._supervise(checked)))
 
-    async def _supervise(self, checked: Answer) -> None:
+    async def _supervise(self, checked: AttemptResult) -> None:
         """Wait for an attempt until its outcome is saved, its timeout has passed, or the store stays down."""
         core, seconds = self.core, self.function.timeout.total_seconds()
         claimed, ended, stuck = (asyncio.get_running_loop().create_future() for _ in range(3))
@@ -76,12 +76,12 @@ class Performance:
         for future in (ended, attempt):
             future.add_done_callback(wait_for_it_again)
         return await self._record(
-            claimed.result(), Answer("lost", reason=f"it gave no answer in {seconds:g} s")
+            claimed.result(), AttemptResult("lost", reason=f"it gave no answer in {seconds:g} s")
         )
 
     async def _attempt(
         self,
-        checked: Answer,
+        checked: AttemptResult,
         claimed: asyncio.Future[int],
         ended: asyncio.Future[None],
         stuck: asyncio.Future[StoreUnavailable],
@@ -107,7 +107,7 @@ class Performance:
 
     async def _reconcile(self, effect: Effect[..., Any]) -> bool:
         """Ask the vendor. True if that settled nothing and the effect may be claimed again."""
-        attempt, answer = self.action.claims, Answer("lost", reason="it has no reconcile")
+        attempt, answer = self.action.claims, AttemptResult("lost", reason="it has no reconcile")
         if effect.reconciler:
             answer = await self._invocation(effect.reconciler, "reconcile").run()
         if answer.kind == "lost" and effect.idempotent:
@@ -133,12 +133,14 @@ class Performance:
                 async with watch.interruptible():
                     answer = await self._invocation(self.function.fn, "job").run()
             async with queue.aside(session_id):
-                await self._record_patiently(attempt, answer or Answer("lost", reason="it was stopped"))
+                await self._record_patiently(
+                    attempt, answer or AttemptResult("lost", reason="it was stopped")
+                )
         except asyncio.CancelledError:
             await self._commit("outcome", lambda draft, action: claims.release(draft, action, attempt))
             raise
 
-    async def _claim(self, checked: Answer) -> bool:
+    async def _claim(self, checked: AttemptResult) -> bool:
         seen = self.action
 
         def claim(draft: Draft, action: Action) -> bool:
@@ -149,13 +151,13 @@ class Performance:
 
         return await self._commit("claim", claim)
 
-    async def _record(self, attempt: int, answer: Answer) -> None:
+    async def _record(self, attempt: int, answer: AttemptResult) -> None:
         def record(draft: Draft, action: Action) -> None:
             claims.settle(draft, action, attempt, self._fitted(draft, answer))
 
         await self._commit("outcome", record)
 
-    async def _record_patiently(self, attempt: int, answer: Answer) -> None:
+    async def _record_patiently(self, attempt: int, answer: AttemptResult) -> None:
         """Try for `_PATIENCE_SECONDS`, and then raise `StoreUnavailable`."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
@@ -197,7 +199,7 @@ class Performance:
     def _invocation(self, fn: Callable[..., Any], role: Role) -> Invocation:
         return Invocation(self.core, self.snapshot, self.action, self.function, fn, role, self._traces)
 
-    def _fitted(self, draft: Draft, answer: Answer) -> Answer:
+    def _fitted(self, draft: Draft, answer: AttemptResult) -> AttemptResult:
         """That the effect ran is recorded even when the document has no room for its result."""
         size = 2 * len(as_text([answer.result]).encode())  # in the head, and in the patch
         if size < 1_000 or has_spare_room(draft.base, size, self.core.limits):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from picoflow.actions import cancellation
-from picoflow.concurrency import Threads
+from picoflow.concurrency import ThreadLimiter
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession
@@ -16,9 +16,9 @@ from picoflow.exception_log import log_setback
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
-from picoflow.runtime.locks import Queue
+from picoflow.runtime.locks import SessionLocks
 from picoflow.sessions import compatibility
-from picoflow.sessions.repository import Ledger
+from picoflow.sessions.repository import SessionRepository
 
 T = TypeVar("T")
 DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
@@ -27,8 +27,8 @@ DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
 @dataclass
 class Core:
     flows: dict[str, Flow]
-    ledger: Ledger
-    queue: Queue
+    ledger: SessionRepository
+    queue: SessionLocks
     limits: Limits
     dispatch: Literal["inline", "worker"]
     model: Model | str | None
@@ -42,7 +42,10 @@ class Core:
 
     def __post_init__(self) -> None:
         # They are apart, so that stuck tools cannot keep effects from running, nor the other way round.
-        self.tool_threads, self.action_threads = Threads(self.limits.threads), Threads(self.limits.threads)
+        self.tool_threads, self.action_threads = (
+            ThreadLimiter(self.limits.threads),
+            ThreadLimiter(self.limits.threads),
+        )
 
     def flow_of(self, head: Head) -> Flow:
         if head.flow not in self.flows:

@@ -15,13 +15,13 @@ from picoflow.errors import (
     TurnFailed,
 )
 from picoflow.flow.functions import Effect
-from picoflow.runtime.action_runner import Performance
+from picoflow.runtime.action_runner import ActionRunner
 from picoflow.runtime.core import Core
-from picoflow.runtime.locks import Watch, cancelled
+from picoflow.runtime.locks import CancelToken, cancelled
 from picoflow.runtime.reply import reply_to
-from picoflow.runtime.turn_runner import Taking, unanswered
-from picoflow.turn.reply_stream import Narrator
-from picoflow.turn.triggers import Delivery
+from picoflow.runtime.turn_runner import TurnRunner, unanswered
+from picoflow.turn.reply_stream import ReplyStream
+from picoflow.turn.triggers import OutcomeTrigger
 
 _MOST_IN_A_PASS = 100
 """Effects and outcomes that a worker handles in one session before it gives the others a turn."""
@@ -37,8 +37,8 @@ class Dispatcher:
         self,
         snapshot: Snapshot,
         opening: int,
-        watch: Watch | None = None,
-        narrator: Narrator | None = None,
+        watch: CancelToken | None = None,
+        narrator: ReplyStream | None = None,
         *,
         repeated: bool = False,
     ) -> Snapshot:
@@ -72,7 +72,9 @@ class Dispatcher:
                 continue
             elif settled or paused:
                 try:
-                    snapshot = await self._deliver(snapshot, Delivery(settled), opening, watch, narrator)
+                    snapshot = await self._deliver(
+                        snapshot, OutcomeTrigger(settled), opening, watch, narrator
+                    )
                 except (SessionFull, SessionConflict):  # which would invite the caller to ask for it again
                     return await core.ledger.reload(snapshot)
             else:
@@ -98,7 +100,7 @@ class Dispatcher:
             tried.add((action.id, action.status, delivers))
             if delivers:
                 with suppress(TurnFailed, SessionFull):  # it is in the document, with when to try again
-                    await self._deliver(snapshot, Delivery(action.id), action.awaited_by, None, None)
+                    await self._deliver(snapshot, OutcomeTrigger(action.id), action.awaited_by, None, None)
                 snapshot = await core.ledger.reload(snapshot)
             else:
                 snapshot = await self._perform(snapshot, action)
@@ -122,11 +124,11 @@ class Dispatcher:
             self.jobs.pop((snapshot.head.id, action.id), None)
         return 1 + await self.advance(snapshot.head.id, jobs)
 
-    def _performance(self, snapshot: Snapshot, action: Action) -> Performance:
+    def _performance(self, snapshot: Snapshot, action: Action) -> ActionRunner:
         function = self._core.flow_of(snapshot.head).find_action(action.name)
         if function is None or function.kind != action.kind:
             raise IncompatibleSession(f'Flow "{snapshot.head.flow}" has no {action.kind} "{action.name}".')
-        return Performance(self._core, snapshot, action, function)
+        return ActionRunner(self._core, snapshot, action, function)
 
     async def _perform(self, snapshot: Snapshot, action: Action) -> Snapshot:
         performance = self._performance(snapshot, action)
@@ -137,17 +139,19 @@ class Dispatcher:
     async def _deliver(
         self,
         snapshot: Snapshot,
-        delivery: Delivery,
+        delivery: OutcomeTrigger,
         opening: int | None,
-        watch: Watch | None,
-        narrator: Narrator | None,
+        watch: CancelToken | None,
+        narrator: ReplyStream | None,
     ) -> Snapshot:
         if watch is None:
             async with self._core.queue.turn(snapshot.head.id) as watch:
                 return await self._deliver(
                     await self._core.ledger.reload(snapshot), delivery, opening, watch, narrator
                 )
-        snapshot, _ = await Taking(self._core, delivery, watch, narrator, follows=opening).commit(snapshot)
+        snapshot, _ = await TurnRunner(self._core, delivery, watch, narrator, follows=opening).commit(
+            snapshot
+        )
         return snapshot
 
 

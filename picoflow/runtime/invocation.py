@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from picoflow.actions.claims import Answer
+from picoflow.actions.claims import AttemptResult
 from picoflow.document.head import Action
 from picoflow.document.json_values import as_text, cut
 from picoflow.document.records import Failure, Level, message_of
@@ -14,7 +14,7 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput
 from picoflow.exception_log import frames_of, log_exception
 from picoflow.flow.context import Log, RunningContext
-from picoflow.flow.functions import Deferred, EffectFailed
+from picoflow.flow.functions import ActionDefinition, EffectFailed
 from picoflow.flow.routes import Retry
 from picoflow.runtime.core import Core
 from picoflow.runtime.trace_links import spans_behind
@@ -30,7 +30,7 @@ _RETRY_ADVICE = (
 
 
 @dataclass
-class Traces:
+class PendingRecords:
     """What calls have left for the action's next commit to store."""
 
     logs: list[tuple[Level, str, Any]] = field(default_factory=list)
@@ -47,15 +47,15 @@ class Invocation:
     core: Core
     snapshot: Snapshot
     action: Action
-    function: Deferred[..., Any]
+    function: ActionDefinition[..., Any]
     fn: Callable[..., Any]
     role: Role
-    traces: Traces
+    traces: PendingRecords
     _held: AsyncExitStack = field(default_factory=AsyncExitStack)
     _start: Callable[..., Awaitable[Any]] = field(init=False)
     _deps: Any = field(init=False)
 
-    async def run(self) -> Answer:
+    async def run(self) -> AttemptResult:
         """Both steps, for a function that needs no claim between them."""
         try:
             prepared = await self.prepare()
@@ -63,7 +63,7 @@ class Invocation:
         finally:
             await self.close()
 
-    async def prepare(self) -> Answer:
+    async def prepare(self) -> AttemptResult:
         """Get a thread if the function needs one, and open the deps. Afterwards, `close` must be called."""
         core, head = self.core, self.snapshot.head
         try:
@@ -73,9 +73,9 @@ class Invocation:
                 self._deps = await self._held.enter_async_context(deps)
         except Exception as error:
             return self._lost("Getting a thread and the deps for", error)
-        return Answer("returned")
+        return AttemptResult("returned")
 
-    async def call(self, extra_seconds: float = 0) -> Answer:
+    async def call(self, extra_seconds: float = 0) -> AttemptResult:
         """Call the function, close the deps, and say how that ended."""
         action, head, answer = self.action, self.snapshot.head, None
         attributes = attributes_for("GUARDRAIL" if self.role == "check" else "TOOL", action.name, head.id)
@@ -97,7 +97,7 @@ class Invocation:
                         raise result
                     answer = self._returned(result)
         except EffectFailed as failure:
-            return Answer("lost" if answer else "declined", reason=message_of(failure))
+            return AttemptResult("lost" if answer else "declined", reason=message_of(failure))
         except Exception as error:
             # This includes closing the deps after a return: a transaction may have failed to commit.
             return self._lost("Calling", error)
@@ -111,36 +111,46 @@ class Invocation:
         except Exception as error:
             self._lost("Closing the deps for", error)
 
-    def _lost(self, doing: str, error: Exception) -> Answer:
+    def _lost(self, doing: str, error: Exception) -> AttemptResult:
         what = f'{doing} the {self.role} "{self.action.name}" raised {type(error).__name__}.'
         what += _RETRY_ADVICE if isinstance(error, Retry) else ""
         log_exception(f"session {self.snapshot.head.id}: {what}", error)
         self.traces.logs.append(("error", what, {"frames": frames_of(error)}))
         self.traces.errors += 1
-        return Answer("lost", reason=str(Failure.of(error)))
+        return AttemptResult("lost", reason=str(Failure.of(error)))
 
-    def _returned(self, result: Any) -> Answer:
+    def _returned(self, result: Any) -> AttemptResult:
         """The function has returned, and nothing that is wrong with its result may hide that."""
         codec, limits = self.function.signature.result, self.core.limits
         if self.role == "reconcile" and result is None and not self.function.signature.may_return_none():
-            return Answer("lost", reason="its reconcile returned None, which is no result of this effect")
+            return AttemptResult(
+                "lost", reason="its reconcile returned None, which is no result of this effect"
+            )
         if self.role == "check":
             # A check that returned a generator has been run to its end, and its result is what it yielded.
             refused = any(each is False for each in (result if isinstance(result, list) else [result]))
-            return Answer("declined", reason="its check returned False") if refused else Answer("returned")
+            return (
+                AttemptResult("declined", reason="its check returned False")
+                if refused
+                else AttemptResult("returned")
+            )
         try:
             try:
-                answer = Answer("returned", codec.keep_result(result, "its result", limits.json_depth))
+                answer = AttemptResult("returned", codec.keep_result(result, "its result", limits.json_depth))
             except InvalidInput as error:
-                answer = Answer(
+                answer = AttemptResult(
                     "returned", codec.show(result, "its result", limits.json_depth), False, str(error)
                 )
         except InvalidInput as error:
-            return Answer("returned", whole=False, reason=str(error))
+            return AttemptResult("returned", whole=False, reason=str(error))
         except Exception as error:  # A validator or a computed field has a mistake.
             self._lost("Storing the result of", error)
-            return Answer("returned", whole=False, reason=f"storing its result raised {type(error).__name__}")
+            return AttemptResult(
+                "returned", whole=False, reason=f"storing its result raised {type(error).__name__}"
+            )
         if len(as_text(answer.result).encode()) <= limits.result_bytes:
             return answer
         text = as_text(codec.show_stored(answer.result) if answer.whole else answer.result)
-        return Answer("returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut")
+        return AttemptResult(
+            "returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut"
+        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from picoflow.concurrency import Threads, call_inline
+from picoflow.concurrency import ThreadLimiter, call_inline
 from picoflow.document.records import Usage
 from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
 from picoflow.flow.step import Step
@@ -17,18 +17,18 @@ from picoflow.models.litellm import LiteLLM
 from picoflow.models.protocol import Model, ModelReply, ModelRequest
 from picoflow.runtime.chat_span import reply_attributes, request_attributes
 from picoflow.tracing import span
-from picoflow.turn.io import Asked, Use
+from picoflow.turn.io import ModelResult, ToolInvocation
 
 _LONGEST_WAIT = 30
 
 
 @dataclass
-class LivePort:
+class LiveIO:
     clock: Callable[[], datetime]
     limits: Limits
     model: Model | str | None
     deps: Any = None
-    threads: Threads = field(default_factory=lambda: Threads(1))
+    threads: ThreadLimiter = field(default_factory=lambda: ThreadLimiter(1))
 
     def now(self, branch: str) -> datetime:
         return self.clock()
@@ -36,10 +36,12 @@ class LivePort:
     def new_id(self, branch: str) -> str:
         return str(uuid.uuid4())
 
-    async def use(self, use: Use) -> Any:
+    async def use(self, use: ToolInvocation) -> Any:
         return await self.threads.call(use.fn, use.ctx, **use.values)
 
-    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+    async def ask(
+        self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
+    ) -> ModelResult:
         setbacks: list[str] = []
         spent: list[Usage] = []
         crashes: list[Exception] = []
@@ -59,7 +61,7 @@ class LivePort:
                     spent.append(reply.usage)
                     if (incomplete := _incomplete(reply, name)) is None:
                         usage = Usage.total(spent) if spent[1:] else reply.usage
-                        return Asked(name, reply, usage, tuple(setbacks), tuple(crashes))
+                        return ModelResult(name, reply, usage, tuple(setbacks), tuple(crashes))
                     failure = incomplete
                 known = isinstance(failure, ModelError | ModelRefused | ReplyCutShort | ReplyMalformed)
                 setbacks.append(str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.')
@@ -68,7 +70,7 @@ class LivePort:
                 if wait is None or attempt == self.limits.model_retries:
                     break
                 await asyncio.sleep(wait)
-        return Asked(name, failure, Usage.total(spent), tuple(setbacks[:-1]))
+        return ModelResult(name, failure, Usage.total(spent), tuple(setbacks[:-1]))
 
     async def _once(self, model: Model, request: ModelRequest) -> ModelReply:
         if isinstance(model, LiteLLM):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, TurnCancelled
-from picoflow.sessions.repository import Ledger
+from picoflow.sessions.repository import SessionRepository
 from picoflow.store import StoreTimeout
 
 _POLL_SECONDS = 0.5
@@ -20,7 +20,7 @@ def cancelled(session_id: str, actions: Sequence[Action] = ()) -> TurnCancelled:
     return error
 
 
-class Watch:
+class CancelToken:
     """Knows whether a session has been stopped since some work on it began."""
 
     def __init__(self, session_id: str, stops: int | None) -> None:
@@ -59,34 +59,34 @@ class Watch:
 
 
 @dataclass
-class _Line:
+class _SessionLock:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    watches: list[Watch] = field(default_factory=list)
+    watches: list[CancelToken] = field(default_factory=list)
     timer: asyncio.TimerHandle | None = None
     poll: asyncio.Task[None] | None = None
     timed_out: StoreTimeout | None = None
     """The last time that the store failed a turn by timing out. Those who waited behind it fail with it."""
 
 
-class Queue:
+class SessionLocks:
     """One first-in, first-out line for each session that has work in this process."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: SessionRepository) -> None:
         self._ledger = ledger
-        self._lines: dict[str, _Line] = {}
+        self._lines: dict[str, _SessionLock] = {}
 
     def stop(self, session_id: str) -> None:
         for watch in self._lines[session_id].watches if session_id in self._lines else ():
             watch.stop()
 
     @contextmanager
-    def watch(self, session_id: str, stops: int | None = None) -> Iterator[Watch]:
+    def watch(self, session_id: str, stops: int | None = None) -> Iterator[CancelToken]:
         """Watch for stops beyond `stops`, from this process or another."""
         line = self._lines.get(session_id)
         if line is None:
-            line = self._lines[session_id] = _Line()
+            line = self._lines[session_id] = _SessionLock()
             self._schedule(session_id, line)
-        watch = Watch(session_id, stops)
+        watch = CancelToken(session_id, stops)
         line.watches.append(watch)
         try:
             yield watch
@@ -98,7 +98,7 @@ class Queue:
                     line.timer.cancel()
 
     @asynccontextmanager
-    async def turn(self, session_id: str) -> AsyncIterator[Watch]:
+    async def turn(self, session_id: str) -> AsyncIterator[CancelToken]:
         """Wait for this session's line. A stop ends the wait."""
         with self.watch(session_id) as watch:
             line = self._lines[session_id]
@@ -130,7 +130,7 @@ class Queue:
             async with self._lines[session_id].lock:
                 yield
 
-    def _schedule(self, session_id: str, line: _Line) -> None:
+    def _schedule(self, session_id: str, line: _SessionLock) -> None:
         def poll() -> None:
             if line.poll is None or line.poll.done():
                 line.poll = asyncio.ensure_future(self._look(session_id, list(line.watches)))
@@ -138,7 +138,7 @@ class Queue:
 
         line.timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, poll)
 
-    async def _look(self, session_id: str, watches: list[Watch]) -> None:
+    async def _look(self, session_id: str, watches: list[CancelToken]) -> None:
         with suppress(PicoflowError, OSError):  # the commit looks again, and reports what is wrong
             snapshot = await self._ledger.find(session_id)
             for watch in watches:

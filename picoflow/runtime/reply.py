@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from picoflow.document.head import Action, ApprovalRequest, Status
-from picoflow.document.records import Record, Records, Usage, answers_in
+from picoflow.document.records import CommitRecords, Record, Usage, answers_in
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.turn.reply_stream import Progress, join
@@ -48,7 +48,7 @@ class Failed:
 Event = Progress | Done | Failed
 
 
-def commits_of(snapshot: Snapshot, opening: int) -> list[Records]:
+def commits_of(snapshot: Snapshot, opening: int) -> list[CommitRecords]:
     """The commits of the call that began at revision `opening`."""
     later = [commit for commit in snapshot.commits(opening) if commit.journal[0].follows == opening]
     return [snapshot.commit(opening), *later]

@@ -9,7 +9,7 @@ from picoflow.runtime.worker import Worker
 from picoflow.store import Store
 
 
-class Parts:
+class Runtime:
     def __init__(self, core: Core, *, owns_store: bool) -> None:
         self.loop = asyncio.get_running_loop()
         self.core = core

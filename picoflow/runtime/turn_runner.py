@@ -22,8 +22,8 @@ from picoflow.errors import (
 from picoflow.flow.flow import Flow
 from picoflow.models.protocol import Identity
 from picoflow.runtime.core import Core
-from picoflow.runtime.live_io import LivePort
-from picoflow.runtime.locks import Watch
+from picoflow.runtime.live_io import LiveIO
+from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.reply import commits_of, reply_to
 from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.runtime.validation import check_claimed_identity
@@ -33,18 +33,18 @@ from picoflow.sessions.size import check_open, check_room, has_spare_room
 from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
-from picoflow.turn.reply_stream import Narrator
-from picoflow.turn.triggers import CallerLeft, Delivery, Trigger, UserMessage, fail, trigger_of
+from picoflow.turn.reply_stream import ReplyStream
+from picoflow.turn.triggers import CallerLeft, OutcomeTrigger, Trigger, UserMessage, fail, trigger_of
 
 
 @dataclass
-class Taking:
+class TurnRunner:
     """One trigger, on its way to being one commit."""
 
     core: Core
     trigger: Trigger
-    watch: Watch
-    narrator: Narrator | None = None
+    watch: CancelToken
+    narrator: ReplyStream | None = None
     request_id: str | None = None
     expected_revision: int | None = None
     follows: int | None = None
@@ -59,7 +59,7 @@ class Taking:
     async def commit(self, snapshot: Snapshot) -> tuple[Snapshot, int]:
         """The session afterwards, and the revision at which the call that this turn belongs to began."""
         ledger, limits = self.core.ledger, self.core.limits
-        uses_reserve = isinstance(self.trigger, Delivery)
+        uses_reserve = isinstance(self.trigger, OutcomeTrigger)
         try:
             for attempt in range(limits.reruns + 1):
                 self._check_revision(snapshot)
@@ -68,7 +68,7 @@ class Taking:
                 self.watch.check()
                 if self._is_done(snapshot):
                     return await self._keep_spending(snapshot), self._opening(snapshot)
-                if not isinstance(self.trigger, Delivery):
+                if not isinstance(self.trigger, OutcomeTrigger):
                     check_open(snapshot.head)
                 self.begun = True
                 check_room(snapshot, 0, limits, uses_reserve=uses_reserve)
@@ -114,7 +114,7 @@ class Taking:
         return entry.revision if entry and not entry.failed else self.follows or snapshot.revision
 
     def _is_done(self, snapshot: Snapshot) -> bool:
-        if isinstance(self.trigger, Delivery):
+        if isinstance(self.trigger, OutcomeTrigger):
             if action := snapshot.head.action(self.trigger.action_id):
                 return action.deliver_at is None
             return self.follows is None or not unanswered(snapshot, self.follows)
@@ -150,7 +150,11 @@ class Taking:
         core, flow, identity = self.core, self.core.flow_of(draft.head), identity_of(draft.head)
         self._spent, self._prompts = draft.model_calls, draft.prompts
         attributes = attributes_for("AGENT", flow.name, identity.session_id)
-        links = spans_behind(draft.base, self.trigger.action_id) if isinstance(self.trigger, Delivery) else ()
+        links = (
+            spans_behind(draft.base, self.trigger.action_id)
+            if isinstance(self.trigger, OutcomeTrigger)
+            else ()
+        )
         guard = None
         try:
             with span(f"invoke_agent {flow.name}", attributes, links=links):
@@ -160,7 +164,7 @@ class Taking:
                     self.watch.interruptible(core.limits.turn_seconds) as guard,
                     core.open_deps(flow, identity) as deps,
                 ):
-                    port = LivePort(core.ledger.now, core.limits, core.model, deps, core.tool_threads)
+                    port = LiveIO(core.ledger.now, core.limits, core.model, deps, core.tool_threads)
                     await run_turn(
                         Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
                     )
@@ -200,7 +204,9 @@ class Taking:
         with suppress(PicoflowError):  # the caller is better served by the first error
             snapshot = await ledger.reload(snapshot)
             # No message can follow these two, so holding the effects would hold them for good.
-            refused = isinstance(error, SessionFull | SessionEnded) and not isinstance(self.trigger, Delivery)
+            refused = isinstance(error, SessionFull | SessionEnded) and not isinstance(
+                self.trigger, OutcomeTrigger
+            )
             if refused:
                 await self._keep_spending(snapshot)
             else:

@@ -21,7 +21,7 @@ _UPDATES = 50
 _ROWS_AT_ONCE = 50
 
 
-class Ledger:
+class SessionRepository:
     """A store behind a cache. The cache is checked against the store on every load, so it is never stale."""
 
     def __init__(self, store: Store, clock: Callable[[], datetime], cache_bytes: int) -> None:

@@ -1,1 +1,1 @@
-"""One turn on a draft: steps, model calls, tool calls and memory. Its only way out is the `Port`."""
+"""One turn on a draft: steps, model calls, tool calls and memory. Its only way out is the `TurnIO`."""

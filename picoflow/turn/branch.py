@@ -20,10 +20,10 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
 from picoflow.turn.allowance import Allowance
 from picoflow.turn.in_place import updated
-from picoflow.turn.io import Port
+from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
-from picoflow.turn.reply_stream import Narrator, Progress, join
-from picoflow.turn.typed_state import States
+from picoflow.turn.reply_stream import Progress, ReplyStream, join
+from picoflow.turn.typed_state import TypedState
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Turn:
 
     flow: Flow
     draft: Draft
-    port: Port
+    port: TurnIO
     limits: Limits
     identity: Identity
-    narrator: Narrator | None = None
+    narrator: ReplyStream | None = None
     allowance: Allowance = field(default_factory=Allowance)
     moves: int = 0
     unsummarised: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ class Branch:
 
     turn: Turn
     step: Step
-    states: States
+    states: TypedState
     messages: list[Message]
     visits: list[Visit]
     lease: Lease

@@ -11,19 +11,19 @@ from picoflow.document.records import Attachment, Level, Reading
 from picoflow.errors import LimitExceeded
 from picoflow.flow.callables import call_sync
 from picoflow.flow.context import Log, StepOf
-from picoflow.flow.functions import Deferred, Tool
+from picoflow.flow.functions import ActionDefinition, Tool
 from picoflow.flow.routes import Route
 from picoflow.turn import nested
 from picoflow.turn.branch import Branch
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
-from picoflow.turn.tool_call import Deeds, use_tool
+from picoflow.turn.tool_call import ToolRecorder, use_tool
 
 
-class Scope:
+class FlowContext:
     """The `Context` of flow code. `nest` runs a nested step, which only the turn loop knows how to do."""
 
-    deeds: Deeds | None = None
+    deeds: ToolRecorder | None = None
 
     def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         self._home, self._nest, self._turn = branch, nest, branch.turn
@@ -105,7 +105,7 @@ class Scope:
             needed = call_sync(
                 rule.when,
                 f'The `when` of "{function.name}"',
-                Scope(branch, self._nest),
+                FlowContext(branch, self._nest),
                 **copy.deepcopy(values),
             )
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
@@ -114,7 +114,7 @@ class Scope:
         proposals.track(draft, function, branch.states.copy().state)
         return proposals.propose(draft, function, values, rule).model_copy(deep=True)
 
-    def result_of(self, job: Deferred[..., Any]) -> Any:
+    def result_of(self, job: ActionDefinition[..., Any]) -> Any:
         job = self._turn.flow.require_action(job, "ctx.result_of")
         with self._lease:
             self._branch.supersede()
@@ -145,8 +145,8 @@ class Scope:
         )
         return result if isinstance(result, Route) else tool.signature.typed_result(result)
 
-    def for_tool(self, tool: Tool[..., Any]) -> "Scope":
-        return self if tool.pure else ToolScope(self._branch, self._nest)
+    def for_tool(self, tool: Tool[..., Any]) -> "FlowContext":
+        return self if tool.pure else ToolContext(self._branch, self._nest)
 
     async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
         name = self._turn.flow.require_step(step, "ctx.run").name
@@ -156,14 +156,14 @@ class Scope:
         return await nested.gather(self._home, children, return_exceptions)
 
 
-class ToolScope(Scope):
+class ToolContext(FlowContext):
     """The `Context` of an ordinary tool. Replay will not run the tool, so all that it does is noted."""
 
-    deeds: Deeds
+    deeds: ToolRecorder
 
     def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         super().__init__(branch, nest)
-        self.deeds, self._lease = Deeds(branch.states), Lease(branch.lease)
+        self.deeds, self._lease = ToolRecorder(branch.states), Lease(branch.lease)
 
     def close(self) -> None:
         """End the call. What a thread or a task of the tool's did after this would be in no record."""

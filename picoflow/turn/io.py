@@ -9,11 +9,11 @@ from picoflow.document.records import Usage
 from picoflow.flow.context import Context
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.turn.typed_state import States
+from picoflow.turn.typed_state import TypedState
 
 
 @dataclass(frozen=True)
-class Asked:
+class ModelResult:
     """How a question to a step's models went, retries and fallback included."""
 
     model: str
@@ -27,20 +27,20 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Use:
+class ToolInvocation:
     """A call to an ordinary tool, with all that the tool could act on."""
 
     branch: str
     name: str
     args: dict[str, Any]
     ctx: Context
-    states: States
+    states: TypedState
     fn: Callable[..., Any]
     values: dict[str, Any]
     """The validated arguments, which the real function `fn` takes after `ctx`."""
 
 
-class Port(Protocol):
+class TurnIO(Protocol):
     @property
     def deps(self) -> Any: ...
 
@@ -48,8 +48,10 @@ class Port(Protocol):
 
     def new_id(self, branch: str) -> str: ...
 
-    async def ask(self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]) -> Asked:
+    async def ask(
+        self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
+    ) -> ModelResult:
         """Get a model's answer. Before trying again, call `retract` to take back what was streamed."""
 
-    async def use(self, use: Use) -> Any:
+    async def use(self, use: ToolInvocation) -> Any:
         """Get a tool's result or route, with its changes made."""

@@ -12,19 +12,19 @@ from picoflow.document.json_form import shown
 from picoflow.document.json_values import as_text, clean, cut
 from picoflow.document.records import Visit
 from picoflow.errors import LimitExceeded
-from picoflow.flow.functions import Deferred
+from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
-from picoflow.turn.context import Scope
+from picoflow.turn.context import FlowContext
 from picoflow.turn.lease import Lease
-from picoflow.turn.model_step import Answered, Paused, converse, notice_of, tell
+from picoflow.turn.model_step import StepOutput, WaitingForEffect, converse, notice_of, tell
 from picoflow.turn.reply_stream import StepEntered
 from picoflow.turn.triggers import (
-    Delivery,
+    OutcomeTrigger,
     SystemEvent,
     Trigger,
     UserMessage,
@@ -33,7 +33,7 @@ from picoflow.turn.triggers import (
     record_failure,
     stop_chain,
 )
-from picoflow.turn.typed_state import States
+from picoflow.turn.typed_state import TypedState
 
 WAIT = Route("say")
 """The route that says nothing and stays."""
@@ -41,7 +41,7 @@ WAIT = Route("say")
 
 async def run_turn(turn: Turn, trigger: Trigger) -> None:
     """Fill in the turn's draft. If this raises an `Exception`, the draft is the record of that failure."""
-    if isinstance(trigger, Delivery):
+    if isinstance(trigger, OutcomeTrigger):
         turn.allowance = allowance_for_delivery(turn.draft.base, trigger.action_id, turn.draft.follows)
     try:
         try:
@@ -52,14 +52,14 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
                 raise
     except Exception as error:
         fail(turn.draft, turn.flow, trigger, error, inside=True)
-        if isinstance(trigger, Delivery) and is_overrun(turn.draft.error):
+        if isinstance(trigger, OutcomeTrigger) and is_overrun(turn.draft.error):
             stop_chain(turn.draft, trigger, turn.allowance)
         raise
 
 
 def _root(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
     draft, head = turn.draft, turn.draft.head
-    states = States(turn.flow, head.state, head.step_states, turn.limits.json_depth)
+    states = TypedState(turn.flow, head.state, head.step_states, turn.limits.json_depth)
     root = Branch(
         turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence, lease
     )
@@ -70,7 +70,7 @@ def _root(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
 
 async def _take(root: Branch, trigger: Trigger) -> None:
     draft, route = root.turn.draft, None
-    if isinstance(trigger, Delivery) and (action := draft.head.action(trigger.action_id)):
+    if isinstance(trigger, OutcomeTrigger) and (action := draft.head.action(trigger.action_id)):
         amend(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
         tell(root)
@@ -82,14 +82,14 @@ async def _take(root: Branch, trigger: Trigger) -> None:
         route = await _enter(root, root.step)
     if isinstance(trigger, SystemEvent):
         route = await _handle_event(root, trigger) or route or WAIT
-    elif isinstance(trigger, Delivery):
+    elif isinstance(trigger, OutcomeTrigger):
         route = await _deliver(root, trigger)
     await _go_on(root, route)
 
 
 async def _recover(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     """Roll back, and let `on_error` route. An outcome is not given to it: that one is delivered again."""
-    if turn.flow.error_hook is None or isinstance(trigger, Delivery):
+    if turn.flow.error_hook is None or isinstance(trigger, OutcomeTrigger):
         return False
     record_failure(turn.draft, trigger, error)
     hide(
@@ -113,7 +113,7 @@ async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
     return root.route(await call_inline(hook.fn, _scope(root), data), "on_event")
 
 
-async def _deliver(root: Branch, delivery: Delivery) -> Route | None:
+async def _deliver(root: Branch, delivery: OutcomeTrigger) -> Route | None:
     flow, head = root.turn.flow, root.turn.draft.head
     action = head.action(delivery.action_id)
     function = flow.find_action(action.name) if action else None
@@ -130,7 +130,7 @@ async def _deliver(root: Branch, delivery: Delivery) -> Route | None:
     return None
 
 
-def _outcome(function: Deferred[..., Any], action: Action) -> Outcome[Any]:
+def _outcome(function: ActionDefinition[..., Any], action: Action) -> Outcome[Any]:
     if action.status != "succeeded":
         return Unsuccessful(action, action.reason, action.status)  # type: ignore[arg-type]
     return Succeeded(
@@ -145,9 +145,9 @@ async def _go_on(root: Branch, route: Route | None) -> None:
     while True:
         if route is None:
             result = await _run_step(root)
-            if isinstance(result, Paused):
+            if isinstance(result, WaitingForEffect):
                 draft.result = "continuing"
-            elif isinstance(result, Answered) and root.step.logic:
+            elif isinstance(result, StepOutput) and root.step.logic:
                 root.route(result.output, "a logic step")
             if not isinstance(result, Route):
                 break
@@ -174,14 +174,14 @@ async def _go_on(root: Branch, route: Route | None) -> None:
                 amend(draft, action, awaited_by=draft.follows or draft.revision)
 
 
-async def _run_step(branch: Branch) -> Route | Answered | Paused:
+async def _run_step(branch: Branch) -> Route | StepOutput | WaitingForEffect:
     step = branch.step
     attributes = attributes_for("CHAIN", step.name, branch.turn.identity.session_id)
     with span(f"step {step.name}", attributes | {"picoflow.step": step.name, "picoflow.level": branch.level}):
         if step.logic is None:
             return await converse(branch, _scope(branch))
         result = await call_inline(step.logic, _scope(branch))
-        return result if isinstance(result, Route) else Answered(result)
+        return result if isinstance(result, Route) else StepOutput(result)
 
 
 async def _follow(root: Branch, route: Route) -> Route | None:
@@ -231,11 +231,11 @@ async def _nest(child: Branch) -> Any:
     if child.step.logic is None:
         child.add("user", child.message or "", "flow", attachments=child.attachments)
     result = await _enter(child, child.step) or await _run_step(child)
-    if not isinstance(result, Answered):
+    if not isinstance(result, StepOutput):
         raise child.mistake("a nested step cannot route. It returns a value to its parent.")
     await _exit(child)
     return result.output
 
 
-def _scope(branch: Branch) -> Scope:
-    return Scope(branch, _nest)
+def _scope(branch: Branch) -> FlowContext:
+    return FlowContext(branch, _nest)

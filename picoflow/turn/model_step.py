@@ -17,7 +17,7 @@ from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
 from picoflow.turn.branch import Branch
-from picoflow.turn.context import Scope
+from picoflow.turn.context import FlowContext
 from picoflow.turn.memory import recall
 from picoflow.turn.model_call import ask
 from picoflow.turn.tool_call import use_tool
@@ -29,20 +29,20 @@ MUST_FIT = "It must be JSON that fits"
 
 
 @dataclass(frozen=True)
-class Answered:
+class StepOutput:
     output: Any
 
 
-class Paused:
+class WaitingForEffect:
     """An effect can run straight away, so the turn commits before the model is asked again."""
 
 
-async def converse(branch: Branch, ctx: Scope) -> Route | Answered | Paused:
+async def converse(branch: Branch, ctx: FlowContext) -> Route | StepOutput | WaitingForEffect:
     step, turn, refusals = branch.step, branch.turn, 0
     while True:
         tell(branch)
         if _has_ready_effect(branch):
-            return Paused()
+            return WaitingForEffect()
         messages = await recall(branch)
         prompt = step.prompt if isinstance(step.prompt, str) else await call_inline(step.prompt, ctx)
         reply = await ask(branch, clean(prompt), messages)
@@ -91,11 +91,11 @@ def _has_ready_effect(branch: Branch) -> bool:
     return inline and any(a.kind == "effect" and a.status == "queued" and not a.held for a in new)
 
 
-async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
+async def _judge(branch: Branch, ctx: FlowContext, index: int) -> Route | StepOutput:
     """Put a reply with no calls to the step's `output` and `on_reply`."""
     step, output = branch.step, branch.messages[index].content
     if step.output is None and not step.reply_hooks:
-        return Answered(output)
+        return StepOutput(output)
     if step.output:
         try:
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
@@ -111,10 +111,10 @@ async def _judge(branch: Branch, ctx: Scope, index: int) -> Route | Answered:
             break
         route = route or given  # This route lets the reply through, so the later guards must still see it.
     branch.amend_message(index, internal=set_aside, hidden=set_aside)
-    return route or Answered(output)
+    return route or StepOutput(output)
 
 
-async def _run_calls(branch: Branch, ctx: Scope, reply: Message) -> Route | None:
+async def _run_calls(branch: Branch, ctx: FlowContext, reply: Message) -> Route | None:
     """Run the calls in order. Each gets exactly one result, and the first route wins."""
     winner, added = None, list[Message]()
     for call in reply.calls:
@@ -137,7 +137,7 @@ async def _run_calls(branch: Branch, ctx: Scope, reply: Message) -> Route | None
     return winner
 
 
-async def _run_call(branch: Branch, ctx: Scope, call: Call) -> Route | str:
+async def _run_call(branch: Branch, ctx: FlowContext, call: Call) -> Route | str:
     draft = branch.turn.draft
     offered = branch.step.offered if draft.head.status == "running" else {}
     function = offered.get(call.name)

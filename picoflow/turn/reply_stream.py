@@ -43,7 +43,7 @@ def join(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-class Narrator:
+class ReplyStream:
     """Sends events so that the text they add up to is always the start of the reply."""
 
     def __init__(self, send: Callable[[Progress], None]) -> None:

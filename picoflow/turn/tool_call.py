@@ -13,17 +13,17 @@ from picoflow.flow.routes import Route
 from picoflow.limits import Limits
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
-from picoflow.turn.io import Use
+from picoflow.turn.io import ToolInvocation
 from picoflow.turn.reply_stream import ToolStarted
-from picoflow.turn.typed_state import States
+from picoflow.turn.typed_state import TypedState
 
 _OS_FIELDS = ("errno", "strerror", "filename")
 
 
-class Deeds:
+class ToolRecorder:
     """What an ordinary tool has done so far, in order."""
 
-    def __init__(self, states: States) -> None:
+    def __init__(self, states: TypedState) -> None:
         self.proposals: list[Proposal] = []
         self._states = states
 
@@ -55,7 +55,7 @@ async def use_tool(
                 with branch.states.tracking():
                     try:
                         result = await turn.port.use(
-                            Use(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
+                            ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                         )
                         branch.states.check()  # The patch could not record what JSON would change.
                     finally:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import amend, back_off, move
 from picoflow.document.draft import Draft
-from picoflow.document.records import Attachment, Failure, Message, Records, TurnKind
+from picoflow.document.records import Attachment, CommitRecords, Failure, Message, TurnKind
 from picoflow.errors import BudgetExceeded, PicoflowError, SessionConflict, SessionFull, TurnCancelled
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance
@@ -48,7 +48,7 @@ class SystemEvent:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class OutcomeTrigger:
     """An action's outcome. With no action, it only lets the model answer a turn that paused."""
 
     kind: ClassVar[TurnKind] = "delivery"
@@ -59,16 +59,16 @@ class Delivery:
         return {"action_id": self.action_id}
 
 
-Trigger = UserMessage | SystemEvent | Delivery
+Trigger = UserMessage | SystemEvent | OutcomeTrigger
 
 
-def trigger_of(commit: Records) -> Trigger:
+def trigger_of(commit: CommitRecords) -> Trigger:
     """What began a recorded turn."""
     entry = commit.journal[0]
     if entry.kind == "event":
         return SystemEvent(entry.input["event"], entry.input["data"])
     if entry.kind == "delivery":
-        return Delivery(entry.input["action_id"])
+        return OutcomeTrigger(entry.input["action_id"])
     message = next((m for m in commit.messages if m.role == "user" and not m.branch), None)
     return UserMessage(message.content, message.attachments) if message else UserMessage(None)
 
@@ -93,7 +93,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
     if isinstance(trigger, UserMessage) and trigger.text is not None and draft.head.status == "running":
         cancellation.hold(draft, True)  # the message may have been "change it"
     elif (
-        isinstance(trigger, Delivery)
+        isinstance(trigger, OutcomeTrigger)
         and (action := draft.head.action(trigger.action_id))
         and action.deliver_at
     ):
@@ -115,7 +115,7 @@ def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside
         cancellation.end(draft, "aborted", f"a turn failed with {type(error).__name__}")
 
 
-def stop_chain(draft: Draft, delivery: Delivery, allowance: Allowance) -> None:
+def stop_chain(draft: Draft, delivery: OutcomeTrigger, allowance: Allowance) -> None:
     """End a chain that has spent its allowance. Its unclaimed actions never run, and this outcome is
     parked.
     """

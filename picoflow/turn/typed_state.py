@@ -33,7 +33,7 @@ def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
     return _codec(type(state)).write(state, path, depth)
 
 
-class States:
+class TypedState:
     """Fresh models for one turn. A step's is made when it is first asked for."""
 
     def __init__(self, flow: Flow, state: Any, step_states: dict[str, Any], depth: int) -> None:
@@ -120,9 +120,9 @@ class States:
             replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
             _take_on(own, before["step_states"][name], after["step_states"][name], replaced)
 
-    def copy(self) -> "States":
+    def copy(self) -> "TypedState":
         dumped = self.dump()
-        return States(self._flow, dumped["state"], dumped["step_states"], self._depth)
+        return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth)
 
 
 def _take_on(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:

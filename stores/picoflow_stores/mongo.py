@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from picoflow.document import mongo_format
 from picoflow.document.change import check_version
 from picoflow.document.head import Head
-from picoflow.document.records import Records
+from picoflow.document.records import CommitRecords
 from picoflow.errors import InvalidDocument, InvalidInput, MissingExtra
 from picoflow.store import Change, Query, Summary, Version
 from picoflow_stores._pages import PageReader
@@ -95,7 +95,7 @@ class MongoStore:
         windows = head.pop("memories")
         appended: dict[str, list[Any]] = defaultdict(list)
         for index, commit in enumerate(change.commits):
-            records = mongo_format.pack(Records, commit.model_dump(mode="json", exclude_defaults=True))
+            records = mongo_format.pack(CommitRecords, commit.model_dump(mode="json", exclude_defaults=True))
             for message in records.pop("messages", ()):
                 appended[f"memories.{message.get('memory', 'main')}.messages"].append(message)
             for name, items in records.items():
@@ -300,7 +300,7 @@ async def _change(session_id: str, document: dict[str, Any], *, since: int) -> C
                     commits[record["revision"]][name].append(record)
         rows = []
         for revision in sorted(commits):
-            rows.append(to_json(mongo_format.unpack(Records, commits[revision])).decode())
+            rows.append(to_json(mongo_format.unpack(CommitRecords, commits[revision])).decode())
             if revision % 50 == 0:
                 await asyncio.sleep(0)
         head = to_json(mongo_format.unpack(Head, document)).decode()

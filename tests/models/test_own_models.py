@@ -9,7 +9,7 @@ from picoflow.document.json_values import clean
 from picoflow.errors import ModelError, ModelRefused, ReplyCutShort, ReplyMalformed
 from picoflow.models import ModelReply
 from picoflow.testing import ScriptedModel, call
-from picoflow.turn.reply_stream import Narrator, join
+from picoflow.turn.reply_stream import ReplyStream, join
 from tests.http.conftest import events_of, serve  # noqa: F401
 
 ENDINGS = [
@@ -96,7 +96,7 @@ async def test_chunks_with_surrogates_add_up_to_the_stored_text(engines, serve, 
 
 @given(st.sampled_from(["", "Before"]), st.lists(st.lists(st.sampled_from("a😀\ud83d \ude00")).map("".join)))
 def test_any_pieces_add_up_to_the_cleaned_text_with_no_restart(before, pieces):
-    narrator = Narrator((events := []).append)
+    narrator = ReplyStream((events := []).append)
     write = narrator.writer(before)
     for piece in pieces:
         write(piece)

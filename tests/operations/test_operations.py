@@ -102,7 +102,7 @@ async def test_migrating_can_be_interrupted_and_run_again(engines, store, clock)
     with pytest.raises(InterruptedError):
         await bulk.migrate(source, store, interrupt)
     await counting.run("count", "two", session_id="c")
-    assert await bulk.migrate(source, store, lambda *_: None) == bulk.Moved(
+    assert await bulk.migrate(source, store, lambda *_: None) == bulk.MigrationReport(
         copied=3, already_there=1, verified=4
     )
     assert await engines(store=store).get("c") == await counting.get("c")
