@@ -21,7 +21,7 @@ class ControlSignal(BaseException):
     """
 
 
-async def call_inline(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def call_on_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function on the event loop, and return its result once its body has run to the end.
 
     However the function fails, the caller gets an `Exception`, unless the caller's own task was cancelled. So
@@ -71,9 +71,9 @@ class ThreadLimiter:
         self._free = asyncio.Semaphore(limit)
 
     async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Like `call_inline`, for a function that may block unless it is async."""
+        """Like `call_on_loop`, for a function that may block unless it is async."""
         if is_async(fn):
-            return await call_inline(fn, *args, **kwargs)
+            return await call_on_loop(fn, *args, **kwargs)
         async with self.reserve(fn) as call:
             return await call(*args, **kwargs)
 
@@ -81,7 +81,7 @@ class ThreadLimiter:
     async def reserve(self, fn: Callable[..., Any]) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
         """Wait until `fn` can start at once, and give a function that calls it. That may be used once."""
         if is_async(fn):
-            yield partial(call_inline, fn)
+            yield partial(call_on_loop, fn)
             return
         loop, started = asyncio.get_running_loop(), False
 
@@ -98,7 +98,7 @@ class ThreadLimiter:
 
         await self._free.acquire()
         try:
-            yield partial(call_inline, start)
+            yield partial(call_on_loop, start)
         finally:
             if not started:
                 self._free.release()

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
 
 from picoflow.actions import approvals, cancellation, claims
-from picoflow.actions.lifecycle import amend
+from picoflow.actions.lifecycle import update_action
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Version
 from picoflow.document.draft import Draft
@@ -98,7 +98,7 @@ class Engine:
                 raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
         self.store = open_store(store) if isinstance(store, str) else store
         self.limits, self.clock = limits, clock
-        self._ledger = SessionRepository(self.store, clock, limits.cache_bytes)
+        self._repository = SessionRepository(self.store, clock, limits.cache_bytes)
         self._options: dict[str, Any] = {
             "model": model,
             "deps": deps,
@@ -134,7 +134,7 @@ class Engine:
         yield event
 
     async def _run(
-        self, name: str, message: str | None, narrator: ReplyStream | None, **options: Unpack[RunOptions]
+        self, name: str, message: str | None, stream: ReplyStream | None, **options: Unpack[RunOptions]
     ) -> Reply:
         if unknown := options.keys() - RunOptions.__optional_keys__:
             hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
@@ -154,15 +154,15 @@ class Engine:
         parts, expected_revision, taking = await self._started(), options.get("expected_revision"), None
         try:
             async with parts.core.queue.turn(identity.session_id) as watch:
-                snapshot = await self._ledger.find(identity.session_id)
+                snapshot = await self._repository.load_or_none(identity.session_id)
                 watch.see(snapshot)
                 if snapshot is None and options.get("create", True) and not expected_revision:
-                    first = compatibility.start(flow, identity, self._ledger.now())
-                    snapshot = await self._ledger.commit(first.base, first.seal())
+                    first = compatibility.first_commit(flow, identity, self._repository.now())
+                    snapshot = await self._repository.try_commit(first.base, first.build_commit())
                     expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
-                snapshot = snapshot or await self._ledger.load(identity.session_id)
+                snapshot = snapshot or await self._repository.load(identity.session_id)
                 validation.check_claimed_identity(snapshot.head, flow, identity)
-                taking = TurnRunner(parts.core, trigger, watch, narrator, request_id, expected_revision)
+                taking = TurnRunner(parts.core, trigger, watch, stream, request_id, expected_revision)
                 return await self._take(parts, taking, snapshot)
         except asyncio.CancelledError:
             if trigger.text is not None and not (taking and taking.begun):
@@ -179,7 +179,7 @@ class Engine:
         validation.optional_name(request_id, "request_id")
         parts = await self._started()
         async with parts.core.queue.turn(check_name(session_id, "session_id")) as watch:
-            snapshot = await self._ledger.load(session_id)
+            snapshot = await self._repository.load(session_id)
             watch.see(snapshot)
             self._checker.check(flow := parts.core.flow_of(snapshot.head))
             trigger = validation.event(flow, event, data, self.limits)
@@ -189,7 +189,7 @@ class Engine:
     async def _take(self, parts: Runtime, taking: TurnRunner, snapshot: Snapshot) -> Reply:
         snapshot, opening = await taking.commit(snapshot)
         snapshot = await parts.dispatcher.follow(
-            snapshot, opening, taking.watch, taking.narrator, repeated=taking.repeated
+            snapshot, opening, taking.watch, taking.stream, repeated=taking.repeated
         )
         return reply_to(snapshot, opening)
 
@@ -199,14 +199,14 @@ class Engine:
 
         def change(draft: Draft) -> None:
             approvals.check_tenant(draft.head, validation.actor(by))
-            size.check_open(draft.head)
-            size.check_room(draft.base, len(text.encode()), self.limits)
+            size.check_running(draft.head)
+            size.check_size(draft.base, len(text.encode()), self.limits)
             flow = self.flows.get(draft.head.flow)
             step = flow.find_step(draft.head.step) if flow else None
             draft.actor = validation.actor(by)
             draft.add_message("assistant", text, by.id, step.memory if step else "main")
 
-        snapshot, _ = await self._ledger.update(await self._load(session_id), "post", change)
+        snapshot, _ = await self._repository.commit_with_retry(await self._load(session_id), "post", change)
         return reply_to(snapshot, snapshot.revision)
 
     async def decide(
@@ -250,7 +250,7 @@ class Engine:
         def change(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"action_id": action_id, "resolution": resolution}
             if resolution == "redeliver":
-                size.check_room(draft.base, 0, self.limits, uses_reserve=True)
+                size.check_size(draft.base, 0, self.limits, uses_reserve=True)
             claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
         reply = await self._intervene(session_id, "resolve", validation.actor(by), change)
@@ -280,9 +280,9 @@ class Engine:
             change(draft, flow)
             for action in draft.head.actions:
                 if inline and action not in draft.base.head.actions:
-                    amend(draft, action, awaited_by=draft.revision)
+                    update_action(draft, action, awaited_by=draft.revision)
 
-        snapshot, _ = await self._ledger.update(snapshot, kind, on_draft)
+        snapshot, _ = await self._repository.commit_with_retry(snapshot, kind, on_draft)
         opening = snapshot.revision
         return reply_to(await parts.dispatcher.follow(snapshot, opening) if inline else snapshot, opening)
 
@@ -290,20 +290,20 @@ class Engine:
         self, session_id: str, *, reason: str = "", by: Actor | None = None, end: bool = False
     ) -> Cancellation:
         """Stop the session's turns and actions, and say what is known of each effect. Safe to repeat."""
-        reason, requested_at = validation.remark(reason, "reason"), self._ledger.now()
+        reason, requested_at = validation.remark(reason, "reason"), self._repository.now()
 
         def change(draft: Draft) -> None:
             if by is not None:
                 approvals.check_tenant(draft.head, validation.actor(by))
             draft.actor, draft.input = by and validation.actor(by), {"end": end}
             cancellation.expire(draft)
-            cancellation.stop(
-                draft, reason, requested_at, full=not size.has_spare_room(draft.base, 0, self.limits)
+            cancellation.record_cancellation(
+                draft, reason, requested_at, full=not size.fits_in_reserve(draft.base, 0, self.limits)
             )
             if end:
-                cancellation.end(draft, "cancelled", reason)
+                cancellation.end_session(draft, "cancelled", reason)
 
-        snapshot, _ = await self._ledger.update(await self._load(session_id), "cancel", change)
+        snapshot, _ = await self._repository.commit_with_retry(await self._load(session_id), "cancel", change)
         (await self._started()).core.queue.stop(session_id)
         return Cancellation.of(snapshot.head)
 
@@ -354,7 +354,7 @@ class Engine:
         """Pending approvals, the latest sessions first: all of them, or those that `by` may decide."""
         await self._started()
         found = []
-        async for _, approval in queries.pending_approvals(self.store, self._ledger.now(), by):
+        async for _, approval in queries.pending_approvals(self.store, self._repository.now(), by):
             found.append(approval)
             if len(found) >= limit:
                 break
@@ -365,7 +365,7 @@ class Engine:
         await self._started()
         check_name(session_id, "session_id")
         while not force:
-            head = (await self._ledger.load(session_id)).head
+            head = (await self._repository.load(session_id)).head
             if any(action.unsettled for action in head.actions):
                 raise UnsettledEffect(
                     f'Session "{session_id}" has an unsettled effect. Resolve it, or use force.'
@@ -374,7 +374,7 @@ class Engine:
                 break
         if force and not await self.store.delete(session_id):
             raise SessionNotFound(session_id)
-        self._ledger.forget(session_id)
+        self._repository.evict(session_id)
 
     @cached_property
     def sync(self) -> SyncEngine:
@@ -396,7 +396,7 @@ class Engine:
 
     async def _load(self, session_id: str) -> Snapshot:
         await self._started()
-        return await self._ledger.load(check_name(session_id, "session_id"))
+        return await self._repository.load(check_name(session_id, "session_id"))
 
     async def _started(self) -> Runtime:
         if self._parts and self._parts.loop is asyncio.get_running_loop():
@@ -405,7 +405,9 @@ class Engine:
             raise PicoflowError(
                 "This engine is in use on another event loop. Use one for each, or engine.sync."
             )
-        core = Core(self.flows, self._ledger, SessionLocks(self._ledger), self.limits, **self._options)
+        core = Core(
+            self.flows, self._repository, SessionLocks(self._repository), self.limits, **self._options
+        )
         self._parts = Runtime(core, owns_store=self._owns_store)
         await self._parts.open()
         return self._parts

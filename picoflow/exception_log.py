@@ -39,7 +39,7 @@ def log_exception(what: str, error: BaseException) -> None:
     logger.error("%s\n  %s", what, "\n  ".join(frames_of(error)))
 
 
-def log_setback(session_id: str, error: BaseException) -> None:
+def log_background_error(session_id: str, error: BaseException) -> None:
     """Report what nobody is waiting for. Another's exception may quote a user, so only its frames go."""
     if isinstance(error, PicoflowError):
         logger.warning("session %s: work stopped: %s", session_id, error)

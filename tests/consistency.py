@@ -15,20 +15,20 @@ class SessionsInUse:
     def __init__(self, monkeypatch):
         self._ids, keep = defaultdict(set), SessionRepository._keep
 
-        def noting(ledger, snapshot):
-            self._ids[ledger].add(snapshot.head.id)
-            return keep(ledger, snapshot)
+        def noting(repository, snapshot):
+            self._ids[repository].add(snapshot.head.id)
+            return keep(repository, snapshot)
 
         monkeypatch.setattr(SessionRepository, "_keep", noting)
 
     async def check(self):
         by_store = defaultdict(lambda: defaultdict(list))
-        for ledger, ids in self._ids.items():
-            store = ledger.store
+        for repository, ids in self._ids.items():
+            store = repository.store
             while isinstance(store, Tampered):
                 store = store._store
             for session_id in ids:
-                by_store[store][session_id].append(ledger._cache.get(session_id))
+                by_store[store][session_id].append(repository._cache.get(session_id))
         self._ids.clear()
         for store, sessions in by_store.items():
             try:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from picoflow.actions import bounds as bounding
-from picoflow.actions.lifecycle import amend_approval, move
+from picoflow.actions.lifecycle import transition, update_approval
 from picoflow.actions.proposals import propose
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, SessionFields
@@ -52,9 +52,9 @@ def decide(
         status: Literal["rejected", "revoked"] = "rejected" if decision == "reject" else "revoked"
         # A revocation keeps the name of whoever had approved; its own author is in the journal.
         signed = {} if approval.decided_by else {"decided_by": by, "decided_at": draft.now, "note": note}
-        amend_approval(draft, approval, status=status, **signed)
+        update_approval(draft, approval, status=status, **signed)
         if action.unclaimed:
-            move(draft, action, status, note)
+            transition(draft, action, status, note)
         return
     if args or bounds:
         function = flow.find_action(action.name) if flow else None
@@ -72,7 +72,7 @@ def decide(
         if corrected:
             approval, action = _correct(draft, function, approval, action, corrected)
         bounding.check(function, bounds or {}, action.args)
-    amend_approval(
+    update_approval(
         draft,
         approval,
         status="approved",
@@ -81,7 +81,7 @@ def decide(
         note=note,
         bounds=bounds or None,
     )
-    move(draft, action, "queued", note)
+    transition(draft, action, "queued", note)
 
 
 def _open_to(draft: Draft, approval_id: str, decision: Decision, by: Actor) -> tuple[ApprovalRequest, Action]:
@@ -122,7 +122,7 @@ def _correct(
         )
     if not first_difference(action.args, args, action.name):
         return approval, action
-    move(draft, action, "superseded", "the reviewer corrected it")
+    transition(draft, action, "superseded", "the reviewer corrected it")
     known = len(draft.head.actions)
     try:
         new = propose(draft, function, values, function.approval, correcting=action)

@@ -2,39 +2,39 @@
 
 from datetime import datetime
 
-from picoflow.actions.claims import NOT_AGAIN, lapse
-from picoflow.actions.lifecycle import amend, amend_approval, can_move, move, note
+from picoflow.actions.claims import NOT_AGAIN, expire_claim
+from picoflow.actions.lifecycle import append_note, can_transition, transition, update_action, update_approval
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head, Origin, Status, Stop
 
 
-def withdraw(draft: Draft, reason: str) -> None:
+def cancel_unclaimed(draft: Draft, reason: str) -> None:
     """Cancel what is unclaimed, and revoke every unused approval, those with bounds included."""
     for action in draft.head.actions:
         if action.unclaimed:
-            move(draft, action, "cancelled", reason)
+            transition(draft, action, "cancelled", reason)
     for approval in draft.head.approvals:
         if approval.live:
-            amend_approval(draft, approval, status="revoked")
+            update_approval(draft, approval, status="revoked")
 
 
 def withdraw_repeats(draft: Draft) -> None:
     """Keep an effect that is running or unknown from being claimed again, even if it is idempotent."""
     for action in draft.head.actions:
         if action.unsettled and all(line.reason != NOT_AGAIN for line in action.trail):
-            note(draft, action, NOT_AGAIN)
+            append_note(draft, action, NOT_AGAIN)
 
 
-def _halt(draft: Draft, reason: str) -> None:
-    withdraw(draft, reason)
+def _cancel_all_actions(draft: Draft, reason: str) -> None:
+    cancel_unclaimed(draft, reason)
     for action in draft.head.actions:
-        if can_move(action, "cancelled"):
-            move(draft, action, "cancelled", reason)
+        if can_transition(action, "cancelled"):
+            transition(draft, action, "cancelled", reason)
         elif action.deliver_at:
-            amend(draft, action, deliver_at=None, delivery_failures=0)
+            update_action(draft, action, deliver_at=None, delivery_failures=0)
 
 
-def stop(draft: Draft, reason: str, requested_at: datetime, *, full: bool) -> None:
+def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, full: bool) -> None:
     """Add a durable stop. Even a repeat counts: another process may have begun a turn since the last."""
     head = draft.head
     last = head.stops[-1] if head.stops else None
@@ -54,28 +54,28 @@ def stop(draft: Draft, reason: str, requested_at: datetime, *, full: bool) -> No
             revision=draft.revision,
         )
         head.stops = [*head.stops, new]
-    _halt(draft, reason)
+    _cancel_all_actions(draft, reason)
 
 
-def end(draft: Draft, status: Status, reason: str) -> None:
+def end_session(draft: Draft, status: Status, reason: str) -> None:
     """End a running session by force."""
     if draft.head.status == "running":
         draft.head.status, draft.head.status_reason = status, reason
-        _halt(draft, f"the session is {status}")
+        _cancel_all_actions(draft, f"the session is {status}")
 
 
-def void(draft: Draft, origin: Origin) -> None:
+def mark_as_copy(draft: Draft, origin: Origin) -> None:
     """Mark a copy, and leave nothing in it for a worker to do."""
     draft.head.origin = origin
-    _halt(draft, "this session is a copy")
+    _cancel_all_actions(draft, "this session is a copy")
     for action in draft.head.actions:
         if action.status == "running":
-            move(draft, action, "unknown", "it was running when this copy was made")
+            transition(draft, action, "unknown", "it was running when this copy was made")
         elif action.due_at:
-            amend(draft, action, due_at=None)
+            update_action(draft, action, due_at=None)
 
 
-def hold(draft: Draft, held: bool) -> None:
+def set_held(draft: Draft, held: bool) -> None:
     """Keep effects from being claimed, or let them be."""
     draft.head.held = held
     for action in draft.head.actions:
@@ -83,15 +83,19 @@ def hold(draft: Draft, held: bool) -> None:
             held and action.kind == "effect" and (action.open or _keeps_bounds(draft, action.approval_id))
         )
         if action.held != wanted:
-            amend(draft, action, held=wanted, awaited_by=None if action.unclaimed else action.awaited_by)
+            update_action(
+                draft, action, held=wanted, awaited_by=None if action.unclaimed else action.awaited_by
+            )
 
 
-def complete(draft: Draft) -> None:
+def complete_session(draft: Draft) -> None:
     """Finish a session. No message can release what is held now, so the flow is told instead."""
     draft.head.status, draft.head.held = "completed", False
     for action in draft.head.actions:
         if action.held and action.unclaimed:
-            move(draft, action, "blocked", "a message failed, and the session ended before another succeeded")
+            transition(
+                draft, action, "blocked", "a message failed, and the session ended before another succeeded"
+            )
 
 
 def _keeps_bounds(draft: Draft, approval_id: str | None) -> bool:
@@ -111,12 +115,12 @@ def expire(draft: Draft) -> None:
     """Apply the time: to an idle session, to approvals, and to claims."""
     head = draft.head
     if head.expires_at and head.expires_at <= draft.now:
-        end(draft, "expired", "it was idle for too long")
+        end_session(draft, "expired", "it was idle for too long")
     for approval in head.approvals:
         if approval.live and approval.expires_at <= draft.now:
-            amend_approval(draft, approval, status="expired")
+            update_approval(draft, approval, status="expired")
             if (action := head.action(approval.action_id)) and action.unclaimed:
-                move(draft, action, "expired", "its approval expired")
+                transition(draft, action, "expired", "its approval expired")
     for action in head.actions:
         if action.status == "running" and action.due_at and action.due_at <= draft.now:
-            lapse(draft, action)
+            expire_claim(draft, action)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from picoflow.actions.lifecycle import back_off, can_move, move, note, stopped
+from picoflow.actions.lifecycle import append_note, back_off, can_transition, transition, was_cut_off
 from picoflow.actions.proposals import digest_of
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action
@@ -22,16 +22,16 @@ NOT_AGAIN = "the flow cancelled it, so it will not be called again"
 class AttemptResult:
     """How one of the application's functions ended: it returned, raised `EffectFailed`, or neither."""
 
-    kind: Literal["returned", "declined", "lost"]
+    kind: Literal["succeeded", "failed", "unknown"]
     result: Any = None
     whole: bool = True
     reason: str = ""
 
 
-def obstacle(draft: Draft, action: Action) -> str | None:
+def claim_blocker(draft: Draft, action: Action) -> str | None:
     """Why this action must not be claimed now, if anything stands in the way."""
     request = draft.head.requests.get(action.name)
-    if stopped(draft.head, action):
+    if was_cut_off(draft.head, action):
         return "the session was stopped or copied after the proposal"
     if any(line.reason == NOT_AGAIN for line in action.trail):
         return "the flow cancelled it after its first claim"
@@ -62,8 +62,8 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
     again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
     if not again and (action.status != "queued" or action.held):
         return False
-    refusal = obstacle(draft, action)
-    if refusal is None and checked.kind != "returned":
+    refusal = claim_blocker(draft, action)
+    if refusal is None and checked.kind != "succeeded":
         refusal = checked.reason or "its check failed"
     try:
         if path := function.signature.drift(action.args):
@@ -71,14 +71,14 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
     except InvalidInput:
         refusal = "its arguments no longer fit the function"
     if refusal is None:
-        move(draft, action, "running", claims=action.claims + 1, due_at=draft.now + function.timeout)
+        transition(draft, action, "running", claims=action.claims + 1, due_at=draft.now + function.timeout)
         return True
     if again:
         postpone(draft, action, function, f"not claimed again: {refusal}")
-    elif checked.kind == "lost" and action.setbacks + 1 < MOST_CHECKS:
+    elif checked.kind == "unknown" and action.setbacks + 1 < MOST_CHECKS:
         postpone(draft, action, function, f"not claimed yet: {refusal}")
     else:
-        move(draft, action, "blocked", refusal)
+        transition(draft, action, "blocked", refusal)
     return False
 
 
@@ -86,30 +86,32 @@ def postpone(draft: Draft, action: Action, function: ActionDefinition[..., Any],
     """Try again later, if anything could come of it."""
     waits_for_operator = action.status == "unknown" and not _recoverable(draft, action, function)
     due_at = None if waits_for_operator else back_off(draft, action.setbacks)
-    note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
+    append_note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
 
 
 def _recoverable(draft: Draft, action: Action, function: ActionDefinition[..., Any]) -> bool:
     if not isinstance(function, Effect):
         return False
     released = action.model_copy(update={"held": False})
-    return function.reconciler is not None or (function.idempotent and not obstacle(draft, released))
+    return function.reconciler is not None or (function.idempotent and not claim_blocker(draft, released))
 
 
-def settle(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
+def record_result(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
     """Record how the claim numbered `attempt` ended, however late that is."""
     latest = attempt == action.claims
-    if answer.kind == "returned" and can_move(action, "succeeded"):
-        move(draft, action, "succeeded", answer.reason, result=answer.result, result_whole=answer.whole)
-    elif answer.kind == "returned":
-        note(draft, action, f"attempt {attempt} returned, and nothing acts on it", result=answer.result)
+    if answer.kind == "succeeded" and can_transition(action, "succeeded"):
+        transition(draft, action, "succeeded", answer.reason, result=answer.result, result_whole=answer.whole)
+    elif answer.kind == "succeeded":
+        append_note(
+            draft, action, f"attempt {attempt} returned, and nothing acts on it", result=answer.result
+        )
     elif action.kind == "job" and latest and action.status == "running":
-        move(draft, action, "failed", answer.reason)
-    elif action.unsettled and answer.kind == "declined" and action.claims == 1:
+        transition(draft, action, "failed", answer.reason)
+    elif action.unsettled and answer.kind == "failed" and action.claims == 1:
         # After a second claim, "nothing happened" speaks for one attempt only.
-        move(draft, action, "failed", answer.reason)
+        transition(draft, action, "failed", answer.reason)
     elif action.unsettled and latest and action.status == "running":
-        move(
+        transition(
             draft,
             action,
             "unknown",
@@ -117,31 +119,31 @@ def settle(draft: Draft, action: Action, attempt: int, answer: AttemptResult) ->
             due_at=back_off(draft, attempt) if attempt > 1 else draft.now,
         )
     elif action.open:
-        note(draft, action, f"attempt {attempt} ended late: {answer.reason}")
+        append_note(draft, action, f"attempt {attempt} ended late: {answer.reason}")
 
 
-def lapse(draft: Draft, action: Action) -> None:
+def expire_claim(draft: Draft, action: Action) -> None:
     """Give up on a claim whose time has passed. Its worker may be dead, or only slow."""
     if action.kind == "effect":
-        move(draft, action, "unknown", "its claim timed out", due_at=draft.now)
+        transition(draft, action, "unknown", "its claim timed out", due_at=draft.now)
     elif action.claims < MOST_CLAIMS:
-        move(draft, action, "queued", "its claim timed out")
+        transition(draft, action, "queued", "its claim timed out")
     else:
-        move(draft, action, "failed", f"its claim timed out {action.claims} times")
+        transition(draft, action, "failed", f"its claim timed out {action.claims} times")
 
 
-def release(draft: Draft, action: Action, attempt: int) -> None:
+def return_job(draft: Draft, action: Action, attempt: int) -> None:
     """Hand a job back, because its worker is shutting down."""
     if action.status == "running" and action.claims == attempt:
-        move(draft, action, "queued", "its worker stopped")
+        transition(draft, action, "queued", "its worker stopped")
 
 
 def reconcile(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
     """Record a definite answer about an action that was unknown after `attempt` claims."""
-    if answer.kind == "returned" and can_move(action, "succeeded"):
-        move(draft, action, "succeeded", "reconciled", result=answer.result, result_whole=answer.whole)
-    elif answer.kind == "declined" and action.status == "unknown" and action.claims == attempt:
-        move(draft, action, "failed", answer.reason)
+    if answer.kind == "succeeded" and can_transition(action, "succeeded"):
+        transition(draft, action, "succeeded", "reconciled", result=answer.result, result_whole=answer.whole)
+    elif answer.kind == "failed" and action.status == "unknown" and action.claims == attempt:
+        transition(draft, action, "failed", answer.reason)
 
 
 Resolution = Literal["succeeded", "failed", "redeliver"]
@@ -155,15 +157,17 @@ def resolve(
     if action is None:
         raise StaleDecision(f'Session "{draft.head.id}" has no such action.')
     if resolution == "redeliver":
-        if not action.parked or stopped(draft.head, action):
+        if not action.parked or was_cut_off(draft.head, action):
             raise StaleDecision(f'Action "{action.id}" has no parked outcome to deliver.')
-        note(draft, action, "its outcome is delivered again", delivery_failures=0, deliver_at=draft.now)
+        append_note(
+            draft, action, "its outcome is delivered again", delivery_failures=0, deliver_at=draft.now
+        )
     elif action.status != "unknown":
         raise StaleDecision(
             f'Action "{action.id}" is {action.status}, and only an unknown one can be resolved.'
         )
     elif resolution == "failed":
-        move(draft, action, "failed", reason)
+        transition(draft, action, "failed", reason)
     else:
         if result is not None and flow and (function := flow.find_action(action.name)):
             result = function.signature.result.keep_result(result, "result")
@@ -171,4 +175,4 @@ def resolve(
                 raise InvalidInput(f'That result is not of the type that "{action.name}" returns.')
         else:
             result = shown(result, "result")
-        move(draft, action, "succeeded", reason, result=result, result_whole=result is not None)
+        transition(draft, action, "succeeded", reason, result=result, result_whole=result is not None)

@@ -5,7 +5,7 @@ from typing import Any
 
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Transition
-from picoflow.document.json_values import clean, cut
+from picoflow.document.json_values import replace_surrogates, truncate
 
 _WITHDRAWN: set[ActionStatus] = {"blocked", "revoked", "expired", "superseded", "cancelled"}
 
@@ -35,56 +35,58 @@ _APPROVAL_ENDS: dict[ActionStatus, ApprovalStatus] = {
 }
 
 
-def can_move(action: Action, status: ActionStatus) -> bool:
+def can_transition(action: Action, status: ActionStatus) -> bool:
     return status in TRANSITIONS.get((action.kind, action.status), ())
 
 
-def move(draft: Draft, action: Action, status: ActionStatus, reason: str = "", **fields: Any) -> Action:
+def transition(draft: Draft, action: Action, status: ActionStatus, reason: str = "", **fields: Any) -> Action:
     """Take an action along one line of the table, and its approval with it."""
-    if not can_move(action, status):
+    if not can_transition(action, status):
         raise RuntimeError(f"A {action.status} {action.kind} cannot become {status}.")
     approval = draft.head.approval(action.approval_id)
     if approval and approval.live and approval.action_id == action.id and status in _APPROVAL_ENDS:
         outlives = approval.bounds and _APPROVAL_ENDS[status] == "superseded"
         if not outlives:
-            amend_approval(draft, approval, status=_APPROVAL_ENDS[status])
-    deliver = status in DELIVERED and not stopped(draft.head, action)
+            update_approval(draft, approval, status=_APPROVAL_ENDS[status])
+    deliver = status in DELIVERED and not was_cut_off(draft.head, action)
     changes = {
         "status": status,
-        "trail": [*action.trail, line(draft, status, reason)],
+        "trail": [*action.trail, make_transition(draft, status, reason)],
         "due_at": draft.now if status == "queued" else None,
         "deliver_at": draft.now if deliver else None,
         "delivery_failures": 0,
     }
-    return amend(draft, action, **changes | fields)
+    return update_action(draft, action, **changes | fields)
 
 
-def note(draft: Draft, action: Action, reason: str, *, result: Any = None, **fields: Any) -> Action:
+def append_note(draft: Draft, action: Action, reason: str, *, result: Any = None, **fields: Any) -> Action:
     """Add to an action's trail without moving it."""
-    return amend(draft, action, trail=[*action.trail, line(draft, action.status, reason, result)], **fields)
+    return update_action(
+        draft, action, trail=[*action.trail, make_transition(draft, action.status, reason, result)], **fields
+    )
 
 
-def line(draft: Draft, status: ActionStatus, reason: str, result: Any = None) -> Transition:
+def make_transition(draft: Draft, status: ActionStatus, reason: str, result: Any = None) -> Transition:
     actor = draft.actor.id if draft.actor else None
-    reason = cut(clean(reason), 2000)
+    reason = truncate(replace_surrogates(reason), 2000)
     return Transition(
         status=status, at=draft.now, revision=draft.revision, actor=actor, reason=reason, result=result
     )
 
 
-def amend(draft: Draft, action: Action, **fields: Any) -> Action:
+def update_action(draft: Draft, action: Action, **fields: Any) -> Action:
     changed = action.model_copy(update=fields)
     draft.head.actions = [changed if each.id == action.id else each for each in draft.head.actions]
     return changed
 
 
-def amend_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> ApprovalRequest:
+def update_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> ApprovalRequest:
     changed = approval.model_copy(update=fields)
     draft.head.approvals = [changed if each.id == approval.id else each for each in draft.head.approvals]
     return changed
 
 
-def stopped(head: Head, action: Action) -> bool:
+def was_cut_off(head: Head, action: Action) -> bool:
     """Whether the session was stopped, ended by force, or copied since the action was proposed."""
     copied = head.origin is not None and action.trail[0].revision <= head.origin.revision
     return copied or action.stops < head.stop_count or head.status not in ("running", "completed")

@@ -3,10 +3,16 @@
 from typing import Any
 
 from picoflow.actions import bounds
-from picoflow.actions.lifecycle import amend_approval, can_move, line, move, note
+from picoflow.actions.lifecycle import (
+    append_note,
+    can_transition,
+    make_transition,
+    transition,
+    update_approval,
+)
 from picoflow.document.draft import Draft
 from picoflow.document.head import Action, ApprovalRequest, Request
-from picoflow.document.json_values import canonical, digest, plain
+from picoflow.document.json_values import canonical, digest, to_json_value
 from picoflow.errors import FlowError
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
@@ -18,21 +24,21 @@ def digest_of(name: str, args: Any) -> str:
     return digest(canonical([name, args]))
 
 
-def track(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
+def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
     """Compare what a function depends on with its last value, and supersede what rested on that."""
     name = function.name
     what = f"depends_on of {name}"
-    value = plain(call_sync(function.depends_on, what, state), what) if function.depends_on else None
+    value = to_json_value(call_sync(function.depends_on, what, state), what) if function.depends_on else None
     known = draft.head.requests.get(name)
     if known and canonical(known.value) == canonical(value):
         return
     request = Request(version=known.version + 1 if known else 1, value=value)
     draft.head.requests = draft.head.requests | {name: request}
     for action in draft.head.actions:
-        if action.name == name and can_move(action, "superseded"):
-            move(draft, action, "superseded", "the request changed")
+        if action.name == name and can_transition(action, "superseded"):
+            transition(draft, action, "superseded", "the request changed")
         elif action.name == name and action.kind == "job" and (action.deliver_at or action.parked):
-            note(
+            append_note(
                 draft,
                 action,
                 "the request changed before it was delivered",
@@ -41,10 +47,10 @@ def track(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> Non
             )
 
 
-def track_all(draft: Draft, flow: Flow, state: Any) -> None:
+def supersede_all_changed(draft: Draft, flow: Flow, state: Any) -> None:
     for name in draft.head.requests:
         if function := flow.find_action(name):
-            track(draft, function, state)
+            supersede_if_changed(draft, function, state)
 
 
 def propose(
@@ -67,7 +73,7 @@ def propose(
         raise FlowError(
             f'Effect "{function.name}" asks the owner, and this session has none. Pass owner= to run.'
         )
-    key = plain(function.exclusive_key(values), f"exclusive of {function.name}")
+    key = to_json_value(function.exclusive_key(values), f"exclusive of {function.name}")
     rivals = [
         a
         for a in head.actions
@@ -78,7 +84,7 @@ def propose(
             f"An earlier {function.name} was submitted and its outcome is not known yet. Wait for it."
         )
     for rival in rivals:
-        move(draft, rival, "superseded", "a new proposal replaced it")
+        transition(draft, rival, "superseded", "a new proposal replaced it")
 
     action_id = draft.derive_id(f"action/{len(head.actions)}")[:16]
     version = head.requests[function.name].version
@@ -95,8 +101,8 @@ def propose(
     if rule and not correcting and (found := bounds.covering(draft, function, args)):
         approval, original = found
         if original.unclaimed:
-            move(draft, original, "superseded", "a proposal within the bounds took over its approval")
-        approval = amend_approval(draft, approval, **covers)
+            transition(draft, original, "superseded", "a proposal within the bounds took over its approval")
+        approval = update_approval(draft, approval, **covers)
         held, reason = held or original.held, f"within the bounds approved for action {original.id}"
     elif rule:
         approval = ApprovalRequest(
@@ -121,7 +127,7 @@ def propose(
         request_version=version,
         idempotency_key=draft.derive_id(f"key/{len(head.actions)}"),
         status="proposed" if waits else "queued",
-        trail=[line(draft, "proposed" if waits else "queued", reason)],
+        trail=[make_transition(draft, "proposed" if waits else "queued", reason)],
         approval_id=approval.id if approval else None,
         exclusive_key=key,
         stops=head.stop_count,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from picoflow.document.head import SCHEMA_VERSION, Head
-from picoflow.document.json_values import problems
+from picoflow.document.json_values import safe_error_summary
 from picoflow.document.records import CommitRecords
 from picoflow.errors import IncompatibleSession, InvalidDocument
 
@@ -48,7 +48,7 @@ class Change:
     @cached_property
     def head(self) -> Head:
         try:
-            head = read(Head, self.head_json)
+            head = parse_stored(Head, self.head_json)
         except InvalidDocument:
             with suppress(ValueError):
                 check_version(from_json(self.head_json))
@@ -58,7 +58,7 @@ class Change:
 
     @cached_property
     def commits(self) -> Sequence[CommitRecords]:
-        return [read(CommitRecords, row) for row in self.rows]
+        return [parse_stored(CommitRecords, row) for row in self.rows]
 
     @cached_property
     def head_json(self) -> str:
@@ -69,11 +69,11 @@ class Change:
         return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
 
 
-def read(model: type[M], text: str) -> M:
+def parse_stored(model: type[M], text: str) -> M:
     try:
         return model.model_validate_json(text)
     except ValidationError as error:
-        raise InvalidDocument(f"A stored session is damaged. {problems(error)}") from None
+        raise InvalidDocument(f"A stored session is damaged. {safe_error_summary(error)}") from None
 
 
 def check_version(document: Any) -> None:

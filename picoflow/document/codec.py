@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from picoflow.document.equality import Mismatch, Place, mismatches
 from picoflow.document.json_form import AlreadyShown, has_serialisers, json_form, shown
-from picoflow.document.json_values import first_difference, has_fields, plain, problems
+from picoflow.document.json_values import first_difference, has_fields, safe_error_summary, to_json_value
 from picoflow.errors import InvalidInput
 
 Form = Callable[[Any, str, int], Any]
@@ -52,13 +52,13 @@ class Codec:
             return self._in_a_form_that_works(value, path, depth, validated)[0]
         except InvalidInput:
             with suppress(InvalidInput):
-                if not self.accepts(stored := plain(value, path, depth)):
+                if not self.accepts(stored := to_json_value(value, path, depth)):
                     return stored
             raise
 
     def write(self, value: Any, path: str, depth: int = 64) -> Any:
         """The form that `keep` gives, with no promise that it comes back. For most types this is faster."""
-        forms: list[Form] = [self.keep, plain] if self.has_serialisers else [plain, self.keep]
+        forms: list[Form] = [self.keep, to_json_value] if self.has_serialisers else [to_json_value, self.keep]
         with suppress(InvalidInput):
             return forms[0](value, path, depth)
         return forms[1](value, path, depth)
@@ -91,7 +91,7 @@ class Codec:
             untyped = [
                 each.sent for each in self._mismatches(value, self.read(stored)) if each.kind == "converted"
             ]
-        if any(shown(each, path, depth) != plain(each, path, depth) for each in untyped):
+        if any(shown(each, path, depth) != to_json_value(each, path, depth) for each in untyped):
             raise InvalidInput(f"{path} holds a model whose type is not the declared one. Declare its type.")
         return stored
 
@@ -112,11 +112,13 @@ class Codec:
 
     def _for_json(self, value: Any, path: str, depth: int) -> Any:
         """The form for what the plain one cannot hold, such as bytes in base64, or a set of models."""
-        return plain(json_form(value, path, self._adapter, round_trip=True, by_alias=False), path, depth)
+        return to_json_value(
+            json_form(value, path, self._adapter, round_trip=True, by_alias=False), path, depth
+        )
 
     def _in_a_form_that_works(self, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
         try:
-            return self._verified(plain, value, path, depth, validated)
+            return self._verified(to_json_value, value, path, depth, validated)
         except InvalidInput as refusal:
             try:
                 return self._verified(self._for_json, value, path, depth, validated)
@@ -152,7 +154,7 @@ class Codec:
             return self.read(stored)
         except ValidationError as error:
             name = getattr(self._declared, "__name__", "its type")
-            raise InvalidInput(f"{path} does not fit {name}. {problems(error)}") from None
+            raise InvalidInput(f"{path} does not fit {name}. {safe_error_summary(error)}") from None
 
 
 def _is_validation(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
@@ -167,7 +169,7 @@ def _is_validation(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
     try:
         if converted and type(mismatch.sent) in (int, float) and mismatch.sent == mismatch.back:
             return True
-        whole = (shown if converted and is_result else plain)(mismatch.sent, "")
+        whole = (shown if converted and is_result else to_json_value)(mismatch.sent, "")
         return first_difference(whole, _at(stored, mismatch.place), "differs") is None
     except (InvalidInput, LookupError, TypeError):
         return False

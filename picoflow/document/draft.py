@@ -68,9 +68,9 @@ class Draft:
     head: Head = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rewind()
+        self.reset_head()
 
-    def rewind(self) -> None:
+    def reset_head(self) -> None:
         """Drop the changes to the head."""
         self.head = self.base.head.model_copy()
 
@@ -82,7 +82,7 @@ class Draft:
     def empty(self) -> bool:
         return not (self.messages or self.logs or self.model_calls) and self.head == self.base.head
 
-    def follow(self, revision: int | None) -> None:
+    def mark_continuation_of(self, revision: int | None) -> None:
         """Mark this commit as part of the call that began at `revision`."""
         if revision:
             self.follows, self.request_id = revision, self.base.entry(revision).request_id
@@ -118,7 +118,7 @@ class Draft:
             LogRecord(level=level, message=message, data=data, step=step, revision=self.revision)
         )
 
-    def report(self, level: Level, message: str, frames: Sequence[str] = ()) -> None:
+    def log_engine_event(self, level: Level, message: str, frames: Sequence[str] = ()) -> None:
         """Log in the engine's own words, which hold no user content and so also go to `logging`."""
         self.log(level, message, {"frames": list(frames)} if frames else None)
         number = logging.getLevelNamesMapping().get(level.upper(), logging.DEBUG)
@@ -129,9 +129,9 @@ class Draft:
         frames.
         """
         self.head.errors += 1
-        self.report("error", f"{what}: {type(error).__name__}.", frames_of(error))
+        self.log_engine_event("error", f"{what}: {type(error).__name__}.", frames_of(error))
 
-    def seal(self) -> Change:
+    def build_commit(self) -> Change:
         """The commit: the new head, and a journal entry of how to get there. It ends the draft."""
         head = self.head.model_copy()  # The cache will keep it, so nothing that holds the draft may reach it.
         if self.model_calls:

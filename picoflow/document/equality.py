@@ -26,7 +26,7 @@ from typing import (
 
 from pydantic import BaseModel, RootModel
 
-from picoflow.document.json_values import canonical, has_fields, key_text, plain
+from picoflow.document.json_values import canonical, has_fields, key_text, to_json_value
 
 Place = tuple[str | int, ...]
 _SIMPLE = frozenset({str, int, float, bool, type(None)})
@@ -142,7 +142,9 @@ def _paired(sent: Any, back: Any, declared: list[Any]) -> list[Part] | None:
     if isinstance(sent, Mapping) and isinstance(back, Mapping):
         return _paired_items(sent, back, declared)
     if isinstance(sent, _SETS) and isinstance(back, _SETS):
-        sent, back = (sorted(each, key=lambda item: canonical(plain(item, ""))) for each in (sent, back))
+        sent, back = (
+            sorted(each, key=lambda item: canonical(to_json_value(item, ""))) for each in (sent, back)
+        )
     if not (isinstance(sent, _SEQUENCES) and isinstance(back, _SEQUENCES)) or len(sent) != len(back):
         return None
     if isinstance(back, tuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
-from picoflow.document.json_values import canonical, fields_of, has_fields, plain
+from picoflow.document.json_values import canonical, fields_of, has_fields, to_json_value
 from picoflow.errors import InvalidInput
 
 _SETTINGS = (
@@ -27,7 +27,7 @@ class AlreadyShown(str):
 
 def shown(value: Any, path: str, depth: int = 64) -> Any:
     """The value as plain JSON, with computed fields, and with every serialiser and exclusion applied."""
-    return plain(value, path, depth, _own_form)
+    return to_json_value(value, path, depth, _own_form)
 
 
 def _own_form(value: Any, path: str) -> Any:
@@ -56,7 +56,7 @@ def json_form(value: Any, path: str, adapter: TypeAdapter[Any] | None, **options
     try:
         data = adapter.dump_python(value, **options) if adapter else value.model_dump(**options)
     except (ValueError, TypeError) as error:
-        plain(value, path)  # Pydantic does not say where the fault is, and this may.
+        to_json_value(value, path)  # Pydantic does not say where the fault is, and this may.
         raise InvalidInput(f"{path} could not be serialised: {type(error).__name__}.") from error
     return _with_sorted_sets(value, data)
 

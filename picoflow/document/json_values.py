@@ -23,7 +23,7 @@ _LARGEST_INT = 10**4000  # past about this, Python refuses to parse one
 Unpack = Callable[[Any, str], Any]
 
 
-def clean(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """The text with each lone surrogate as U+FFFD."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
@@ -42,7 +42,7 @@ def fields_of(value: Any, path: str) -> Any:
     raise InvalidInput(f"{path} is of type {type(value).__name__}, which JSON cannot hold.")
 
 
-def plain(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) -> Any:
+def to_json_value(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) -> Any:
     """A fresh copy of `value` as plain JSON, or an `InvalidInput` that names the path at fault.
 
     `unpack` opens each model, dataclass and secret. For a value that a model or a caller will see, use
@@ -50,7 +50,7 @@ def plain(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) ->
     """
     kind = type(value)
     if kind is str:
-        return clean(value)
+        return replace_surrogates(value)
     if value is None or kind is bool or (kind is int and abs(value) < _LARGEST_INT):
         return value
     if kind is float and math.isfinite(value):
@@ -60,9 +60,11 @@ def plain(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) ->
     if depth == 0:
         raise InvalidInput(f"{path} is nested deeper than Limits.json_depth, or contains itself.")
     if kind is list:
-        return [plain(item, f"{path}[{index}]", depth - 1, unpack) for index, item in enumerate(value)]
+        return [
+            to_json_value(item, f"{path}[{index}]", depth - 1, unpack) for index, item in enumerate(value)
+        ]
     named = {
-        (name := key_text(key, path)): plain(item, f"{path}.{name}", depth - 1, unpack)
+        (name := key_text(key, path)): to_json_value(item, f"{path}.{name}", depth - 1, unpack)
         for key, item in value.items()
     }
     if len(named) != len(value):
@@ -74,15 +76,15 @@ def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
     if type(value) is int or (isinstance(value, float) and not math.isfinite(value)):
         raise InvalidInput(f"{path} is NaN, infinite or too large, which JSON cannot hold.")
     if isinstance(value, Enum):
-        return plain(value.value, path, depth, unpack)
+        return to_json_value(value.value, path, depth, unpack)
     if has_fields(value) or hasattr(value, "get_secret_value"):
-        return plain(unpack(value, path), path, depth, unpack)
+        return to_json_value(unpack(value, path), path, depth, unpack)
     if isinstance(value, Mapping):
-        return plain(dict(value), path, depth, unpack)
+        return to_json_value(dict(value), path, depth, unpack)
     if isinstance(value, set | frozenset):  # Its order differs between processes, and would show as a change.
-        return sorted(plain(list(value), path, depth, unpack), key=canonical)
+        return sorted(to_json_value(list(value), path, depth, unpack), key=canonical)
     if isinstance(value, list | tuple | deque | Iterator):
-        return plain(list(value), path, depth, unpack)
+        return to_json_value(list(value), path, depth, unpack)
     return _scalar(value, path)
 
 
@@ -101,7 +103,7 @@ def _scalar(value: Any, path: str) -> Any:
 
 def key_text(key: Any, path: str) -> str:
     """A mapping's key as JSON has it."""
-    return clean(key) if type(key) is str else str(next(iter(_scalar({key: None}, path))))
+    return replace_surrogates(key) if type(key) is str else str(next(iter(_scalar({key: None}, path))))
 
 
 def first_difference(old: Any, new: Any, path: str) -> str | None:
@@ -129,7 +131,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
-def cut(text: str, limit: int) -> str:
+def truncate(text: str, limit: int) -> str:
     """The text within `limit` bytes, marked if anything had to go."""
     data = text.encode()
     if len(data) <= limit:
@@ -150,7 +152,7 @@ def check_name(value: object, what: str) -> str:
     return value
 
 
-def problems(error: pydantic.ValidationError) -> str:
+def safe_error_summary(error: pydantic.ValidationError) -> str:
     """Where and why validation failed. A validator's own words may quote the value, so they are left out."""
     found = [
         (each["loc"], "a validator refused it" if each["type"] in _OWN_WORDS else each["msg"])
@@ -159,6 +161,8 @@ def problems(error: pydantic.ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, place)) or 'the value'}: {why}" for place, why in found[:5])
 
 
-def objections(error: pydantic.ValidationError) -> str:
-    """What `problems` leaves out, for whoever supplied the value."""
-    return "; ".join(clean(each["msg"]) for each in error.errors()[:5] if each["type"] in _OWN_WORDS)
+def validator_messages(error: pydantic.ValidationError) -> str:
+    """What `safe_error_summary` leaves out, for whoever supplied the value."""
+    return "; ".join(
+        replace_surrogates(each["msg"]) for each in error.errors()[:5] if each["type"] in _OWN_WORDS
+    )

@@ -76,6 +76,6 @@ def parse(line: str) -> ActionNotice | None:
     return ActionNotice(subject, status, words, note, result if has_result else None)
 
 
-def untold(action: Action) -> bool:
+def needs_notice(action: Action) -> bool:
     """Whether the model's picture of this action is out of date in a way that matters."""
     return action.told != action.status and not (action.kind == "job" and action.told and action.open)

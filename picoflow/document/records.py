@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from picoflow.document.json_values import clean, cut, digest
+from picoflow.document.json_values import digest, replace_surrogates, truncate
 from picoflow.document.patch import Patch
 from picoflow.errors import PicoflowError
 
@@ -182,7 +182,12 @@ class Failure(Record):
         detail = error.detail if isinstance(error, PicoflowError) else ""
         text = f"{error}{DETAIL_MARK}{detail}" if detail else message_of(error)
         code = error.code if isinstance(error, PicoflowError) else None
-        return cls(type=type(error).__name__, message=cut(clean(text), 2000), code=code, where=_where(error))
+        return cls(
+            type=type(error).__name__,
+            message=truncate(replace_surrogates(text), 2000),
+            code=code,
+            where=_where(error),
+        )
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
@@ -203,7 +208,9 @@ def _where(error: BaseException) -> str | None:
     )
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if not frame.f_code.co_filename.startswith(libraries):
-            return clean(f"{Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}")
+            return replace_surrogates(
+                f"{Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}"
+            )
     return None
 
 

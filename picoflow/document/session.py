@@ -11,7 +11,7 @@ from picoflow.document import mongo_format, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
 from picoflow.document.head import Head, SessionFields, Window
-from picoflow.document.json_values import plain, problems
+from picoflow.document.json_values import safe_error_summary, to_json_value
 from picoflow.document.records import JournalEntry, LogRecord, Message, Visit
 from picoflow.errors import InvalidDocument, InvalidInput
 
@@ -68,9 +68,9 @@ class Session(SessionFields):
             if isinstance(data, dict) and "_id" in data:
                 data = mongo_format.unpack(cls, mongo_format.without_extended_json(data))
             check_version(data)
-            session = cls.model_validate(plain(data, "document", 190))
+            session = cls.model_validate(to_json_value(data, "document", 190))
         except ValidationError as error:
-            raise InvalidDocument(f"This is not a session document. {problems(error)}") from None
+            raise InvalidDocument(f"This is not a session document. {safe_error_summary(error)}") from None
         except (ValueError, RecursionError) as error:
             raise InvalidDocument(f"This is not one session document in JSON. {error}") from None
         session._check_order()
@@ -127,4 +127,6 @@ def head_after(journal: Iterable[JournalEntry]) -> Head:
     try:
         return Head.model_validate(last)
     except ValidationError as error:
-        raise InvalidDocument(f"journal: its patches do not add up to a session. {problems(error)}") from None
+        raise InvalidDocument(
+            f"journal: its patches do not add up to a session. {safe_error_summary(error)}"
+        ) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from picoflow.document.change import Change, Version, read
+from picoflow.document.change import Change, Version, parse_stored
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Head
 from picoflow.document.records import CommitRecords, JournalEntry, Message
@@ -44,7 +44,7 @@ class _History:
     prompts: dict[str, int] = field(default_factory=dict)
 
     def append(self, commit: CommitRecords | str) -> CommitRecords | _PartialCommit:
-        outline = read(_PartialCommit, commit) if isinstance(commit, str) else commit
+        outline = parse_stored(_PartialCommit, commit) if isinstance(commit, str) else commit
         self.commits.append(commit)
         for message in outline.messages:
             if not message.hidden:
@@ -69,19 +69,19 @@ class Snapshot(NamedTuple):
     history: _History
 
     @classmethod
-    def before(cls, head: Head) -> "Snapshot":
+    def empty(cls, head: Head) -> "Snapshot":
         """What a session's first commit builds on."""
         return cls(head, 0, {"sequence": 0, "logs": 0}, 0, 0, 0, _History())
 
     @classmethod
     def of(cls, change: Change) -> "Snapshot":
-        return cls.before(change.head).extend(change)
+        return cls.empty(change.head).extend(change)
 
     def extend(self, change: Change) -> "Snapshot":
         """The snapshot after the commits that follow this one."""
         return self._grow(change, change.commits, change.rows)
 
-    def read(self, change: Change, rows: Sequence[str]) -> "Snapshot":
+    def extend_from_rows(self, change: Change, rows: Sequence[str]) -> "Snapshot":
         """Like `extend`, for the next `rows` of a loaded change. It is whole once it has had them all."""
         return self._grow(change, rows, rows)
 
@@ -119,22 +119,22 @@ class Snapshot(NamedTuple):
         return self.lengths["sequence"] > 0
 
     def commits(self, after: int = 0) -> list[CommitRecords]:
-        return [self.commit(revision) for revision in range(after + 1, self.revision + 1)]
+        return [self.records_at(revision) for revision in range(after + 1, self.revision + 1)]
 
-    def commit(self, revision: int) -> CommitRecords:
+    def records_at(self, revision: int) -> CommitRecords:
         commit = self.history.commits[revision - 1]
-        return read(CommitRecords, commit) if isinstance(commit, str) else commit
+        return parse_stored(CommitRecords, commit) if isinstance(commit, str) else commit
 
-    def copy_of_commit(self, revision: int) -> CommitRecords:
+    def copy_of_records_at(self, revision: int) -> CommitRecords:
         """Like `commit`, but shared with nothing."""
         commit = self.history.commits[revision - 1]
-        return read(
+        return parse_stored(
             CommitRecords,
             commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True),
         )
 
     def entry(self, revision: int) -> JournalEntry:
-        return self.commit(revision).journal[0]
+        return self.records_at(revision).journal[0]
 
     def includes(self, revision: int, commit_id: str) -> bool:
         return revision <= self.revision and self.entry(revision).commit_id == commit_id
@@ -147,7 +147,7 @@ class Snapshot(NamedTuple):
     def has_prompt(self, key: str) -> bool:
         return self.history.prompts.get(key, self.revision + 1) <= self.revision
 
-    def shown(self, memory: str, start: int) -> list[Message]:
+    def model_messages(self, memory: str, start: int) -> list[Message]:
         """A new list of the messages, numbered `start` and up, that a model may see."""
         messages = self.history.shown.get(memory, [])
         first = start and bisect_left(messages, start, key=_NUMBER)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from picoflow.document.head import Action
-from picoflow.document.json_values import clean, plain
+from picoflow.document.json_values import replace_surrogates, to_json_value
 from picoflow.document.records import Attachment, Level, Message
 from picoflow.errors import InvalidInput
 from picoflow.flow.functions import ActionDefinition, Job, Tool
@@ -45,10 +45,10 @@ class Log:
     def _write(self, level: Level, message: str, data: dict[str, Any]) -> None:
         for name, value in data.items():
             try:
-                data[name] = plain(value, name)
+                data[name] = to_json_value(value, name)
             except InvalidInput as error:  # a log line must not turn a booking that was made into "unknown"
                 data[name] = str(error)
-        self._keep(level, clean(str(message)), data or None)
+        self._keep(level, replace_surrogates(str(message)), data or None)
 
     def verbose(self, message: str, /, **data: Any) -> None:
         self._write("verbose", message, data)

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from picoflow.document.json_values import clean, cut, plain
+from picoflow.document.json_values import replace_surrogates, to_json_value, truncate
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import bound_keywords, docstring_of, signature_of
 from picoflow.flow.docstrings import split_docstring
@@ -36,7 +36,7 @@ class SchemaSignature(Signature):
         from referencing import Registry
 
         try:
-            schema = plain(self._schema, "schema")
+            schema = to_json_value(self._schema, "schema")
             if not isinstance(schema, dict) or schema.setdefault("type", "object") != "object":
                 raise InvalidInput('It must describe an object, as in {"type": "object", "properties": {}}.')
             kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
@@ -74,7 +74,7 @@ class SchemaSignature(Signature):
         return None
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        values: dict[str, Any] = plain(args, self._name)
+        values: dict[str, Any] = to_json_value(args, self._name)
         self._raise_for(self._validator.iter_errors(values))
         if misfit := self._misfit(values):  # The schema allows other properties, and the function does not.
             wrong = InvalidInput(f'"{self._name}" was given an argument that it does not take.')
@@ -99,7 +99,9 @@ class SchemaSignature(Signature):
                 for error in found
             )
             wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {places}.')
-            wrong.detail = "; ".join(cut(clean(error.message), 300) for error in found)  # These quote values.
+            wrong.detail = "; ".join(
+                truncate(replace_surrogates(error.message), 300) for error in found
+            )  # These quote values.
             raise wrong
 
 

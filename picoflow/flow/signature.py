@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from picoflow.document.codec import Codec
 from picoflow.document.frozen import frozen
-from picoflow.document.json_values import first_difference, objections, problems
+from picoflow.document.json_values import first_difference, safe_error_summary, validator_messages
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.callables import inspect_callable
 from picoflow.models.protocol import ToolSpec
@@ -108,8 +108,8 @@ class Signature:
         try:
             values = vars(self._model.model_validate_json(to_json(args), by_name=True))
         except ValidationError as error:
-            wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {problems(error)}')
-            wrong.detail = objections(error)
+            wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {safe_error_summary(error)}')
+            wrong.detail = validator_messages(error)
             raise wrong from None
         return dict(zip(self.names, values.values(), strict=True))
 
@@ -118,7 +118,7 @@ class Signature:
             return self._codec(name).read(value)
         except ValidationError as error:
             raise InvalidInput(
-                f'That is no value for "{name}" of "{self._name}". {problems(error)}'
+                f'That is no value for "{name}" of "{self._name}". {safe_error_summary(error)}'
             ) from None
 
     def may_return_none(self) -> bool:
@@ -131,7 +131,9 @@ class Signature:
         try:
             return self.result.read(result)
         except ValidationError as error:
-            raise FlowError(f'"{self._name}" did not return what it declares. {problems(error)}') from None
+            raise FlowError(
+                f'"{self._name}" did not return what it declares. {safe_error_summary(error)}'
+            ) from None
 
     @cached_property
     def result(self) -> Codec:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from picoflow.concurrency import call_inline, is_async
+from picoflow.concurrency import call_on_loop, is_async
 from picoflow.document.head import SessionFields
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
@@ -111,5 +111,5 @@ def refusal(operation: Operation) -> NotAuthorized:
 async def call_hook(hook: Callable[[Any], Any], argument: Any) -> Any:
     """Call one of `create_app`'s hooks. A sync one runs in Starlette's bounded pool of threads."""
     return await (
-        call_inline(hook, argument) if is_async(hook) else call_inline(run_in_threadpool, hook, argument)
+        call_on_loop(hook, argument) if is_async(hook) else call_on_loop(run_in_threadpool, hook, argument)
     )

@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from picoflow.actions import approvals, claims
 from picoflow.document.head import Status
-from picoflow.document.json_values import objections, plain, problems
+from picoflow.document.json_values import safe_error_summary, to_json_value, validator_messages
 from picoflow.document.records import Attachment, Record
 from picoflow.errors import InvalidInput, LimitExceeded
 from picoflow.limits import Limits
@@ -101,7 +101,7 @@ async def read(request: Request, model: type[M], limits: Limits) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise InvalidInput(f"{problems(error)} {objections(error)}".strip()) from None
+        raise InvalidInput(f"{safe_error_summary(error)} {validator_messages(error)}".strip()) from None
 
 
 async def _body(request: Request, limits: Limits) -> Any:
@@ -120,7 +120,7 @@ async def _body(request: Request, limits: Limits) -> Any:
         data = json.loads(body or b"{}")
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON: {error}") from None
-    return plain(data, "The body", limits.json_depth)
+    return to_json_value(data, "The body", limits.json_depth)
 
 
 def whole_number(text: str, what: str) -> int:

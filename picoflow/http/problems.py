@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from picoflow.document.json_values import clean
+from picoflow.document.json_values import replace_surrogates
 from picoflow.document.records import Record
 from picoflow.errors import PicoflowError, TurnFailed
 from picoflow.exception_log import log_exception
@@ -68,7 +68,7 @@ class Problem(Record):
             title=HTTPStatus(status).phrase,
             status=status,
             code=code,
-            detail=clean(detail),
+            detail=replace_surrogates(detail),
             session_id=failed.session_id or None,
             actions=[ActionView.of(action) for action in failed.actions],
         )

@@ -87,7 +87,9 @@ class MessageView(Record):
 def messages_since(
     snapshot: Snapshot, revision: int, *, start: int = 0, limit: int | None = None
 ) -> list[MessageView]:
-    commits = map(snapshot.commit, range(revision + 1, snapshot.revision + 1))  # none is read past `limit`
+    commits = map(
+        snapshot.records_at, range(revision + 1, snapshot.revision + 1)
+    )  # none is read past `limit`
     found = (
         MessageView(
             number=message.number,

@@ -42,7 +42,7 @@ def with_edit(session: Session) -> Session:
         return base.session()
     draft = Draft(base, "edit", recorded.updated_at)
     draft.head = edited
-    return base.extend(draft.seal()).session()
+    return base.extend(draft.build_commit()).session()
 
 
 async def save_copy(
@@ -51,8 +51,10 @@ async def save_copy(
     base = Snapshot.of(session.to_change())
     draft = Draft(base, "copy", now)
     draft.head.id = check_name(session_id, "The session's id")
-    cancellation.void(draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now))
-    copy = base.extend(draft.seal())
+    cancellation.mark_as_copy(
+        draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now)
+    )
+    copy = base.extend(draft.build_commit())
     if not await store.save(Change(copy.head, copy.commits()), expected=None):
         raise SessionConflict(f'Session "{session_id}" already exists. Give the copy another id, with --id.')
     return copy.session()

@@ -9,14 +9,14 @@ from pydantic import BaseModel
 
 from picoflow.document import patch
 from picoflow.document.head import Head
-from picoflow.document.json_values import canonical, plain
+from picoflow.document.json_values import canonical, to_json_value
 from picoflow.document.records import CommitRecords, answers_in
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
 from picoflow.turn.model_step import MUST_FIT, NOT_SENT
-from picoflow.turn.reply_stream import join
+from picoflow.turn.reply_stream import join_texts
 from picoflow.turn.typed_state import as_json, restore
 
 _ABSENT = object()
@@ -80,7 +80,7 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "status": head.status,
         "state": head.state,
         "step_states": dict(head.step_states),
-        "reply": join(*[message.content for message in said]),
+        "reply": join_texts(*[message.content for message in said]),
         "data": [message.data for message in said if message.data is not None],
         "proposals": proposals(head),
         "approvals": [approval.model_dump(mode="json", include=terms) for approval in head.approvals],
@@ -110,7 +110,7 @@ def _told_by_flow_code(commit: CommitRecords, pure_tools: set[str]) -> list[Any]
         ):
             told.append(message.content)
             with suppress(ValueError, RecursionError):  # JSON is compared by value, as in the state.
-                told[-1] = plain(json.loads(message.content), "")
+                told[-1] = to_json_value(json.loads(message.content), "")
     return told
 
 

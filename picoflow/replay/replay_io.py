@@ -86,7 +86,7 @@ class ReplayIO:
         self._seen[key] += 1
         return candidates[self._seen[key] - 1] if self._seen[key] <= len(candidates) else None
 
-    async def ask(
+    async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         if asked := await self.overrides.ask(step, request):
@@ -113,33 +113,37 @@ class ReplayIO:
         reply = ModelReply(text=answer.content, calls=answer.calls, provider_data=answer.provider_data)
         return ModelResult(call.model, reply, call.usage, call.retries)
 
-    async def use(self, use: ToolInvocation) -> Any:
-        if use.name in self.overrides.live:
-            count(self.report.live, f"tool {use.name}")
-            return await self.overrides.threads.call(use.fn, use.ctx, **use.values)
-        if use.name in self.overrides.stubs:
-            count(self.report.stubbed, f"tool {use.name} (from --stubs)")
-            return await self.overrides.threads.call(self.overrides.stub(use.name), use.ctx, **use.values)
+    async def call_tool(self, invocation: ToolInvocation) -> Any:
+        if invocation.name in self.overrides.live:
+            count(self.report.live, f"tool {invocation.name}")
+            return await self.overrides.threads.call(invocation.fn, invocation.ctx, **invocation.values)
+        if invocation.name in self.overrides.stubs:
+            count(self.report.stubbed, f"tool {invocation.name} (from --stubs)")
+            return await self.overrides.threads.call(
+                self.overrides.stub(invocation.name), invocation.ctx, **invocation.values
+            )
         commits = [self.commit] if self.commit else reversed(self.history)
         calls = [
             (call, commit) for commit in commits for call in commit.journal[0].tool_calls if not call.pure
         ]
-        calls = [(call, commit) for call, commit in calls if not self.commit or call.branch == use.branch]
-        same = [pair for pair in calls if pair[0].name == use.name and pair[0].args == use.args]
+        calls = [
+            (call, commit) for call, commit in calls if not self.commit or call.branch == invocation.branch
+        ]
+        same = [pair for pair in calls if pair[0].name == invocation.name and pair[0].args == invocation.args]
         found = (
-            self._next(same, "tool", use.branch, use.name, canonical(use.args))
+            self._next(same, "tool", invocation.branch, invocation.name, canonical(invocation.args))
             if self.commit
             else next(iter(same), None)
         )
         if found is None:
             recorded = dict.fromkeys(f"{call.name} {as_text(call.args)}" for call, _ in calls)
-            raise NoRecord("tool call", list(recorded), f"{use.name} {as_text(use.args)}")
-        count(self.report.stubbed, f"tool {use.name}")
+            raise NoRecord("tool call", list(recorded), f"{invocation.name} {as_text(invocation.args)}")
+        count(self.report.stubbed, f"tool {invocation.name}")
         if self.commit:
             await self._wait_for_earlier(found[0], [call for call, _ in calls])
         if found[0].error and found[0].error.type == "CancelledError":
-            await _wait_to_be_cancelled(use, found[0])
-        return _serve(use, *found)
+            await _wait_to_be_cancelled(invocation, found[0])
+        return _serve(invocation, *found)
 
     async def _wait_for_earlier(self, call: ToolCall, recorded: list[ToolCall]) -> None:
         """Let calls that ran side by side on one state, under `asyncio.gather`, end in the same order."""
@@ -156,26 +160,28 @@ def count(counts: dict[str, int], name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
 
 
-async def _wait_to_be_cancelled(use: ToolInvocation, call: ToolCall) -> None:
+async def _wait_to_be_cancelled(invocation: ToolInvocation, call: ToolCall) -> None:
     """Flow code gave up on this call, with a timeout for one. Today's code has as long again to do so."""
-    _repeat_changes(use, call)
+    _repeat_changes(invocation, call)
     await asyncio.sleep(2 * call.latency_ms / 1000 + 1)
-    raise NoRecord("tool result", [f"{use.name} was cancelled"], f"{use.name} is awaited to its end")
+    raise NoRecord(
+        "tool result", [f"{invocation.name} was cancelled"], f"{invocation.name} is awaited to its end"
+    )
 
 
-def _repeat_changes(use: ToolInvocation, call: ToolCall) -> None:
+def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
     for proposal in call.proposals:
-        _change_state(use, proposal.patch)
+        _change_state(invocation, proposal.patch)
         if proposal.name is None:
-            use.ctx.cancel(**proposal.args)
+            invocation.ctx.cancel(**proposal.args)
         else:
-            use.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
-    _change_state(use, call.patch)
+            invocation.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
+    _change_state(invocation, call.patch)
 
 
-def _serve(use: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
+def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
     """Do again what the tool did, and end as it ended."""
-    _repeat_changes(use, call)
+    _repeat_changes(invocation, call)
     if call.error:
         raise rebuild(call.error, call.result)
     told = [
@@ -189,11 +195,11 @@ def _serve(use: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
     return Route(route.kind, route.step, route.text, data)
 
 
-def _change_state(use: ToolInvocation, changes: patch.Patch | None) -> None:
+def _change_state(invocation: ToolInvocation, changes: patch.Patch | None) -> None:
     if changes:
         try:
-            use.states.apply(changes)
+            invocation.states.apply(changes)
         except ValueError:
             raise NoRecord(
-                f"state change by {use.name}", [as_text(changes)], "a state that it does not fit"
+                f"state change by {invocation.name}", [as_text(changes)], "a state that it does not fit"
             ) from None

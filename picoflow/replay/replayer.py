@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
-from picoflow.actions.lifecycle import amend
+from picoflow.actions.lifecycle import update_action
 from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
@@ -26,10 +26,10 @@ from picoflow.replay.diff import compare, proposals
 from picoflow.replay.replay_io import NoRecord, Overrides, ReplayIO, count
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.sessions import compatibility
-from picoflow.sessions.size import check_open
+from picoflow.sessions.size import check_running
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
-from picoflow.turn.reply_stream import join
+from picoflow.turn.reply_stream import join_texts
 from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage, trigger_of
 
 
@@ -102,19 +102,19 @@ class Replayer:
         report.compared.append(entry.revision)
         if draft.error:
             report.failures[entry.revision] = error_name(draft.error)
-        replayed = self.snapshot.head, self.snapshot.commit(entry.revision)
+        replayed = self.snapshot.head, self.snapshot.records_at(entry.revision)
         if found := compare(self.flow, (recorded, commit), replayed):
             if draft.error and not entry.error:
                 found[0].replayed = str(draft.error)
             self._diverge(entry.revision, trigger_of(commit), found)
         return proposals(recorded) == proposals(self.snapshot.head)
 
-    async def _turn(self, draft: Draft, trigger: Trigger, port: ReplayIO) -> bool:
-        compatibility.check_fit(draft.head, self.flow)
+    async def _turn(self, draft: Draft, trigger: Trigger, io: ReplayIO) -> bool:
+        compatibility.check_compatible(draft.head, self.flow)
         try:
             with suppress(Exception):  # then the draft is the record of the failure, which is compared too
                 await run_turn(
-                    Turn(self.flow, draft, port, self.limits, compatibility.identity_of(draft.head)), trigger
+                    Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head)), trigger
                 )
         except NoRecord as missing:
             found = Difference(
@@ -132,7 +132,7 @@ class Replayer:
             self.report.divergence = Divergence(revision=revision, message=message, differences=found)
 
     def _commit(self, draft: Draft) -> None:
-        self.snapshot = self.snapshot.extend(draft.seal())
+        self.snapshot = self.snapshot.extend(draft.build_commit())
 
     def _copied(self, commit: CommitRecords) -> Draft:
         """A recorded commit, on top of what today's code has made of the session."""
@@ -163,9 +163,11 @@ class Replayer:
             and action.status in ("succeeded", "failed", "unknown")
         ):
             answer = await self._ask_stub(action)
-            status = {"returned": "succeeded", "declined": "failed"}.get(answer.kind, "unknown")
+            status = {"succeeded": "succeeded", "failed": "failed"}.get(answer.kind, "unknown")
             line = action.trail[-1].model_copy(update={"status": status, "reason": answer.reason})
-            amend(draft, action, status=status, result=answer.result, trail=[*action.trail[:-1], line])
+            update_action(
+                draft, action, status=status, result=answer.result, trail=[*action.trail[:-1], line]
+            )
         elif action:
             count(self.report.stubbed, f"{action.kind} {action.name}")
         self._commit(draft)
@@ -184,16 +186,18 @@ class Replayer:
         try:
             result = await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args)
             write = function.signature.result.keep_result if function else shown
-            return AttemptResult("returned", write(result, "result"))
+            return AttemptResult("succeeded", write(result, "result"))
         except Exception as error:
-            return AttemptResult("declined" if isinstance(error, EffectFailed) else "lost", reason=str(error))
+            return AttemptResult(
+                "failed" if isinstance(error, EffectFailed) else "unknown", reason=str(error)
+            )
 
     async def _branch(self, text: str, history: Sequence[CommitRecords]) -> bool:
         """Take a new message. An action runs only if it has a stub; the rest stay as they are."""
         if self.snapshot.head.flow_version != self.flow.version:
             compatibility.migrate(draft := self._draft("migration"), self.flow)
             self._commit(draft)
-        check_open(self.snapshot.head)
+        check_running(self.snapshot.head)
         before = self.snapshot
         trigger: Trigger | None = UserMessage(text)
         for _ in range(self.limits.step_moves):
@@ -214,7 +218,9 @@ class Replayer:
         head, commits = self.snapshot.head, self.snapshot.commits(before.revision)
         said = [message.content for commit in commits for message in answers_in(commit.messages)]
         changed = [describe(action) for action in head.actions if action not in before.head.actions]
-        self.report.branch.append(Exchange(message=text, reply=join(*said), step=head.step, actions=changed))
+        self.report.branch.append(
+            Exchange(message=text, reply=join_texts(*said), step=head.step, actions=changed)
+        )
         return True
 
     async def _next_outcome(self) -> OutcomeTrigger | None:
@@ -223,9 +229,9 @@ class Replayer:
             if function and action.status == "queued" and action.name in self.overrides.stubs:
                 draft = self._draft("outcome")
                 draft.input = {"action_id": action.id}
-                if claims.claim(draft, action, function, AttemptResult("returned")):
+                if claims.claim(draft, action, function, AttemptResult("succeeded")):
                     claimed = draft.head.action(action.id) or action
-                    claims.settle(draft, claimed, claimed.claims, await self._ask_stub(action))
+                    claims.record_result(draft, claimed, claimed.claims, await self._ask_stub(action))
                 self._commit(draft)
         return next(
             (OutcomeTrigger(action.id) for action in self.snapshot.head.actions if action.deliver_at), None

@@ -110,8 +110,8 @@ class _Sandbox:
 
     async def _ask(self, asked: Any) -> ModelReply:
         request = TypeAdapter(ModelRequest).validate_python(asked)
-        port = LiveIO(lambda: datetime.now(UTC), Limits(), self._plan.model)
-        outcome = (await port.ask("", Step(request.step), request, lambda: None)).outcome
+        io = LiveIO(lambda: datetime.now(UTC), Limits(), self._plan.model)
+        outcome = (await io.call_model("", Step(request.step), request, lambda: None)).outcome
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

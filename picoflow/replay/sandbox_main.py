@@ -64,8 +64,8 @@ class SandboxProcess:
                 return self._ask_parent(plan.model, request)
             model: Any = step.model
             if player.branching and getattr(model, "offline", False):  # rules or a script, not a provider
-                port = LiveIO(lambda: session.updated_at, limits, model)
-                return await port.ask("", step, request, lambda: None)
+                io = LiveIO(lambda: session.updated_at, limits, model)
+                return await io.call_model("", step, request, lambda: None)
             return None
 
         deps = load_object(plan.deps, plan.folder) if plan.deps else None

@@ -19,7 +19,7 @@ from picoflow.flow.functions import ActionDefinition, Effect
 from picoflow.runtime.core import Core
 from picoflow.runtime.invocation import Invocation, PendingRecords, Role
 from picoflow.runtime.trace_links import remember_span
-from picoflow.sessions.size import has_spare_room
+from picoflow.sessions.size import fits_in_reserve
 from picoflow.tracing import current_span
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _LATE_SECONDS = 600
 """How long past its timeout an effect is left running, in case it still succeeds."""
 _PATIENCE_SECONDS = 10
 """How long a caller waits for a store that is down, when there is an outcome to save."""
-_PASSED = AttemptResult("returned")
+_PASSED = AttemptResult("succeeded")
 
 
 @dataclass
@@ -47,7 +47,7 @@ class ActionRunner:
             return
         checked = _PASSED
         for checker in effect.checkers:
-            if (checked := await self._invocation(checker, "check").run()).kind != "returned":
+            if (checked := await self._invocation(checker, "check").run()).kind != "succeeded":
                 break
         # From the claim on it is a task of its own: a caller who gives up must not cut it short.
         await asyncio.shield(self.core.spawn(self._supervise(checked)))
@@ -76,7 +76,7 @@ class ActionRunner:
         for future in (ended, attempt):
             future.add_done_callback(wait_for_it_again)
         return await self._record(
-            claimed.result(), AttemptResult("lost", reason=f"it gave no answer in {seconds:g} s")
+            claimed.result(), AttemptResult("unknown", reason=f"it gave no answer in {seconds:g} s")
         )
 
     async def _attempt(
@@ -88,7 +88,7 @@ class ActionRunner:
     ) -> None:
         invocation = self._invocation(self.function.fn, "effect")
         try:
-            if not await self._claim(await invocation.prepare() if checked.kind == "returned" else checked):
+            if not await self._claim(await invocation.prepare() if checked.kind == "succeeded" else checked):
                 return None
             claimed.set_result(self.action.claims)
             answer = await invocation.call(extra_seconds=_LATE_SECONDS)
@@ -107,14 +107,14 @@ class ActionRunner:
 
     async def _reconcile(self, effect: Effect[..., Any]) -> bool:
         """Ask the vendor. True if that settled nothing and the effect may be claimed again."""
-        attempt, answer = self.action.claims, AttemptResult("lost", reason="it has no reconcile")
+        attempt, answer = self.action.claims, AttemptResult("unknown", reason="it has no reconcile")
         if effect.reconciler:
             answer = await self._invocation(effect.reconciler, "reconcile").run()
-        if answer.kind == "lost" and effect.idempotent:
+        if answer.kind == "unknown" and effect.idempotent:
             return True
 
         def record(draft: Draft, action: Action) -> None:
-            if answer.kind != "lost":
+            if answer.kind != "unknown":
                 claims.reconcile(draft, action, attempt, self._fitted(draft, answer))
             elif action.status == "unknown":
                 claims.postpone(draft, action, effect, f"still unknown: {answer.reason}")
@@ -134,10 +134,10 @@ class ActionRunner:
                     answer = await self._invocation(self.function.fn, "job").run()
             async with queue.aside(session_id):
                 await self._record_patiently(
-                    attempt, answer or AttemptResult("lost", reason="it was stopped")
+                    attempt, answer or AttemptResult("unknown", reason="it was stopped")
                 )
         except asyncio.CancelledError:
-            await self._commit("outcome", lambda draft, action: claims.release(draft, action, attempt))
+            await self._commit("outcome", lambda draft, action: claims.return_job(draft, action, attempt))
             raise
 
     async def _claim(self, checked: AttemptResult) -> bool:
@@ -153,7 +153,7 @@ class ActionRunner:
 
     async def _record(self, attempt: int, answer: AttemptResult) -> None:
         def record(draft: Draft, action: Action) -> None:
-            claims.settle(draft, action, attempt, self._fitted(draft, answer))
+            claims.record_result(draft, action, attempt, self._fitted(draft, answer))
 
         await self._commit("outcome", record)
 
@@ -180,17 +180,19 @@ class ActionRunner:
                 remember_span(draft, self._traces.span)
             elif around := current_span():
                 draft.trace_id = around.trace_id
-            draft.follow(action.awaited_by)
+            draft.mark_continuation_of(action.awaited_by)
             draft.head.errors += errors
             logged = sum(len(message) + len(as_text(data)) for _, message, data in logs)
-            if has_spare_room(draft.base, logged, self.core.limits):
+            if fits_in_reserve(draft.base, logged, self.core.limits):
                 for log in logs:
                     draft.log(*log)
             return change(draft, action)
 
-        ledger, traces = self.core.ledger, self._traces
+        repository, traces = self.core.repository, self._traces
         logs, errors = traces.logs[:], traces.errors  # A late attempt may add more while this commits.
-        self.snapshot, result = await ledger.update(await ledger.reload(self.snapshot), kind, on_draft)
+        self.snapshot, result = await repository.commit_with_retry(
+            await repository.reload(self.snapshot), kind, on_draft
+        )
         self.action = self.snapshot.head.action(self.action.id) or self.action
         del traces.logs[: len(logs)]
         traces.errors = max(traces.errors - errors, 0)
@@ -202,6 +204,6 @@ class ActionRunner:
     def _fitted(self, draft: Draft, answer: AttemptResult) -> AttemptResult:
         """That the effect ran is recorded even when the document has no room for its result."""
         size = 2 * len(as_text([answer.result]).encode())  # in the head, and in the patch
-        if size < 1_000 or has_spare_room(draft.base, size, self.core.limits):
+        if size < 1_000 or fits_in_reserve(draft.base, size, self.core.limits):
             return answer
         return replace(answer, result=None, whole=False, reason="the document had no room for its result")

@@ -12,7 +12,7 @@ from picoflow.concurrency import ThreadLimiter
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession
-from picoflow.exception_log import log_setback
+from picoflow.exception_log import log_background_error
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
@@ -27,7 +27,7 @@ DepsFactory = Callable[[Identity], AbstractAsyncContextManager[Any]]
 @dataclass
 class Core:
     flows: dict[str, Flow]
-    ledger: SessionRepository
+    repository: SessionRepository
     queue: SessionLocks
     limits: Limits
     dispatch: Literal["inline", "worker"]
@@ -63,12 +63,12 @@ class Core:
         """The session as flow code may see it: migrated, known to fit, and with the time applied."""
         flow = self.flow_of(snapshot.head)
         if snapshot.head.flow_version != flow.version:
-            snapshot, _ = await self.ledger.update(
+            snapshot, _ = await self.repository.commit_with_retry(
                 snapshot, "migration", partial(compatibility.migrate, flow=flow)
             )
-        compatibility.check_fit(snapshot.head, flow)
-        if cancellation.overdue(snapshot.head, self.ledger.now()):
-            snapshot, _ = await self.ledger.update(snapshot, "expiry", cancellation.expire)
+        compatibility.check_compatible(snapshot.head, flow)
+        if cancellation.overdue(snapshot.head, self.repository.now()):
+            snapshot, _ = await self.repository.commit_with_retry(snapshot, "expiry", cancellation.expire)
         return snapshot
 
     def spawn(self, work: Coroutine[Any, Any, T], session_id: str | None = None) -> asyncio.Task[T]:
@@ -77,7 +77,7 @@ class Core:
         def done(task: asyncio.Task[T]) -> None:
             self.tasks.discard(task)
             if not task.cancelled() and (error := task.exception()) and session_id:
-                log_setback(session_id, error)
+                log_background_error(session_id, error)
 
         task = asyncio.ensure_future(work)
         self.tasks.add(task)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 
-from picoflow.actions.lifecycle import stopped
+from picoflow.actions.lifecycle import was_cut_off
 from picoflow.document.head import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
@@ -38,7 +38,7 @@ class Dispatcher:
         snapshot: Snapshot,
         opening: int,
         watch: CancelToken | None = None,
-        narrator: ReplyStream | None = None,
+        stream: ReplyStream | None = None,
         *,
         repeated: bool = False,
     ) -> Snapshot:
@@ -48,18 +48,18 @@ class Dispatcher:
         """
         core = self._core
         while True:  # The call's allowance bounds its effects, and so this loop.
-            if narrator:
-                narrator.commit(reply_to(snapshot, opening).text)
+            if stream:
+                stream.commit(reply_to(snapshot, opening).text)
             if core.dispatch == "inline":
                 self._start_jobs(snapshot, [])
             awaited = [action for action in snapshot.head.actions if action.awaited_by == opening]
             if not awaited:
                 return snapshot
-            paused, now = unanswered(snapshot, opening), core.ledger.now()
+            paused, now = unanswered(snapshot, opening), core.repository.now()
             if watch:
                 watch.see(snapshot)
             # A repeat of a request that was stopped must not carry on where it was stopped.
-            if (watch and watch.stopped) or (paused and any(stopped(snapshot.head, a) for a in awaited)):
+            if (watch and watch.stopped) or (paused and any(was_cut_off(snapshot.head, a) for a in awaited)):
                 raise cancelled(snapshot.head.id, reply_to(snapshot, opening).actions)
             settled = next((action.id for action in awaited if action.deliver_at), None)
             if ready := next((a for a in awaited if a.status == "queued" and _due(a, now)), None):
@@ -68,27 +68,25 @@ class Dispatcher:
                 if repeated:
                     raise RequestInProgress("This request's effect is still running. Ask again later.")
                 await asyncio.sleep(0.05)  # another worker won the claim; its timeout bounds this wait
-                snapshot = await core.prepare(await core.ledger.reload(snapshot))
+                snapshot = await core.prepare(await core.repository.reload(snapshot))
                 continue
             elif settled or paused:
                 try:
-                    snapshot = await self._deliver(
-                        snapshot, OutcomeTrigger(settled), opening, watch, narrator
-                    )
+                    snapshot = await self._deliver(snapshot, OutcomeTrigger(settled), opening, watch, stream)
                 except (SessionFull, SessionConflict):  # which would invite the caller to ask for it again
-                    return await core.ledger.reload(snapshot)
+                    return await core.repository.reload(snapshot)
             else:
                 return snapshot
 
     async def advance(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
         """Do all that is due in one session, and count it. Its jobs are only started, and added to `jobs`."""
         core = self._core
-        loaded = await core.ledger.load(session_id)
+        loaded = await core.repository.load(session_id)
         snapshot = await core.prepare(loaded)
         done, tried = int(snapshot is not loaded), set[tuple[str, str, bool]]()
         while done < _MOST_IN_A_PASS:
             self._start_jobs(snapshot, jobs)
-            now, actions = core.ledger.now(), snapshot.head.actions
+            now, actions = core.repository.now(), snapshot.head.actions
             due = [
                 (a, False) for a in actions if a.kind == "effect" and a.status != "running" and _due(a, now)
             ]
@@ -101,7 +99,7 @@ class Dispatcher:
             if delivers:
                 with suppress(TurnFailed, SessionFull):  # it is in the document, with when to try again
                     await self._deliver(snapshot, OutcomeTrigger(action.id), action.awaited_by, None, None)
-                snapshot = await core.ledger.reload(snapshot)
+                snapshot = await core.repository.reload(snapshot)
             else:
                 snapshot = await self._perform(snapshot, action)
                 if (after := snapshot.head.action(action.id)) and after.status == "unknown":
@@ -142,16 +140,14 @@ class Dispatcher:
         delivery: OutcomeTrigger,
         opening: int | None,
         watch: CancelToken | None,
-        narrator: ReplyStream | None,
+        stream: ReplyStream | None,
     ) -> Snapshot:
         if watch is None:
             async with self._core.queue.turn(snapshot.head.id) as watch:
                 return await self._deliver(
-                    await self._core.ledger.reload(snapshot), delivery, opening, watch, narrator
+                    await self._core.repository.reload(snapshot), delivery, opening, watch, stream
                 )
-        snapshot, _ = await TurnRunner(self._core, delivery, watch, narrator, follows=opening).commit(
-            snapshot
-        )
+        snapshot, _ = await TurnRunner(self._core, delivery, watch, stream, follows=opening).commit(snapshot)
         return snapshot
 
 

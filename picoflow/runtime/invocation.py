@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from picoflow.actions.claims import AttemptResult
 from picoflow.document.head import Action
-from picoflow.document.json_values import as_text, cut
+from picoflow.document.json_values import as_text, truncate
 from picoflow.document.records import Failure, Level, message_of
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput
@@ -59,7 +59,7 @@ class Invocation:
         """Both steps, for a function that needs no claim between them."""
         try:
             prepared = await self.prepare()
-            return await self.call() if prepared.kind == "returned" else prepared
+            return await self.call() if prepared.kind == "succeeded" else prepared
         finally:
             await self.close()
 
@@ -73,7 +73,7 @@ class Invocation:
                 self._deps = await self._held.enter_async_context(deps)
         except Exception as error:
             return self._lost("Getting a thread and the deps for", error)
-        return AttemptResult("returned")
+        return AttemptResult("succeeded")
 
     async def call(self, extra_seconds: float = 0) -> AttemptResult:
         """Call the function, close the deps, and say how that ended."""
@@ -97,7 +97,7 @@ class Invocation:
                         raise result
                     answer = self._returned(result)
         except EffectFailed as failure:
-            return AttemptResult("lost" if answer else "declined", reason=message_of(failure))
+            return AttemptResult("unknown" if answer else "failed", reason=message_of(failure))
         except Exception as error:
             # This includes closing the deps after a return: a transaction may have failed to commit.
             return self._lost("Calling", error)
@@ -117,40 +117,42 @@ class Invocation:
         log_exception(f"session {self.snapshot.head.id}: {what}", error)
         self.traces.logs.append(("error", what, {"frames": frames_of(error)}))
         self.traces.errors += 1
-        return AttemptResult("lost", reason=str(Failure.of(error)))
+        return AttemptResult("unknown", reason=str(Failure.of(error)))
 
     def _returned(self, result: Any) -> AttemptResult:
         """The function has returned, and nothing that is wrong with its result may hide that."""
         codec, limits = self.function.signature.result, self.core.limits
         if self.role == "reconcile" and result is None and not self.function.signature.may_return_none():
             return AttemptResult(
-                "lost", reason="its reconcile returned None, which is no result of this effect"
+                "unknown", reason="its reconcile returned None, which is no result of this effect"
             )
         if self.role == "check":
             # A check that returned a generator has been run to its end, and its result is what it yielded.
             refused = any(each is False for each in (result if isinstance(result, list) else [result]))
             return (
-                AttemptResult("declined", reason="its check returned False")
+                AttemptResult("failed", reason="its check returned False")
                 if refused
-                else AttemptResult("returned")
+                else AttemptResult("succeeded")
             )
         try:
             try:
-                answer = AttemptResult("returned", codec.keep_result(result, "its result", limits.json_depth))
+                answer = AttemptResult(
+                    "succeeded", codec.keep_result(result, "its result", limits.json_depth)
+                )
             except InvalidInput as error:
                 answer = AttemptResult(
-                    "returned", codec.show(result, "its result", limits.json_depth), False, str(error)
+                    "succeeded", codec.show(result, "its result", limits.json_depth), False, str(error)
                 )
         except InvalidInput as error:
-            return AttemptResult("returned", whole=False, reason=str(error))
+            return AttemptResult("succeeded", whole=False, reason=str(error))
         except Exception as error:  # A validator or a computed field has a mistake.
             self._lost("Storing the result of", error)
             return AttemptResult(
-                "returned", whole=False, reason=f"storing its result raised {type(error).__name__}"
+                "succeeded", whole=False, reason=f"storing its result raised {type(error).__name__}"
             )
         if len(as_text(answer.result).encode()) <= limits.result_bytes:
             return answer
         text = as_text(codec.show_stored(answer.result) if answer.whole else answer.result)
         return AttemptResult(
-            "returned", cut(text, limits.result_bytes), whole=False, reason="its result was cut"
+            "succeeded", truncate(text, limits.result_bytes), whole=False, reason="its result was cut"
         )

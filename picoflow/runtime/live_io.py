@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from picoflow.concurrency import ThreadLimiter, call_inline
+from picoflow.concurrency import ThreadLimiter, call_on_loop
 from picoflow.document.records import Usage
 from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
 from picoflow.flow.step import Step
@@ -36,10 +36,10 @@ class LiveIO:
     def new_id(self, branch: str) -> str:
         return str(uuid.uuid4())
 
-    async def use(self, use: ToolInvocation) -> Any:
-        return await self.threads.call(use.fn, use.ctx, **use.values)
+    async def call_tool(self, invocation: ToolInvocation) -> Any:
+        return await self.threads.call(invocation.fn, invocation.ctx, **invocation.values)
 
-    async def ask(
+    async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         setbacks: list[str] = []
@@ -78,7 +78,7 @@ class LiveIO:
         with span(f"chat {model.name}", request_attributes(model, request), client=True) as attributes:
             try:
                 async with asyncio.timeout(self.limits.model_seconds):
-                    reply: ModelReply = await call_inline(model.reply, request)
+                    reply: ModelReply = await call_on_loop(model.reply, request)
             except TimeoutError:
                 text = (
                     f'Model "{model.name}" took over {self.limits.model_seconds:g} s (Limits.model_seconds).'

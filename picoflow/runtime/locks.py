@@ -71,8 +71,8 @@ class _SessionLock:
 class SessionLocks:
     """One first-in, first-out line for each session that has work in this process."""
 
-    def __init__(self, ledger: SessionRepository) -> None:
-        self._ledger = ledger
+    def __init__(self, repository: SessionRepository) -> None:
+        self._repository = repository
         self._lines: dict[str, _SessionLock] = {}
 
     def stop(self, session_id: str) -> None:
@@ -140,6 +140,6 @@ class SessionLocks:
 
     async def _look(self, session_id: str, watches: list[CancelToken]) -> None:
         with suppress(PicoflowError, OSError):  # the commit looks again, and reports what is wrong
-            snapshot = await self._ledger.find(session_id)
+            snapshot = await self._repository.load_or_none(session_id)
             for watch in watches:
                 watch.see(snapshot)

@@ -8,7 +8,7 @@ from picoflow.document.head import Action, ApprovalRequest, Status
 from picoflow.document.records import CommitRecords, Record, Usage, answers_in
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
-from picoflow.turn.reply_stream import Progress, join
+from picoflow.turn.reply_stream import Progress, join_texts
 
 
 class Reply(Record):
@@ -51,7 +51,7 @@ Event = Progress | Done | Failed
 def commits_of(snapshot: Snapshot, opening: int) -> list[CommitRecords]:
     """The commits of the call that began at revision `opening`."""
     later = [commit for commit in snapshot.commits(opening) if commit.journal[0].follows == opening]
-    return [snapshot.commit(opening), *later]
+    return [snapshot.records_at(opening), *later]
 
 
 def reply_to(snapshot: Snapshot, opening: int) -> Reply:
@@ -64,7 +64,7 @@ def reply_to(snapshot: Snapshot, opening: int) -> Reply:
     said = [message for commit in commits for message in answers_in(commit.messages)]
     touched = [a for a in head.actions if a.open or any(line.revision in revisions for line in a.trail)]
     return Reply(
-        text=join(*[message.content for message in said]),
+        text=join_texts(*[message.content for message in said]),
         data=copy.deepcopy(next((m.data for m in reversed(said) if m.data is not None), None)),
         session_id=head.id,
         revision=last,

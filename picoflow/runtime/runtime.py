@@ -17,7 +17,7 @@ class Runtime:
         self.worker = Worker(core, self.dispatcher)
         # A loop closes its suspended async generators as it shuts down, so the store is closed in good
         # order even by a program that never closes its engine.
-        self._keeper = _close_at_shutdown(core.ledger.store if owns_store else None)
+        self._keeper = _close_at_shutdown(core.repository.store if owns_store else None)
 
     async def open(self) -> None:
         await anext(self._keeper)

@@ -29,7 +29,7 @@ from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.runtime.validation import check_claimed_identity
 from picoflow.sessions.compatibility import identity_of
 from picoflow.sessions.repository import jitter
-from picoflow.sessions.size import check_open, check_room, has_spare_room
+from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
 from picoflow.turn.loop import run_turn
@@ -44,7 +44,7 @@ class TurnRunner:
     core: Core
     trigger: Trigger
     watch: CancelToken
-    narrator: ReplyStream | None = None
+    stream: ReplyStream | None = None
     request_id: str | None = None
     expected_revision: int | None = None
     follows: int | None = None
@@ -58,7 +58,7 @@ class TurnRunner:
 
     async def commit(self, snapshot: Snapshot) -> tuple[Snapshot, int]:
         """The session afterwards, and the revision at which the call that this turn belongs to began."""
-        ledger, limits = self.core.ledger, self.core.limits
+        repository, limits = self.core.repository, self.core.limits
         uses_reserve = isinstance(self.trigger, OutcomeTrigger)
         try:
             for attempt in range(limits.reruns + 1):
@@ -69,23 +69,23 @@ class TurnRunner:
                 if self._is_done(snapshot):
                     return await self._keep_spending(snapshot), self._opening(snapshot)
                 if not isinstance(self.trigger, OutcomeTrigger):
-                    check_open(snapshot.head)
+                    check_running(snapshot.head)
                 self.begun = True
-                check_room(snapshot, 0, limits, uses_reserve=uses_reserve)
-                if attempt and self.narrator:
-                    self.narrator.restart()
+                check_size(snapshot, 0, limits, uses_reserve=uses_reserve)
+                if attempt and self.stream:
+                    self.stream.restart()
                 draft = self._draft(snapshot)
                 error = await self._run(draft)
-                change = draft.seal()
+                change = draft.build_commit()
                 growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
-                check_room(snapshot, growth, limits, uses_reserve=uses_reserve)
+                check_size(snapshot, growth, limits, uses_reserve=uses_reserve)
                 self._saving = change.head
-                if committed := await ledger.commit(snapshot, change):
+                if committed := await repository.try_commit(snapshot, change):
                     if error:
                         raise _failed(error, committed, self.follows or committed.revision) from error
                     return committed, self.follows or committed.revision
                 await jitter(attempt)
-                snapshot = await ledger.reload(snapshot)
+                snapshot = await repository.reload(snapshot)
             self.watch.see(snapshot)
             self.watch.check()
             raise SessionConflict(f'Other turns on session "{snapshot.head.id}" kept winning. Try again.')
@@ -103,7 +103,7 @@ class TurnRunner:
         effects.
         """
         with suppress(PicoflowError):
-            snapshot = await self.core.ledger.load(claimed.session_id)
+            snapshot = await self.core.repository.load(claimed.session_id)
             check_claimed_identity(snapshot.head, flow, claimed)
             waiting = any(action.kind == "effect" and action.open for action in snapshot.head.actions)
             if waiting and snapshot.head.status == "running" and not self._is_done(snapshot):
@@ -121,7 +121,7 @@ class TurnRunner:
         entry = snapshot.request(self.request_id) if self.request_id else None
         if entry is None:
             return False
-        earlier = trigger_of(snapshot.commit(entry.revision))
+        earlier = trigger_of(snapshot.records_at(entry.revision))
         if earlier != self.trigger:
             raise RequestMismatch("This request id was already used with other content. Use a new one.")
         self.repeated = not entry.failed
@@ -134,14 +134,14 @@ class TurnRunner:
             )
 
     def _draft(self, snapshot: Snapshot) -> Draft:
-        draft = Draft(snapshot, self.trigger.kind, self.core.ledger.now())
+        draft = Draft(snapshot, self.trigger.kind, self.core.repository.now())
         self._mark(draft)
         return draft
 
     def _mark(self, draft: Draft) -> None:
         draft.input, draft.request_id = self.trigger.input, self.request_id
         draft.dispatch = self.core.dispatch
-        draft.follow(self.follows)
+        draft.mark_continuation_of(self.follows)
         draft.model_calls = [call.model_copy(update={"discarded": True}) for call in self._spent]
         draft.prompts = {key: text for key, text in self._prompts.items() if not draft.base.has_prompt(key)}
 
@@ -164,10 +164,8 @@ class TurnRunner:
                     self.watch.interruptible(core.limits.turn_seconds) as guard,
                     core.open_deps(flow, identity) as deps,
                 ):
-                    port = LiveIO(core.ledger.now, core.limits, core.model, deps, core.tool_threads)
-                    await run_turn(
-                        Turn(flow, draft, port, core.limits, identity, self.narrator), self.trigger
-                    )
+                    io = LiveIO(core.repository.now, core.limits, core.model, deps, core.tool_threads)
+                    await run_turn(Turn(flow, draft, io, core.limits, identity, self.stream), self.trigger)
                 if draft.result is None or draft.result == "failed":
                     raise FlowError("The turn raised, and deps_factory hid the exception.")
                 if guard.expired():  # The flow's code caught the cancellation, and carried on.
@@ -200,9 +198,9 @@ class TurnRunner:
             self._mark(draft)
             self._interrupt(draft, error)
 
-        ledger = self.core.ledger
+        repository = self.core.repository
         with suppress(PicoflowError):  # the caller is better served by the first error
-            snapshot = await ledger.reload(snapshot)
+            snapshot = await repository.reload(snapshot)
             # No message can follow these two, so holding the effects would hold them for good.
             refused = isinstance(error, SessionFull | SessionEnded) and not isinstance(
                 self.trigger, OutcomeTrigger
@@ -210,7 +208,7 @@ class TurnRunner:
             if refused:
                 await self._keep_spending(snapshot)
             else:
-                snapshot, _ = await ledger.update(snapshot, self.trigger.kind, record)
+                snapshot, _ = await repository.commit_with_retry(snapshot, self.trigger.kind, record)
         if isinstance(error, TurnCancelled):
             error.actions = reply_to(snapshot, self.follows or snapshot.revision).actions
 
@@ -221,8 +219,8 @@ class TurnRunner:
             self._mark(draft)
             draft.input = draft.request_id = draft.follows = None
 
-        if self._spent and has_spare_room(snapshot, sum(map(len, self._prompts.values())), self.core.limits):
-            snapshot, _ = await self.core.ledger.update(snapshot, "spend", record)
+        if self._spent and fits_in_reserve(snapshot, sum(map(len, self._prompts.values())), self.core.limits):
+            snapshot, _ = await self.core.repository.commit_with_retry(snapshot, "spend", record)
         return snapshot
 
 

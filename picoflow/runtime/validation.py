@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from picoflow.document.draft import random_id
 from picoflow.document.head import Head, Status
-from picoflow.document.json_values import as_text, check_name, clean, plain
+from picoflow.document.json_values import as_text, check_name, replace_surrogates, to_json_value
 from picoflow.document.records import Actor, Attachment
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
 from picoflow.exception_log import logger
@@ -19,7 +19,7 @@ from picoflow.turn.triggers import SystemEvent, UserMessage
 def text(value: object, what: str, limit: int) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"{what} must be a string, not {type(value).__name__}.")
-    if len(value) > limit or len((value := clean(value)).encode()) > limit:
+    if len(value) > limit or len((value := replace_surrogates(value)).encode()) > limit:
         raise LimitExceeded(f"{what} is over the limit of {limit:,} bytes.")
     return value
 
@@ -29,7 +29,7 @@ def remark(value: object, what: str) -> str:
 
 
 def payload(value: Any, what: str, limits: Limits) -> Any:
-    data = plain(value, what, limits.json_depth)
+    data = to_json_value(value, what, limits.json_depth)
     text(as_text(data), what, limits.message_bytes)
     return data
 

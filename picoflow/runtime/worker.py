@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from picoflow.errors import SessionNotFound, StoreUnavailable
-from picoflow.exception_log import log_exception, log_setback, logger
+from picoflow.exception_log import log_background_error, log_exception, logger
 from picoflow.runtime.core import Core
 from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.store import Query, StoreTimeout, search_all
@@ -51,7 +51,7 @@ class Worker:
 
     async def _start_due(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
         core, self._timeouts = self._core, 0
-        async for found in search_all(core.ledger.store, Query(due_by=core.ledger.now())):
+        async for found in search_all(core.repository.store, Query(due_by=core.repository.now())):
             if found.flow not in core.flows or found.id in self._busy or found.id in self._resting:
                 continue
             await self._slots.acquire()
@@ -69,7 +69,7 @@ class Worker:
         except SessionNotFound:
             return 0
         except Exception as error:  # one bad session must not stop the rest
-            log_setback(session_id, error)
+            log_background_error(session_id, error)
             self._timeouts += isinstance(error, StoreTimeout)
             if not isinstance(error, StoreUnavailable):
                 self._resting[session_id] = time.monotonic() + _REST_SECONDS

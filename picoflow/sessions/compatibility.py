@@ -4,11 +4,11 @@ import copy
 from datetime import datetime
 from typing import Any
 
-from picoflow.actions.proposals import track_all
+from picoflow.actions.proposals import supersede_all_changed
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
-from picoflow.document.json_values import plain
+from picoflow.document.json_values import to_json_value
 from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
@@ -18,7 +18,7 @@ from picoflow.models.protocol import Identity
 from picoflow.turn.typed_state import as_json, restore
 
 
-def start(flow: Flow, identity: Identity, now: datetime) -> Draft:
+def first_commit(flow: Flow, identity: Identity, now: datetime) -> Draft:
     """A new session's first commit."""
     try:
         state = as_json(restore(flow.state, {}, "an empty state"), "state")
@@ -41,7 +41,7 @@ def start(flow: Flow, identity: Identity, now: datetime) -> Draft:
         sensitive=list(flow.sensitive),
         usage=Usage(),
     )
-    return Draft(Snapshot.before(head), "create", now)
+    return Draft(Snapshot.empty(head), "create", now)
 
 
 def identity_of(head: Head) -> Identity:
@@ -55,61 +55,66 @@ def migrate(draft: Draft, flow: Flow) -> None:
     if head.flow_version == flow.version:
         return
     if head.flow_version > flow.version:
-        raise _misfit(head, flow, f"it is at version {head.flow_version}", "Run the newer code.")
+        raise _incompatible(head, flow, f"it is at version {head.flow_version}", "Run the newer code.")
     old = Migration(head.step, copy.deepcopy(head.state), copy.deepcopy(head.step_states))
     for version in range(head.flow_version, flow.version):
         if version not in flow.migrations:
-            raise _misfit(head, flow, f"it is at version {version}", f"Add @flow.migrate({version}).")
+            raise _incompatible(head, flow, f"it is at version {version}", f"Add @flow.migrate({version}).")
         try:
             call_sync(flow.migrations[version], f"migrate({version})", old)
         except Exception as error:
-            raise _misfit(
+            raise _incompatible(
                 head, flow, f"migrate({version}) raised {type(error).__name__}", "Mend it."
             ) from error
     draft.input = {"from": head.flow_version, "to": flow.version}
     head.step, head.flow_version = old.step, flow.version
-    head.state, head.step_states = plain(old.state, "state"), plain(old.step_states, "step_states")
-    check_fit(head, flow)
-    track_all(draft, flow, restore(flow.state, head.state, "state"))
+    head.state, head.step_states = (
+        to_json_value(old.state, "state"),
+        to_json_value(old.step_states, "step_states"),
+    )
+    check_compatible(head, flow)
+    supersede_all_changed(draft, flow, restore(flow.state, head.state, "state"))
 
 
-def check_fit(head: Head, flow: Flow) -> None:
+def check_compatible(head: Head, flow: Flow) -> None:
     """Refuse a session that today's code could not run, or would lose part of."""
     if flow.find_step(head.step) is None:
-        raise _misfit(head, flow, f'its step "{head.step}" is not declared')
+        raise _incompatible(head, flow, f'its step "{head.step}" is not declared')
     for action in head.actions:
         if (action.open or action.deliver_at) and flow.find_action(action.name) is None:
-            raise _misfit(
+            raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."
             )
     stored = [(flow.state, head.state, "state")]
     for name, own in head.step_states.items():
         step = flow.find_step(name)
         if step is None or step.state is None:
-            raise _misfit(head, flow, f'it has state for step "{name}", and the flow does not')
+            raise _incompatible(head, flow, f'it has state for step "{name}", and the flow does not')
         stored.append((step.state, own, f"step_states.{name}"))
     for model, value, path in stored:
         try:
-            lost = _lost(value, as_json(restore(model, value, path), path, 190), path)
+            lost = _lost_field(value, as_json(restore(model, value, path), path, 190), path)
         except InvalidInput as error:
-            raise _misfit(head, flow, str(error)) from None
+            raise _incompatible(head, flow, str(error)) from None
         if lost:
-            raise _misfit(head, flow, f"{lost} is no longer a field, and would be lost")
+            raise _incompatible(head, flow, f"{lost} is no longer a field, and would be lost")
 
 
-def _lost(stored: Any, kept: Any, path: str) -> str | None:
+def _lost_field(stored: Any, kept: Any, path: str) -> str | None:
     if stored == kept:
         return None
     if isinstance(stored, dict) and isinstance(kept, dict):
-        found = (_lost(v, kept[k], f"{path}.{k}") if k in kept else f"{path}.{k}" for k, v in stored.items())
+        found = (
+            _lost_field(v, kept[k], f"{path}.{k}") if k in kept else f"{path}.{k}" for k, v in stored.items()
+        )
     elif isinstance(stored, list) and isinstance(kept, list):
-        found = (_lost(old, new, f"{path}[]") for old, new in zip(stored, kept, strict=False))
+        found = (_lost_field(old, new, f"{path}[]") for old, new in zip(stored, kept, strict=False))
     else:
         return None
     return next(filter(None, found), None)
 
 
-def _misfit(head: Head, flow: Flow, cause: str, fix: str = "") -> IncompatibleSession:
+def _incompatible(head: Head, flow: Flow, cause: str, fix: str = "") -> IncompatibleSession:
     fix = fix or "If the flow changed, raise its version and add a @flow.migrate."
     return IncompatibleSession(
         f'Session "{head.id}" does not fit flow "{flow.name}" version {flow.version}: {cause}. {fix}'

@@ -12,14 +12,14 @@ from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidDocument
-from picoflow.exception_log import log_setback
+from picoflow.exception_log import log_background_error
 from picoflow.store import Query, Store, Summary, search_all
 
 
 async def copy_of(snapshot: Snapshot) -> Session:
     commits = []
     for revision in range(1, snapshot.revision + 1):
-        commits.append(snapshot.copy_of_commit(revision))
+        commits.append(snapshot.copy_of_records_at(revision))
         if revision % 50 == 0:
             await asyncio.sleep(0)  # let other sessions' streams through
     return Session.from_change(Change(Head.model_validate_json(snapshot.head.model_dump_json()), commits))
@@ -33,7 +33,7 @@ async def head_of(store: Store, summary: Summary) -> Head | None:
             raise InvalidDocument(f'Stored session "{summary.id}" is damaged: it holds another id.')
         return change.head if change else None
     except (IncompatibleSession, InvalidDocument) as error:
-        log_setback(summary.id, error)
+        log_background_error(summary.id, error)
         return None
 
 

@@ -8,12 +8,12 @@ from picoflow.limits import Limits
 _PER_OPEN_ACTION = 4_000
 
 
-def check_open(head: Head) -> None:
+def check_running(head: Head) -> None:
     if head.status != "running":
         raise SessionEnded(f'Session "{head.id}" is {head.status}. Start a new one.')
 
 
-def check_room(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: bool = False) -> None:
+def check_size(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: bool = False) -> None:
     """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled.
 
     The turn that announces an outcome `uses_reserve`, and may take up to half of it.
@@ -24,6 +24,6 @@ def check_room(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: b
         raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
 
 
-def has_spare_room(snapshot: Snapshot, more: int, limits: Limits) -> bool:
+def fits_in_reserve(snapshot: Snapshot, more: int, limits: Limits) -> bool:
     """For what is worth keeping but can be done without, such as a result: it may use half the reserve."""
     return snapshot.size + more < limits.document_bytes - limits.document_bytes // 32

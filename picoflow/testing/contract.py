@@ -36,7 +36,7 @@ def _first(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
         updated_at=now,
         usage=Usage(),
     )
-    return Draft(Snapshot.before(head.model_copy(update=fields)), "create", now)
+    return Draft(Snapshot.empty(head.model_copy(update=fields)), "create", now)
 
 
 def _next(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
@@ -50,7 +50,7 @@ def _next(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
 
 
 async def _save(store: Store, draft: Draft) -> Snapshot:
-    change = draft.seal()
+    change = draft.build_commit()
     assert await store.save(change, expected=draft.base.version if draft.base.revision else None)
     return draft.base.extend(change)
 
@@ -95,9 +95,9 @@ class StoreContract:
     @_on_its_own_loop
     async def test_a_whole_session_is_saved_at_once_and_carries_on(self, store: Store) -> None:
         first = _first()
-        saved = first.base.extend(first.seal())
+        saved = first.base.extend(first.build_commit())
         for _ in range(3):
-            saved = saved.extend(_next(saved).seal())
+            saved = saved.extend(_next(saved).build_commit())
         assert await store.save(Change(saved.head, saved.commits()), expected=None)
         saved = await _save(store, _next(saved))
         assert await _stored(store) == saved.session()
@@ -105,13 +105,13 @@ class StoreContract:
     @_on_its_own_loop
     async def test_a_session_is_created_only_once(self, store: Store) -> None:
         saved = await _save(store, _first())
-        assert not await store.save(_first().seal(), expected=None)
+        assert not await store.save(_first().build_commit(), expected=None)
         assert await _stored(store) == saved.session()
 
     @_on_its_own_loop
     async def test_one_of_many_racing_saves_wins_and_the_rest_leave_nothing(self, store: Store) -> None:
         base = await _save(store, _first())
-        changes = [_next(base, str(index)).seal() for index in range(16)]
+        changes = [_next(base, str(index)).build_commit() for index in range(16)]
         won = await asyncio.gather(*[store.save(change, expected=base.version) for change in changes])
         assert won.count(True) == 1
         assert await _stored(store) == base.extend(changes[won.index(True)]).session()
@@ -122,10 +122,10 @@ class StoreContract:
     ) -> None:
         old = await _save(store, _first())
         assert await store.delete("s")
-        assert not await store.save(_next(old).seal(), expected=old.version)
+        assert not await store.save(_next(old).build_commit(), expected=old.version)
         assert await store.load("s") is None
         namesake = await _save(store, _first())
-        assert not await store.save(_next(old).seal(), expected=old.version)
+        assert not await store.save(_next(old).build_commit(), expected=old.version)
         assert await _stored(store) == namesake.session()
 
     @_on_its_own_loop

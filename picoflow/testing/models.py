@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from picoflow.concurrency import call_inline
+from picoflow.concurrency import call_on_loop
 from picoflow.document.records import Call, Usage
 from picoflow.errors import ModelError
 from picoflow.models.protocol import ModelReply, ModelRequest
@@ -32,7 +32,7 @@ class FunctionModel:
         self.name, self._fn = name, fn
 
     async def reply(self, request: ModelRequest) -> ModelReply:
-        answer = await call_inline(self._fn, request)
+        answer = await call_on_loop(self._fn, request)
         if isinstance(answer, Exception):
             raise answer
         if not isinstance(answer, ModelReply):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from picoflow.actions.lifecycle import move
-from picoflow.actions.proposals import track_all
+from picoflow.actions.lifecycle import transition
+from picoflow.actions.proposals import supersede_all_changed
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window
@@ -22,7 +22,7 @@ from picoflow.turn.allowance import Allowance
 from picoflow.turn.in_place import updated
 from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
-from picoflow.turn.reply_stream import Progress, ReplyStream, join
+from picoflow.turn.reply_stream import Progress, ReplyStream, join_texts
 from picoflow.turn.typed_state import TypedState
 
 
@@ -32,10 +32,10 @@ class Turn:
 
     flow: Flow
     draft: Draft
-    port: TurnIO
+    io: TurnIO
     limits: Limits
     identity: Identity
-    narrator: ReplyStream | None = None
+    stream: ReplyStream | None = None
     allowance: Allowance = field(default_factory=Allowance)
     moves: int = 0
     unsummarised: set[str] = field(default_factory=set)
@@ -77,10 +77,10 @@ class Branch:
         head = self.turn.draft.head
         head.memories = head.memories | {self.memory: window}
 
-    def shown(self) -> list[Message]:
+    def model_messages(self) -> list[Message]:
         """The messages of this step's memory that a model may see."""
         draft, memory, start = self.turn.draft, self.memory, self.window.start
-        earlier = [] if memory.startswith("nested:") else draft.base.shown(memory, start)
+        earlier = [] if memory.startswith("nested:") else draft.base.model_messages(memory, start)
         earlier += [m for m in self.messages if m.memory == memory and not m.hidden and m.number >= start]
         return earlier
 
@@ -102,17 +102,17 @@ class Branch:
     def amend_message(self, index: int, **fields: Any) -> None:
         self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
 
-    def said(self) -> str:
-        return join(*[message.content for message in answers_in(self.messages)])
+    def reply_text(self) -> str:
+        return join_texts(*[message.content for message in answers_in(self.messages)])
 
     def announce(self, event: Progress) -> None:
-        if self.turn.narrator and not self.path:
-            self.turn.narrator.send(event)
+        if self.turn.stream and not self.path:
+            self.turn.stream.send(event)
 
     def supersede(self) -> None:
         """Withdraw the actions that the state has moved away from."""
         if self.turn.draft.head.requests and not self.path:
-            track_all(self.turn.draft, self.turn.flow, self.states.copy().state)
+            supersede_all_changed(self.turn.draft, self.turn.flow, self.states.copy().state)
 
     @contextmanager
     def withdrawing_on_error(self) -> Iterator[None]:
@@ -125,7 +125,9 @@ class Branch:
             if not self.path and self.lease.is_open:
                 for action in draft.head.actions[known:]:
                     if action.unclaimed:
-                        move(draft, action, "cancelled", "the code that proposed it then raised an exception")
+                        transition(
+                            draft, action, "cancelled", "the code that proposed it then raised an exception"
+                        )
             raise
 
     def child(self) -> "Branch":
@@ -150,10 +152,10 @@ class Branch:
             updated(self.states.of(name), child.states.of(name))
         self.owns |= child.owns
 
-    def route(self, returned: Any, by: str) -> Route | None:
+    def check_route(self, returned: Any, by: str) -> Route | None:
         if returned is None or isinstance(returned, Route):
             return returned
-        raise self.mistake(f"{by} returned a {type(returned).__name__}. Return goto, say, finish or None.")
+        raise self.flow_error(f"{by} returned a {type(returned).__name__}. Return goto, say, finish or None.")
 
-    def mistake(self, text: str) -> FlowError:
+    def flow_error(self, text: str) -> FlowError:
         return FlowError(f'Flow "{self.turn.flow.name}", step "{self.step.name}": {text}')

@@ -17,13 +17,13 @@ from picoflow.turn import nested
 from picoflow.turn.branch import Branch
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
-from picoflow.turn.tool_call import ToolRecorder, use_tool
+from picoflow.turn.tool_call import ToolRecorder, call_tool
 
 
 class FlowContext:
     """The `Context` of flow code. `nest` runs a nested step, which only the turn loop knows how to do."""
 
-    deeds: ToolRecorder | None = None
+    recorder: ToolRecorder | None = None
 
     def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         self._home, self._nest, self._turn = branch, nest, branch.turn
@@ -43,11 +43,11 @@ class FlowContext:
 
     @state.setter
     def state(self, value: Any) -> None:
-        raise self._branch.mistake("ctx.state cannot be replaced. Assign to its fields.")
+        raise self._branch.flow_error("ctx.state cannot be replaced. Assign to its fields.")
 
     @property
     def deps(self) -> Any:
-        raise self._branch.mistake(
+        raise self._branch.flow_error(
             "flow code has no ctx.deps. Put the I/O in a tool, and use ctx.call(tool)."
         )
 
@@ -81,12 +81,12 @@ class FlowContext:
         return self._branch.states.of(self._turn.flow.require_step(step, "ctx.state_of").name)
 
     def now(self) -> datetime:
-        now = self._turn.port.now(self._branch.path)
+        now = self._turn.io.now(self._branch.path)
         self._turn.draft.readings.append(Reading(of="clock", value=now.isoformat(), branch=self._branch.path))
         return now
 
     def new_id(self) -> str:
-        value = self._turn.port.new_id(self._branch.path)
+        value = self._turn.io.new_id(self._branch.path)
         self._turn.draft.readings.append(Reading(of="id", value=value, branch=self._branch.path))
         return value
 
@@ -109,9 +109,9 @@ class FlowContext:
                 **copy.deepcopy(values),
             )
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
-                raise branch.mistake(f'the `when` of "{function.name}" must return True or False.')
+                raise branch.flow_error(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
-        proposals.track(draft, function, branch.states.copy().state)
+        proposals.supersede_if_changed(draft, function, branch.states.copy().state)
         return proposals.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:
@@ -126,21 +126,21 @@ class FlowContext:
     def cancel(self, reason: str) -> None:
         with self._lease:
             self._top("cancel")
-            cancellation.withdraw(self._turn.draft, reason)
+            cancellation.cancel_unclaimed(self._turn.draft, reason)
             cancellation.withdraw_repeats(self._turn.draft)
 
     def _top(self, verb: str) -> Branch:
         if self._branch.path:
-            raise self._branch.mistake(
+            raise self._branch.flow_error(
                 f"nested and gathered work cannot {verb}. Return a value to its parent."
             )
         return self._branch
 
     async def call(self, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(tool, Tool):
-            raise self._branch.mistake("ctx.call takes a tool. For an effect or a job, use ctx.propose.")
+            raise self._branch.flow_error("ctx.call takes a tool. For an effect or a job, use ctx.propose.")
         named = tool.signature.bind(args, kwargs)
-        result = await use_tool(
+        result = await call_tool(
             self._branch, tool, self.for_tool(tool), named, tool.signature.validate(named)
         )
         return result if isinstance(result, Route) else tool.signature.typed_result(result)
@@ -159,11 +159,11 @@ class FlowContext:
 class ToolContext(FlowContext):
     """The `Context` of an ordinary tool. Replay will not run the tool, so all that it does is noted."""
 
-    deeds: ToolRecorder
+    recorder: ToolRecorder
 
     def __init__(self, branch: Branch, nest: nested.Nest) -> None:
         super().__init__(branch, nest)
-        self.deeds, self._lease = ToolRecorder(branch.states), Lease(branch.lease)
+        self.recorder, self._lease = ToolRecorder(branch.states), Lease(branch.lease)
 
     def close(self) -> None:
         """End the call. What a thread or a task of the tool's did after this would be in no record."""
@@ -172,31 +172,31 @@ class ToolContext(FlowContext):
     @property
     def deps(self) -> Any:
         self._lease.check()
-        return self._turn.port.deps
+        return self._turn.io.deps
 
     @property
     def memory(self) -> StepMemory:
         return StepMemory(self._branch, False)
 
     def now(self) -> datetime:
-        return self._turn.port.now("tool")
+        return self._turn.io.now("tool")
 
     def new_id(self) -> str:
-        return self._turn.port.new_id("tool")
+        return self._turn.io.new_id("tool")
 
     def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
         with self._lease:
             proposed = super().propose(action, *args, **kwargs)
-            self.deeds.add(proposed.name, proposed.args)
+            self.recorder.add(proposed.name, proposed.args)
         return proposed
 
     def cancel(self, reason: str) -> None:
         with self._lease:
             super().cancel(reason)
-            self.deeds.add(None, {"reason": reason})
+            self.recorder.add(None, {"reason": reason})
 
     async def call(self, *args: Any, **kwargs: Any) -> Any:
-        raise self._branch.mistake(
+        raise self._branch.flow_error(
             "only flow code may use ctx.call, ctx.run or ctx.gather. Use tool(pure=True)."
         )
 

@@ -48,10 +48,10 @@ class TurnIO(Protocol):
 
     def new_id(self, branch: str) -> str: ...
 
-    async def ask(
+    async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         """Get a model's answer. Before trying again, call `retract` to take back what was streamed."""
 
-    async def use(self, use: ToolInvocation) -> Any:
+    async def call_tool(self, invocation: ToolInvocation) -> Any:
         """Get a tool's result or route, with its changes made."""

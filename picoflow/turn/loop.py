@@ -4,12 +4,12 @@ from contextlib import closing
 from typing import Any
 
 from picoflow.actions import cancellation
-from picoflow.actions.lifecycle import amend
-from picoflow.concurrency import call_inline
+from picoflow.actions.lifecycle import update_action
+from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
 from picoflow.document.head import Action
 from picoflow.document.json_form import shown
-from picoflow.document.json_values import as_text, clean, cut
+from picoflow.document.json_values import as_text, replace_surrogates, truncate
 from picoflow.document.records import Visit
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import ActionDefinition
@@ -21,7 +21,13 @@ from picoflow.turn.allowance import allowance_for_delivery, is_overrun
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.context import FlowContext
 from picoflow.turn.lease import Lease
-from picoflow.turn.model_step import StepOutput, WaitingForEffect, converse, notice_of, tell
+from picoflow.turn.model_step import (
+    StepOutput,
+    WaitingForEffect,
+    add_action_notices,
+    notice_of,
+    run_model_step,
+)
 from picoflow.turn.reply_stream import StepEntered
 from picoflow.turn.triggers import (
     OutcomeTrigger,
@@ -71,13 +77,13 @@ def _root(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
 async def _take(root: Branch, trigger: Trigger) -> None:
     draft, route = root.turn.draft, None
     if isinstance(trigger, OutcomeTrigger) and (action := draft.head.action(trigger.action_id)):
-        amend(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
+        update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
-        tell(root)
+        add_action_notices(root)
     finally:
         if root.message is not None:
             root.add("user", root.message, draft.head.owner or "user", attachments=root.attachments)
-            cancellation.hold(draft, False)
+            cancellation.set_held(draft, False)
     if not draft.base.started:
         route = await _enter(root, root.step)
     if isinstance(trigger, SystemEvent):
@@ -101,7 +107,7 @@ async def _recover(turn: Turn, trigger: Trigger, error: Exception) -> bool:
         root = _root(turn, trigger, lease)
         if not turn.draft.base.started:
             root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
-        route = root.route(await call_inline(turn.flow.error_hook, _scope(root), error), "on_error")
+        route = root.check_route(await call_on_loop(turn.flow.error_hook, _scope(root), error), "on_error")
         if route:
             await _go_on(root, route)
     return route is not None
@@ -110,7 +116,7 @@ async def _recover(turn: Turn, trigger: Trigger, error: Exception) -> bool:
 async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
     hook = root.turn.flow.events[event.name]
     (data,) = hook.signature.validate({hook.signature.names[0]: event.data}).values()
-    return root.route(await call_inline(hook.fn, _scope(root), data), "on_event")
+    return root.check_route(await call_on_loop(hook.fn, _scope(root), data), "on_event")
 
 
 async def _deliver(root: Branch, delivery: OutcomeTrigger) -> Route | None:
@@ -119,7 +125,9 @@ async def _deliver(root: Branch, delivery: OutcomeTrigger) -> Route | None:
     function = flow.find_action(action.name) if action else None
     if action and function and function.outcome_hook:
         outcome = _outcome(function, action.model_copy(deep=True))
-        if route := root.route(await call_inline(function.outcome_hook, _scope(root), outcome), "on_outcome"):
+        if route := root.check_route(
+            await call_on_loop(function.outcome_hook, _scope(root), outcome), "on_outcome"
+        ):
             return route
     waiting = [flow.find_action(other.name) for other in head.actions if other.deliver_at]
     answered_later = any(other and not other.outcome_hook for other in waiting)
@@ -148,14 +156,14 @@ async def _go_on(root: Branch, route: Route | None) -> None:
             if isinstance(result, WaitingForEffect):
                 draft.result = "continuing"
             elif isinstance(result, StepOutput) and root.step.logic:
-                root.route(result.output, "a logic step")
+                root.check_route(result.output, "a logic step")
             if not isinstance(result, Route):
                 break
             route = result
         waits, route = route.kind != "goto", await _follow(root, route)
         if waits and route is None:
             break
-    tell(root)
+    add_action_notices(root)
     dumped = root.states.settled()
     if patch.diff({"state": draft.head.state, "step_states": draft.head.step_states}, dumped):
         draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
@@ -171,7 +179,7 @@ async def _go_on(root: Branch, route: Route | None) -> None:
                 and not action.held
                 and not action.awaited_by
             ):
-                amend(draft, action, awaited_by=draft.follows or draft.revision)
+                update_action(draft, action, awaited_by=draft.follows or draft.revision)
 
 
 async def _run_step(branch: Branch) -> Route | StepOutput | WaitingForEffect:
@@ -179,8 +187,8 @@ async def _run_step(branch: Branch) -> Route | StepOutput | WaitingForEffect:
     attributes = attributes_for("CHAIN", step.name, branch.turn.identity.session_id)
     with span(f"step {step.name}", attributes | {"picoflow.step": step.name, "picoflow.level": branch.level}):
         if step.logic is None:
-            return await converse(branch, _scope(branch))
-        result = await call_inline(step.logic, _scope(branch))
+            return await run_model_step(branch, _scope(branch))
+        result = await call_on_loop(step.logic, _scope(branch))
         return result if isinstance(result, Route) else StepOutput(result)
 
 
@@ -189,10 +197,10 @@ async def _follow(root: Branch, route: Route) -> Route | None:
     turn = root.turn
     data = shown(route.data, f"the data of {route.kind}", turn.limits.json_depth)
     if route.kind != "goto" and (route.text or data is not None):
-        root.add("assistant", clean(route.text), "flow", data=data)
+        root.add("assistant", replace_surrogates(route.text), "flow", data=data)
     if route.kind == "finish":
         await _exit(root)
-        cancellation.complete(turn.draft)
+        cancellation.complete_session(turn.draft)
     if route.step is None:
         return None
     turn.moves += 1
@@ -204,7 +212,7 @@ async def _follow(root: Branch, route: Route) -> Route | None:
     await _exit(root)
     root.step = step
     if route.kind == "goto" and data is not None:
-        root.add("notice", cut(as_text(data), turn.limits.result_bytes), "flow")
+        root.add("notice", truncate(as_text(data), turn.limits.result_bytes), "flow")
     return await _enter(root, step)
 
 
@@ -215,15 +223,15 @@ async def _enter(branch: Branch, step: Step) -> Route | None:
     )
     branch.announce(StepEntered(step.name))
     return (
-        branch.route(await call_inline(step.enter_hook, _scope(branch)), "on_enter")
+        branch.check_route(await call_on_loop(step.enter_hook, _scope(branch)), "on_enter")
         if step.enter_hook
         else None
     )
 
 
 async def _exit(branch: Branch) -> None:
-    if branch.step.exit_hook and await call_inline(branch.step.exit_hook, _scope(branch)) is not None:
-        raise branch.mistake("on_exit cannot route, so it must return None.")
+    if branch.step.exit_hook and await call_on_loop(branch.step.exit_hook, _scope(branch)) is not None:
+        raise branch.flow_error("on_exit cannot route, so it must return None.")
 
 
 async def _nest(child: Branch) -> Any:
@@ -232,7 +240,7 @@ async def _nest(child: Branch) -> Any:
         child.add("user", child.message or "", "flow", attachments=child.attachments)
     result = await _enter(child, child.step) or await _run_step(child)
     if not isinstance(result, StepOutput):
-        raise child.mistake("a nested step cannot route. It returns a value to its parent.")
+        raise child.flow_error("a nested step cannot route. It returns a value to its parent.")
     await _exit(child)
     return result.output
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from picoflow.document.head import Window
-from picoflow.document.json_values import as_text, clean
+from picoflow.document.json_values import as_text, replace_surrogates
 from picoflow.document.records import Message
 from picoflow.errors import ModelError, PicoflowError
 from picoflow.exception_log import frames_of
 from picoflow.flow.step import Step
 from picoflow.turn.branch import Branch
-from picoflow.turn.model_call import ask
+from picoflow.turn.model_call import call_model
 
 
-async def recall(branch: Branch) -> list[Message]:
+async def messages_for_model(branch: Branch) -> list[Message]:
     """The messages for the next request, after sliding the window if it has filled."""
-    messages = branch.shown()
+    messages = branch.model_messages()
     policy = branch.turn.flow.memories.get(branch.memory)
     if policy and len(messages) > policy.window:
-        cut = _cut(branch, messages, policy.window)
+        cut = _window_start(branch, messages, policy.window)
         if not policy.summariser or branch.path:
             del messages[:cut]
             if not branch.path:
@@ -34,7 +34,7 @@ async def recall(branch: Branch) -> list[Message]:
     return messages
 
 
-def _cut(branch: Branch, messages: Sequence[Message], window: int) -> int:
+def _window_start(branch: Branch, messages: Sequence[Message], window: int) -> int:
     """Where the window now begins: at a user's message if it can, and never inside an exchange.
 
     Half of it goes at once. So the next requests extend this one, and a summary is seldom rewritten.
@@ -62,14 +62,16 @@ async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Messag
     child = branch.child()
     child.step, child.level = summariser, branch.level + 1
     try:
-        answer = await ask(child, str(summariser.prompt), [Message(role="user", content="\n".join(lines))])
+        answer = await call_model(
+            child, str(summariser.prompt), [Message(role="user", content="\n".join(lines))]
+        )
         if not answer.content.strip():
             raise ModelError("The summary was empty.")
     except Exception as error:
         turn.unsummarised.add(branch.memory)
         turn.draft.head.errors += not isinstance(error, PicoflowError)
         warning = f'Memory "{branch.memory}" was not summarised: {type(error).__name__}.'
-        turn.draft.report("warning", warning, frames_of(error))
+        turn.draft.log_engine_event("warning", warning, frames_of(error))
         return None
     finally:
         branch.adopt(child)
@@ -85,7 +87,7 @@ class StepMemory:
 
     @property
     def messages(self) -> Sequence[Message]:
-        return [message.model_copy(deep=True) for message in self._branch.shown()]
+        return [message.model_copy(deep=True) for message in self._branch.model_messages()]
 
     @property
     def summary(self) -> str | None:
@@ -93,7 +95,7 @@ class StepMemory:
 
     def note(self, text: str) -> None:
         self._check_writable()
-        self._branch.add("notice", clean(text), "flow")
+        self._branch.add("notice", replace_surrogates(text), "flow")
 
     def clear(self) -> None:
         self._check_writable()
@@ -102,4 +104,4 @@ class StepMemory:
     def _check_writable(self) -> None:
         self._branch.lease.check()
         if not self._writable:
-            raise self._branch.mistake("only flow code outside a nested step may change a memory.")
+            raise self._branch.flow_error("only flow code outside a nested step may change a memory.")

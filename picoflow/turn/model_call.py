@@ -5,22 +5,20 @@ from typing import Any
 
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
-from picoflow.document.json_values import clean, names_a_secret, plain
+from picoflow.document.json_values import names_a_secret, replace_surrogates, to_json_value
 from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
 from picoflow.errors import BudgetExceeded, InvalidInput
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.branch import Branch, Turn
 
 
-async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
+async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
     """Ask, record the call, and add the answer to the branch's memory."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
-    _check_allowance(turn)
+    _check_budget(turn)
     gated = step.output is not None or bool(step.reply_hooks)
-    narrator = (
-        None if branch.path or gated or _withdrew(turn.draft.head, turn.draft.revision) else turn.narrator
-    )
+    stream = None if branch.path or gated or _withdrew(turn.draft.head, turn.draft.revision) else turn.stream
     request = ModelRequest(
         **vars(turn.identity),
         step=step.name,
@@ -29,11 +27,11 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
         tools=step.specs if turn.draft.head.status == "running" else (),
         output=frozen(step.output_schema),
         params={name: frozen(value) for name, value in step.params.items()},
-        on_text=narrator.writer(branch.said()) if narrator else None,
+        on_text=stream.writer(branch.reply_text()) if stream else None,
     )
     started = turn.elapsed_ms()
-    asked = await turn.port.ask(
-        branch.path, step, request, lambda: narrator.retract(branch.said()) if narrator else None
+    asked = await turn.io.call_model(
+        branch.path, step, request, lambda: stream.retract(branch.reply_text()) if stream else None
     )
     branch.lease.check()
     reply = asked.outcome
@@ -57,16 +55,16 @@ async def ask(branch: Branch, prompt: str, messages: Sequence[Message]) -> Messa
         raise reply
     branch.add(
         "assistant",
-        clean(reply.text),
+        replace_surrogates(reply.text),
         "model",
-        calls=_distinct(branch, reply.calls, messages),
-        provider_data=plain(reply.provider_data, "provider_data"),
+        calls=_normalize_calls(branch, reply.calls, messages),
+        provider_data=to_json_value(reply.provider_data, "provider_data"),
         internal=gated,
     )
     return branch.messages[-1]
 
 
-def _check_allowance(turn: Turn) -> None:
+def _check_budget(turn: Turn) -> None:
     turn.allowance.take_model_call(turn.limits)
     if budget := turn.flow.budget:
         spent = Usage.total([turn.draft.head.usage, *[call.usage for call in turn.draft.model_calls]])
@@ -87,12 +85,12 @@ def _without_secrets(params: Any) -> Any:
     if isinstance(params, dict):
         return {str(key): _without_secrets(v) for key, v in params.items() if not names_a_secret(str(key))}
     try:
-        return plain(params, "params")
+        return to_json_value(params, "params")
     except InvalidInput:
         return f"<{type(params).__name__}>"
 
 
-def _distinct(branch: Branch, calls: Sequence[Call], history: Sequence[Message]) -> tuple[Call, ...]:
+def _normalize_calls(branch: Branch, calls: Sequence[Call], history: Sequence[Message]) -> tuple[Call, ...]:
     """The calls as they are stored: with arguments that JSON can hold, and each with an id of its own."""
     if not calls:
         return ()
@@ -102,18 +100,20 @@ def _distinct(branch: Branch, calls: Sequence[Call], history: Sequence[Message])
     stored = []
     for index, call in enumerate(calls):
         try:
-            args = plain({} if call.args is None else call.args, "arguments", branch.turn.limits.json_depth)
+            args = to_json_value(
+                {} if call.args is None else call.args, "arguments", branch.turn.limits.json_depth
+            )
         except InvalidInput as error:
             args = f"({error})"
         place = f"{branch.turn.draft.revision}_{branch.path.replace('.', '-')}_{len(branch.messages)}_{index}"
-        call_id = clean(call.id) if call.id and call.id not in used else f"call_{place}"
+        call_id = replace_surrogates(call.id) if call.id and call.id not in used else f"call_{place}"
         used.add(call_id)
         stored.append(
             Call(
-                name=clean(call.name),
+                name=replace_surrogates(call.name),
                 args=args,
                 id=call_id,
-                provider_data=plain(call.provider_data, "provider_data"),
+                provider_data=to_json_value(call.provider_data, "provider_data"),
             )
         )
     return tuple(stored)

@@ -5,12 +5,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from picoflow.actions.lifecycle import amend
-from picoflow.concurrency import call_inline
+from picoflow.actions.lifecycle import update_action
+from picoflow.concurrency import call_on_loop
 from picoflow.document.head import Action
 from picoflow.document.json_form import shown
-from picoflow.document.json_values import as_text, clean, cut, objections, problems
-from picoflow.document.notices import describe, untold
+from picoflow.document.json_values import (
+    as_text,
+    replace_surrogates,
+    safe_error_summary,
+    truncate,
+    validator_messages,
+)
+from picoflow.document.notices import describe, needs_notice
 from picoflow.document.records import Call, Message
 from picoflow.errors import InvalidInput, LimitExceeded, suggest
 from picoflow.flow.flow import Flow
@@ -18,9 +24,9 @@ from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
 from picoflow.turn.branch import Branch
 from picoflow.turn.context import FlowContext
-from picoflow.turn.memory import recall
-from picoflow.turn.model_call import ask
-from picoflow.turn.tool_call import use_tool
+from picoflow.turn.memory import messages_for_model
+from picoflow.turn.model_call import call_model
+from picoflow.turn.tool_call import call_tool
 
 DONE = "Done."
 """The result of a call whose tool only routed."""
@@ -37,41 +43,41 @@ class WaitingForEffect:
     """An effect can run straight away, so the turn commits before the model is asked again."""
 
 
-async def converse(branch: Branch, ctx: FlowContext) -> Route | StepOutput | WaitingForEffect:
+async def run_model_step(branch: Branch, ctx: FlowContext) -> Route | StepOutput | WaitingForEffect:
     step, turn, refusals = branch.step, branch.turn, 0
     while True:
-        tell(branch)
+        add_action_notices(branch)
         if _has_ready_effect(branch):
             return WaitingForEffect()
-        messages = await recall(branch)
-        prompt = step.prompt if isinstance(step.prompt, str) else await call_inline(step.prompt, ctx)
-        reply = await ask(branch, clean(prompt), messages)
+        messages = await messages_for_model(branch)
+        prompt = step.prompt if isinstance(step.prompt, str) else await call_on_loop(step.prompt, ctx)
+        reply = await call_model(branch, replace_surrogates(prompt), messages)
         if reply.calls:
             if route := await _run_calls(branch, ctx, reply):
                 return route
             continue
         try:
             with branch.withdrawing_on_error():
-                return await _judge(branch, ctx, len(branch.messages) - 1)
+                return await _validate_reply(branch, ctx, len(branch.messages) - 1)
         except Retry as refusal:
             refusals += 1
             if refusals > turn.limits.reply_retries:
                 raise LimitExceeded(
                     f'Step "{step.name}" turned down {refusals} replies in a row (Limits.reply_retries).'
                 ) from refusal
-            branch.add("notice", f"{NOT_SENT} {clean(str(refusal))} Reply again.", "engine")
+            branch.add("notice", f"{NOT_SENT} {replace_surrogates(str(refusal))} Reply again.", "engine")
 
 
-def tell(branch: Branch) -> None:
+def add_action_notices(branch: Branch) -> None:
     """Bring the model up to date on every action whose status has moved."""
     if branch.path:
         return
     branch.supersede()
     draft = branch.turn.draft
     for action in draft.head.actions:
-        if untold(action):
+        if needs_notice(action):
             branch.add("notice", notice_of(branch.turn.flow, action), "engine")
-            amend(draft, action, told=action.status)
+            update_action(draft, action, told=action.status)
 
 
 def notice_of(flow: Flow, action: Action) -> str:
@@ -91,7 +97,7 @@ def _has_ready_effect(branch: Branch) -> bool:
     return inline and any(a.kind == "effect" and a.status == "queued" and not a.held for a in new)
 
 
-async def _judge(branch: Branch, ctx: FlowContext, index: int) -> Route | StepOutput:
+async def _validate_reply(branch: Branch, ctx: FlowContext, index: int) -> Route | StepOutput:
     """Put a reply with no calls to the step's `output` and `on_reply`."""
     step, output = branch.step, branch.messages[index].content
     if step.output is None and not step.reply_hooks:
@@ -101,11 +107,15 @@ async def _judge(branch: Branch, ctx: FlowContext, index: int) -> Route | StepOu
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
             branch.amend_message(index, data=shown(output, "output"))
         except (ValidationError, InvalidInput) as error:
-            cause = f"{problems(error)} {objections(error)}" if isinstance(error, ValidationError) else error
+            cause = (
+                f"{safe_error_summary(error)} {validator_messages(error)}"
+                if isinstance(error, ValidationError)
+                else error
+            )
             raise Retry(f"{MUST_FIT} {as_text(step.output_schema)}. {cause}.") from None
     route, set_aside = None, False
     for hook in step.reply_hooks:
-        given = branch.route(await call_inline(hook, ctx, output), "on_reply")
+        given = branch.check_route(await call_on_loop(hook, ctx, output), "on_reply")
         if given and (given.kind == "goto" or given.text):
             route, set_aside = given, True
             break
@@ -123,7 +133,9 @@ async def _run_calls(branch: Branch, ctx: FlowContext, reply: Message) -> Route 
         if isinstance(result, Route):
             winner = winner or result
             if (result.kind, result.step, result.text) != (winner.kind, winner.step, winner.text):
-                branch.turn.draft.report("warning", f'The route of "{call.name}" lost to an earlier one.')
+                branch.turn.draft.log_engine_event(
+                    "warning", f'The route of "{call.name}" lost to an earlier one.'
+                )
             result = result.data if result.kind == "goto" and result.data is not None else DONE
         # What a tool adds to the memory waits, so that nothing comes between a call and its result.
         added += branch.messages[before:]
@@ -148,15 +160,17 @@ async def _run_call(branch: Branch, ctx: FlowContext, call: Call) -> Route | str
             raise InvalidInput("The arguments were not a whole JSON object.")
         values = function.signature.validate(call.args)
     except InvalidInput as error:
-        draft.report("warning", f'The model made a call that step "{branch.step.name}" could not run.')
+        draft.log_engine_event(
+            "warning", f'The model made a call that step "{branch.step.name}" could not run.'
+        )
         return f"Error: nothing was run. {error} {error.detail}".strip()
     try:
         if isinstance(function, Tool):
-            result: Route | str = await use_tool(
+            result: Route | str = await call_tool(
                 branch, function, ctx.for_tool(function), call.args, values, call.id
             )
             return result
         action = ctx.propose(function, **call.args)
-        return notice_of(branch.turn.flow, amend(draft, action, told=action.status))
+        return notice_of(branch.turn.flow, update_action(draft, action, told=action.status))
     except Retry as retry:
-        return cut(f"Error: {clean(str(retry))}", branch.turn.limits.result_bytes)
+        return truncate(f"Error: {replace_surrogates(str(retry))}", branch.turn.limits.result_bytes)

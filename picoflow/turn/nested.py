@@ -77,5 +77,7 @@ async def _read_only(child: Branch, work: Awaitable[Any]) -> Any:
     for change in patch.diff(before.dump(), after):
         top, name = f"{change['path']}/".split("/")[1:3]
         if top == "state" or name not in child.owns:
-            raise child.mistake("nested and gathered work cannot change its parent's state. Return a value.")
+            raise child.flow_error(
+                "nested and gathered work cannot change its parent's state. Return a value."
+            )
     return result

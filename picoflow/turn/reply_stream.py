@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from picoflow.document.json_values import clean
+from picoflow.document.json_values import replace_surrogates
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ToolStarted:
 Progress = TextDelta | Restart | StepEntered | ToolStarted
 
 
-def join(*texts: str) -> str:
+def join_texts(*texts: str) -> str:
     """A reply's text, from the texts of its messages."""
     return "\n\n".join(filter(None, texts))
 
@@ -55,7 +55,7 @@ class ReplyStream:
 
     def writer(self, uncommitted: str) -> Callable[[str], None]:
         """A function for the pieces of a model's text, which follows what the turn has said so far."""
-        before = join(self.committed, uncommitted)
+        before = join_texts(self.committed, uncommitted)
         self._show(before)
 
         def write(piece: str) -> None:
@@ -64,7 +64,7 @@ class ReplyStream:
                 piece, self._half = piece[:-1], piece[-1]
             if not piece:
                 return
-            piece = clean(piece)  # as the stored text will be
+            piece = replace_surrogates(piece)  # as the stored text will be
             if before and len(self._sent) == len(before):
                 piece = f"\n\n{piece}"
             self._sent += piece
@@ -73,7 +73,7 @@ class ReplyStream:
         return write
 
     def retract(self, uncommitted: str) -> None:
-        self._show(join(self.committed, uncommitted))
+        self._show(join_texts(self.committed, uncommitted))
 
     def restart(self) -> None:
         self._sent, self._half = self.committed, ""

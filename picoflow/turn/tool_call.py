@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from picoflow.concurrency import call_inline
+from picoflow.concurrency import call_on_loop
 from picoflow.document.json_form import shown
-from picoflow.document.json_values import as_text, clean, cut, names_a_secret, plain
+from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value, truncate
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
 from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import Tool
@@ -29,11 +29,11 @@ class ToolRecorder:
 
     def add(self, name: str | None, args: dict[str, Any]) -> None:
         self.proposals.append(
-            Proposal(name=name, args=plain(args, "arguments"), patch=self._states.changes())
+            Proposal(name=name, args=to_json_value(args, "arguments"), patch=self._states.changes())
         )
 
 
-async def use_tool(
+async def call_tool(
     branch: Branch,
     tool: Tool[..., Any],
     ctx: Any,
@@ -42,29 +42,29 @@ async def use_tool(
     call_id: str | None = None,
 ) -> Any:
     """The tool's route or result. A result is plain JSON, or text when a model asked (`call_id`)."""
-    turn, deeds = branch.turn, ctx.deeds
+    turn, recorder = branch.turn, ctx.recorder
     branch.announce(ToolStarted(tool.name))
     started, record = turn.elapsed_ms(), dict[str, Any]()
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
     try:
         with span(f"execute_tool {tool.name}", attributes), branch.withdrawing_on_error():
-            if deeds is None:
-                result = await call_inline(tool.fn, ctx, **values)
+            if recorder is None:
+                result = await call_on_loop(tool.fn, ctx, **values)
             else:
                 with branch.states.tracking():
                     try:
-                        result = await turn.port.use(
+                        result = await turn.io.call_tool(
                             ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                         )
                         branch.states.check()  # The patch could not record what JSON would change.
                     finally:
                         ctx.close()
-                        record["proposals"] = tuple(deeds.proposals)
+                        record["proposals"] = tuple(recorder.proposals)
                         record["patch"] = branch.states.changes() or None
             if isinstance(result, Route) and not isinstance(result.target, str | None):
                 turn.flow.require_step(result.target, f'the route of "{tool.name}"')  # Only its name is kept.
-            return _keep(result, tool, call_id is not None, turn.limits, record)
+            return _record_result(result, tool, call_id is not None, turn.limits, record)
     except BaseException as error:
         record.update(error=Failure.of(error), result=_simple_attributes(error) or None)
         raise
@@ -96,17 +96,19 @@ def _simple_attributes(error: BaseException) -> dict[str, Any]:
     kept = {n: v for n, v in found.items() if is_simple(v) and not (n.startswith("_") or names_a_secret(n))}
     if error.args != (message_of(error),) and all(map(is_simple, error.args)):
         kept["args"] = error.args
-    return dict(plain(kept, "the exception"))
+    return dict(to_json_value(kept, "the exception"))
 
 
-def _keep(result: Any, tool: Tool[..., Any], for_model: bool, limits: Limits, record: dict[str, Any]) -> Any:
+def _record_result(
+    result: Any, tool: Tool[..., Any], for_model: bool, limits: Limits, record: dict[str, Any]
+) -> Any:
     route = result if isinstance(result, Route) else None
     name, codec = tool.name, tool.signature.result
     write = shown if route else codec.show if for_model else codec.keep_result
     value = kept = write(route.data if route else result, f"the result of {name}", limits.json_depth)
     if for_model and (route is None or route.kind == "goto"):
         # It is stored once, in the message that answers the call.
-        value, kept = None if route and value is None else cut(as_text(value), limits.result_bytes), None
+        value, kept = None if route and value is None else truncate(as_text(value), limits.result_bytes), None
     elif len(as_text(value).encode()) > limits.result_bytes:
         raise LimitExceeded(
             f'The result of "{name}" is over {limits.result_bytes} bytes (Limits.result_bytes).'
@@ -114,5 +116,7 @@ def _keep(result: Any, tool: Tool[..., Any], for_model: bool, limits: Limits, re
     if route is None:
         record["result"] = kept
         return value
-    record["route"] = RouteRecord(kind=route.kind, step=route.step, text=clean(route.text), data=kept)
+    record["route"] = RouteRecord(
+        kind=route.kind, step=route.step, text=replace_surrogates(route.text), data=kept
+    )
     return Route(route.kind, route.step, route.text, value)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from picoflow.actions import cancellation
-from picoflow.actions.lifecycle import amend, back_off, move
+from picoflow.actions.lifecycle import back_off, transition, update_action
 from picoflow.document.draft import Draft
 from picoflow.document.records import Attachment, CommitRecords, Failure, Message, TurnKind
 from picoflow.errors import BudgetExceeded, PicoflowError, SessionConflict, SessionFull, TurnCancelled
@@ -83,15 +83,15 @@ def hide(messages: list[Message], keep: Message | None = None) -> None:
 
 def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
     """Drop a turn's changes, and keep its error."""
-    draft.rewind()
+    draft.reset_head()
     draft.sequence.clear()
     draft.error = Failure.of(error)
     if isinstance(error, TurnCancelled):
-        draft.report("info", "The turn was cancelled.")
+        draft.log_engine_event("info", "The turn was cancelled.")
         return
     draft.record_exception("The turn failed", error)
     if isinstance(trigger, UserMessage) and trigger.text is not None and draft.head.status == "running":
-        cancellation.hold(draft, True)  # the message may have been "change it"
+        cancellation.set_held(draft, True)  # the message may have been "change it"
     elif (
         isinstance(trigger, OutcomeTrigger)
         and (action := draft.head.action(trigger.action_id))
@@ -103,7 +103,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
             if failures < MOST_DELIVERIES and not isinstance(error, SessionFull)
             else None
         )
-        amend(draft, action, delivery_failures=failures, deliver_at=retry_at)
+        update_action(draft, action, delivery_failures=failures, deliver_at=retry_at)
 
 
 def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside: bool) -> None:
@@ -112,7 +112,7 @@ def fail(draft: Draft, flow: Flow, trigger: Trigger, error: Exception, *, inside
     hide(draft.messages)
     draft.result = "failed" if inside else "interrupted"
     if flow.abort_on_error and not isinstance(error, _NOT_THE_FLOWS_FAULT):
-        cancellation.end(draft, "aborted", f"a turn failed with {type(error).__name__}")
+        cancellation.end_session(draft, "aborted", f"a turn failed with {type(error).__name__}")
 
 
 def stop_chain(draft: Draft, delivery: OutcomeTrigger, allowance: Allowance) -> None:
@@ -121,6 +121,6 @@ def stop_chain(draft: Draft, delivery: OutcomeTrigger, allowance: Allowance) -> 
     """
     for action in draft.head.actions:
         if action.id in allowance.action_ids and action.unclaimed:
-            move(draft, action, "cancelled", "the message or event that led to it went past a limit")
+            transition(draft, action, "cancelled", "the message or event that led to it went past a limit")
         elif action.id == delivery.action_id and action.delivery_failures:
-            amend(draft, action, deliver_at=None)
+            update_action(draft, action, deliver_at=None)

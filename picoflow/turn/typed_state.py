@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from picoflow.document import patch
 from picoflow.document.codec import Codec
-from picoflow.document.json_values import problems
+from picoflow.document.json_values import safe_error_summary
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.turn.in_place import updated
@@ -24,7 +24,7 @@ def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
     try:
         state: BaseModel = _codec(model).read(stored)
     except ValidationError as error:
-        raise InvalidInput(f"{path} does not fit {model.__name__}. {problems(error)}") from None
+        raise InvalidInput(f"{path} does not fit {model.__name__}. {safe_error_summary(error)}") from None
     return state
 
 

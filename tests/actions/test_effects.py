@@ -256,7 +256,7 @@ async def test_the_boundary_itself_refuses_a_second_claim_of_an_ordinary_effect(
     flow, _ = shop(raising(OSError()))
     await (engine := engines(flow, clock=clock)).run("shop", "a", session_id="s")
     draft = Draft(await peek(engine, "s"), "claim", clock())
-    assert not claim(draft, draft.head.actions[0], flow.find_action("send"), AttemptResult("returned"))
+    assert not claim(draft, draft.head.actions[0], flow.find_action("send"), AttemptResult("succeeded"))
 
 
 async def test_reconciling_backs_off_until_there_is_an_answer(engines, clock):

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picoflow import Flow, Usage
-from picoflow.document.json_values import clean
+from picoflow.document.json_values import replace_surrogates
 from picoflow.errors import ModelError, ModelRefused, ReplyCutShort, ReplyMalformed
 from picoflow.models import ModelReply
 from picoflow.testing import ScriptedModel, call
-from picoflow.turn.reply_stream import ReplyStream, join
+from picoflow.turn.reply_stream import ReplyStream, join_texts
 from tests.http.conftest import events_of, serve  # noqa: F401
 
 ENDINGS = [
@@ -100,6 +100,6 @@ def test_any_pieces_add_up_to_the_cleaned_text_with_no_restart(before, pieces):
     write = narrator.writer(before)
     for piece in pieces:
         write(piece)
-    narrator.commit(text := join(before, clean("".join(pieces))))
+    narrator.commit(text := join_texts(before, replace_surrogates("".join(pieces))))
     assert all(event.type == "text" and event.text for event in events)
     assert "".join(event.text for event in events) == text
