@@ -1,7 +1,7 @@
 """picoflow: multi-turn LLM conversations, each kept in one document that can be resumed and replayed."""
 
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.head import Action, ApprovalRequest
 from picoflow.document.records import Actor, Attachment, Message, Usage
 from picoflow.document.session import Session
 from picoflow.engine import Engine
@@ -16,6 +16,7 @@ from picoflow.errors import (
     TurnCancelled,
     TurnFailed,
 )
+from picoflow.events import Event, Reply
 from picoflow.flow.context import ActionContext, Context
 from picoflow.flow.flow import Budget, Flow, Migration
 from picoflow.flow.functions import Approval, EffectFailed
@@ -23,7 +24,6 @@ from picoflow.flow.outcome import Outcome
 from picoflow.flow.routes import Retry, Route, finish, goto, say
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
-from picoflow.runtime.reply import Event, Reply
 
 __all__ = [
     "Action",

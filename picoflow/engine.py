@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
 
-from picoflow.actions import approvals, cancellation, claims
+from picoflow.actions import approvals, cancellation, claims, expiry
 from picoflow.actions.lifecycle import update_action
+from picoflow.document.actions import ApprovalRequest
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Version
 from picoflow.document.draft import Draft
-from picoflow.document.head import ApprovalRequest, Status
+from picoflow.document.head import Status
 from picoflow.document.json_values import check_name
 from picoflow.document.records import Actor, Attachment
 from picoflow.document.session import Session
@@ -25,6 +26,7 @@ from picoflow.errors import (
     UnsettledEffect,
     suggest,
 )
+from picoflow.events import Done, Event, Failed, Reply
 from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
@@ -32,7 +34,7 @@ from picoflow.models.protocol import Model
 from picoflow.runtime import validation
 from picoflow.runtime.core import Core, DepsFactory
 from picoflow.runtime.locks import CancelToken, SessionLocks
-from picoflow.runtime.reply import Done, Event, Failed, Reply, reply_to
+from picoflow.runtime.reply import reply_to
 from picoflow.runtime.runtime import Runtime
 from picoflow.runtime.sync import SyncEngine
 from picoflow.runtime.turn_runner import TurnRunner
@@ -296,7 +298,7 @@ class Engine:
             if by is not None:
                 approvals.check_tenant(draft.head, validation.actor(by))
             draft.actor, draft.input = by and validation.actor(by), {"end": end}
-            cancellation.expire(draft)
+            expiry.expire(draft)
             cancellation.record_cancellation(
                 draft, reason, requested_at, full=not size.fits_in_reserve(draft.base, 0, self.limits)
             )

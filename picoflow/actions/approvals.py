@@ -7,8 +7,9 @@ from typing import Any, Literal
 from picoflow.actions import bounds as bounding
 from picoflow.actions.lifecycle import transition, update_approval
 from picoflow.actions.proposals import propose
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ApprovalRequest, SessionFields
+from picoflow.document.head import SessionFields
 from picoflow.document.json_values import first_difference
 from picoflow.document.records import Actor
 from picoflow.errors import InvalidInput, NotAuthorized, StaleDecision

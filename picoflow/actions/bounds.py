@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ApprovalRequest
 from picoflow.document.json_values import canonical
 from picoflow.errors import InvalidInput
 from picoflow.flow.functions import ActionDefinition

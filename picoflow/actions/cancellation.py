@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from picoflow.actions.claims import NOT_AGAIN, expire_claim
+from picoflow.actions.claims import NOT_AGAIN
 from picoflow.actions.lifecycle import append_note, can_transition, transition, update_action, update_approval
 from picoflow.document.draft import Draft
-from picoflow.document.head import Head, Origin, Status, Stop
+from picoflow.document.head import Origin, Status, Stop
 
 
 def cancel_unclaimed(draft: Draft, reason: str) -> None:
@@ -101,26 +101,3 @@ def complete_session(draft: Draft) -> None:
 def _keeps_bounds(draft: Draft, approval_id: str | None) -> bool:
     approval = draft.head.approval(approval_id)
     return approval is not None and approval.live
-
-
-def overdue(head: Head, now: datetime) -> bool:
-    """Whether `expire` has anything to do."""
-    times = [head.expires_at if head.status == "running" else None]
-    times += [approval.expires_at for approval in head.approvals if approval.live]
-    times += [action.due_at for action in head.actions if action.status == "running"]
-    return any(time and time <= now for time in times)
-
-
-def expire(draft: Draft) -> None:
-    """Apply the time: to an idle session, to approvals, and to claims."""
-    head = draft.head
-    if head.expires_at and head.expires_at <= draft.now:
-        end_session(draft, "expired", "it was idle for too long")
-    for approval in head.approvals:
-        if approval.live and approval.expires_at <= draft.now:
-            update_approval(draft, approval, status="expired")
-            if (action := head.action(approval.action_id)) and action.unclaimed:
-                transition(draft, action, "expired", "its approval expired")
-    for action in head.actions:
-        if action.status == "running" and action.due_at and action.due_at <= draft.now:
-            expire_claim(draft, action)

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from picoflow.actions.lifecycle import append_note, back_off, can_transition, transition, was_cut_off
 from picoflow.actions.proposals import digest_of
+from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action
 from picoflow.document.json_form import shown
 from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow

@@ -3,8 +3,9 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Transition
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Transition
+from picoflow.document.head import Head
 from picoflow.document.json_values import replace_surrogates, truncate
 
 _WITHDRAWN: set[ActionStatus] = {"blocked", "revoked", "expired", "superseded", "cancelled"}

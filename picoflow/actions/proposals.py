@@ -10,8 +10,9 @@ from picoflow.actions.lifecycle import (
     transition,
     update_approval,
 )
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, ApprovalRequest, Request
+from picoflow.document.head import Request
 from picoflow.document.json_values import canonical, digest, to_json_value
 from picoflow.errors import FlowError
 from picoflow.flow.callables import call_sync

@@ -14,8 +14,8 @@ from picoflow.actions.approvals import may_decide
 from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
 from picoflow.concurrency import in_thread
+from picoflow.document.actions import ApprovalRequest
 from picoflow.document.draft import random_id
-from picoflow.document.head import ApprovalRequest
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Actor, Failure, answers_in
 from picoflow.engine import Engine, peek

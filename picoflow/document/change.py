@@ -31,7 +31,8 @@ class Version:
 
 
 class Change:
-    """A head, and one `CommitRecords` for each revision that leads up to it. From revision 1, a whole session.
+    """A head, and one `CommitRecords` for each revision that leads up to it. From revision 1, a whole
+    session.
 
     It is both models (`head`, `commits`) and text (`head_json`, `rows`), each made from the other on demand.
     """

@@ -7,7 +7,7 @@ format: `parse` must be able to take apart every line that `describe` has ever w
 import json
 from dataclasses import dataclass
 
-from picoflow.document.head import Action, ActionStatus
+from picoflow.document.actions import Action, ActionStatus
 from picoflow.document.json_values import as_text
 
 _WORDS: dict[ActionStatus, str] = {

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, ParamSpec, Protocol, overload
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.json_values import replace_surrogates, to_json_value
 from picoflow.document.records import Attachment, Level, Message
 from picoflow.errors import InvalidInput

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 
 T = TypeVar("T", covariant=True)
 

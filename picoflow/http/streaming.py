@@ -12,10 +12,10 @@ from starlette.responses import Response
 from picoflow.document.snapshot import Snapshot
 from picoflow.engine import peek
 from picoflow.errors import PicoflowError, SessionNotFound, TurnFailed
+from picoflow.events import Event
 from picoflow.http.access import Caller
 from picoflow.http.problems import Problem
 from picoflow.http.views import ReplyView, SessionView, Update, messages_since
-from picoflow.runtime.reply import Event
 
 _POLL_SECONDS = 0.25
 

@@ -5,11 +5,12 @@ from itertools import islice
 from typing import Any, Literal
 
 from picoflow.actions.approvals import has_authority
+from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.head import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Head, Status
+from picoflow.document.head import Head, Status
 from picoflow.document.records import Actor, Attachment, Record, Usage
 from picoflow.document.snapshot import Snapshot
-from picoflow.runtime.reply import Reply
+from picoflow.events import Reply
 from picoflow.store import Summary
 
 

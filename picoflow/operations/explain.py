@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from picoflow.document.head import Action, ActionStatus
+from picoflow.document.actions import Action, ActionStatus
 from picoflow.document.records import CommitRecords, Failure, JournalEntry, Record, Usage
 from picoflow.document.session import Session
 from picoflow.operations.timeline import (

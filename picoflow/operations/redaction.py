@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.change import Change
-from picoflow.document.head import Action, ApprovalRequest, Head, Request
+from picoflow.document.head import Head, Request
 from picoflow.document.records import PAYLOAD, Actor, Attachment, CommitRecords, Message, prompt_key
 from picoflow.document.session import STAMPS, Session, head_after, heads
 from picoflow.operations.placeholders import Placeholders

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.json_values import canonical
 from picoflow.document.records import CommitRecords, Failure, Record, answers_in
 from picoflow.document.session import Session

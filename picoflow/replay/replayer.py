@@ -8,9 +8,10 @@ from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
 from picoflow.actions.lifecycle import update_action
 from picoflow.document import patch
+from picoflow.document.actions import Action
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action, Head
+from picoflow.document.head import Head
 from picoflow.document.json_form import shown
 from picoflow.document.notices import describe
 from picoflow.document.records import CommitRecords, Kind, answers_in
@@ -28,8 +29,8 @@ from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_running
 from picoflow.turn.branch import Turn
-from picoflow.turn.loop import run_turn
 from picoflow.turn.reply_stream import join_texts
+from picoflow.turn.run import run_turn
 from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage, trigger_of
 
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from picoflow.actions import cancellation, claims
+from picoflow.actions import claims, expiry
 from picoflow.actions.claims import AttemptResult
+from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
-from picoflow.document.head import Action
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
@@ -146,7 +146,7 @@ class ActionRunner:
         def claim(draft: Draft, action: Action) -> bool:
             if (action.status, action.claims) != (seen.status, seen.claims):
                 return False  # what was checked or reconciled is no longer what is there
-            cancellation.expire(draft)
+            expiry.expire(draft)
             return claims.claim(draft, draft.head.action(action.id) or action, self.function, checked)
 
         return await self._commit("claim", claim)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from picoflow.actions import cancellation
+from picoflow.actions import expiry
 from picoflow.concurrency import ThreadLimiter
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
@@ -67,8 +67,8 @@ class Core:
                 snapshot, "migration", partial(compatibility.migrate, flow=flow)
             )
         compatibility.check_compatible(snapshot.head, flow)
-        if cancellation.overdue(snapshot.head, self.repository.now()):
-            snapshot, _ = await self.repository.commit_with_retry(snapshot, "expiry", cancellation.expire)
+        if expiry.overdue(snapshot.head, self.repository.now()):
+            snapshot, _ = await self.repository.commit_with_retry(snapshot, "expiry", expiry.expire)
         return snapshot
 
     def spawn(self, work: Coroutine[Any, Any, T], session_id: str | None = None) -> asyncio.Task[T]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from picoflow.actions.lifecycle import was_cut_off
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     IncompatibleSession,

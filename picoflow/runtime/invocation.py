@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from picoflow.actions.claims import AttemptResult
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.json_values import as_text, truncate
 from picoflow.document.records import Failure, Level, message_of
 from picoflow.document.snapshot import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, TurnCancelled
 from picoflow.sessions.repository import SessionRepository

@@ -1,51 +1,12 @@
 """What a call returns. It is read off the document, so a repeated request gets the same one."""
 
 import copy
-from dataclasses import dataclass
-from typing import Any, Literal
 
-from picoflow.document.head import Action, ApprovalRequest, Status
-from picoflow.document.records import CommitRecords, Record, Usage, answers_in
+from picoflow.document.records import CommitRecords, Usage, answers_in
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
-from picoflow.turn.reply_stream import Progress, join_texts
-
-
-class Reply(Record):
-    """The result of one call: what was said, and where the session stood afterwards."""
-
-    text: str
-    data: Any
-    """From `say` or `finish`, or a step's `output`, as plain JSON."""
-    session_id: str
-    revision: int
-    step: str
-    status: Status
-    usage: Usage
-    """What this call spent. The session's total is `Session.usage`."""
-    approvals: list[ApprovalRequest]
-    """Those that are pending."""
-    actions: list[Action]
-    """Those that are open, and those that this call settled."""
-
-
-@dataclass(frozen=True)
-class Done:
-    """A stream's final event, when the turn is saved."""
-
-    reply: Reply
-    type: Literal["done"] = "done"
-
-
-@dataclass(frozen=True)
-class Failed:
-    """A stream's final event otherwise: the error that `run` would have raised."""
-
-    error: Exception
-    type: Literal["failed"] = "failed"
-
-
-Event = Progress | Done | Failed
+from picoflow.events import Reply
+from picoflow.turn.reply_stream import join_texts
 
 
 def commits_of(snapshot: Snapshot, opening: int) -> list[CommitRecords]:

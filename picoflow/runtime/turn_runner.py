@@ -32,8 +32,8 @@ from picoflow.sessions.repository import jitter
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn.branch import Turn
-from picoflow.turn.loop import run_turn
 from picoflow.turn.reply_stream import ReplyStream
+from picoflow.turn.run import run_turn
 from picoflow.turn.triggers import CallerLeft, OutcomeTrigger, Trigger, UserMessage, fail, trigger_of
 
 

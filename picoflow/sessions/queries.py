@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from picoflow.actions.approvals import may_decide
+from picoflow.document.actions import ApprovalRequest
 from picoflow.document.change import Change, Version
-from picoflow.document.head import ApprovalRequest, Head
+from picoflow.document.head import Head
 from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot

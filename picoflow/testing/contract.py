@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from picoflow.document.actions import ApprovalRequest
 from picoflow.document.change import Change, Version
 from picoflow.document.draft import Draft
-from picoflow.document.head import ApprovalRequest, Head
+from picoflow.document.head import Head
 from picoflow.document.records import Message, Usage, Visit
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot

@@ -7,7 +7,7 @@ model calls and actions. Nothing is stored for this: what a chain has spent is r
 
 from dataclasses import dataclass, field
 
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.records import Failure, JournalEntry
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import LimitExceeded

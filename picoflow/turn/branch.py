@@ -13,6 +13,7 @@ from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window
 from picoflow.document.records import Attachment, Message, Role, Visit, answers_in
 from picoflow.errors import FlowError
+from picoflow.events import Progress
 from picoflow.flow.flow import Flow
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
@@ -22,7 +23,7 @@ from picoflow.turn.allowance import Allowance
 from picoflow.turn.in_place import updated
 from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
-from picoflow.turn.reply_stream import Progress, ReplyStream, join_texts
+from picoflow.turn.reply_stream import ReplyStream, join_texts
 from picoflow.turn.typed_state import TypedState
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from picoflow.actions import cancellation, proposals
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.records import Attachment, Level, Reading
 from picoflow.errors import LimitExceeded
 from picoflow.flow.callables import call_sync

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from picoflow.actions.lifecycle import update_action
 from picoflow.concurrency import call_on_loop
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.json_form import shown
 from picoflow.document.json_values import (
     as_text,

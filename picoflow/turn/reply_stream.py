@@ -1,41 +1,9 @@
 """The events of a running turn, for whoever is watching."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
 
 from picoflow.document.json_values import replace_surrogates
-
-
-@dataclass(frozen=True)
-class TextDelta:
-    """More of the reply's text. It is provisional until the final event."""
-
-    text: str
-    type: Literal["text"] = "text"
-
-
-@dataclass(frozen=True)
-class Restart:
-    """A model call or the whole turn is being run again. Replace all the text so far with `text`."""
-
-    text: str = ""
-    type: Literal["restart"] = "restart"
-
-
-@dataclass(frozen=True)
-class StepEntered:
-    step: str
-    type: Literal["step"] = "step"
-
-
-@dataclass(frozen=True)
-class ToolStarted:
-    name: str
-    type: Literal["tool"] = "tool"
-
-
-Progress = TextDelta | Restart | StepEntered | ToolStarted
+from picoflow.events import Progress, Restart, TextDelta
 
 
 def join_texts(*texts: str) -> str:

@@ -8,13 +8,13 @@ from picoflow.document.json_form import shown
 from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value, truncate
 from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
 from picoflow.errors import LimitExceeded
+from picoflow.events import ToolStarted
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
 from picoflow.limits import Limits
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
 from picoflow.turn.io import ToolInvocation
-from picoflow.turn.reply_stream import ToolStarted
 from picoflow.turn.typed_state import TypedState
 
 _OS_FIELDS = ("errno", "strerror", "filename")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from picoflow import Action, Approval, EffectFailed, Flow, Session, goto, say
 from picoflow.actions.lifecycle import TRANSITIONS
 from picoflow.document import notices
-from picoflow.document.head import Transition
+from picoflow.document.actions import Transition
 from picoflow.models.history import provider_history
 from picoflow.testing import ScriptedModel, call
 from tests.kit import GUEST, ROOT, Clock

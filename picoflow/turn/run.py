@@ -7,11 +7,12 @@ from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import update_action
 from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
-from picoflow.document.head import Action
+from picoflow.document.actions import Action
 from picoflow.document.json_form import shown
 from picoflow.document.json_values import as_text, replace_surrogates, truncate
 from picoflow.document.records import Visit
 from picoflow.errors import LimitExceeded
+from picoflow.events import StepEntered
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
@@ -28,7 +29,6 @@ from picoflow.turn.model_step import (
     notice_of,
     run_model_step,
 )
-from picoflow.turn.reply_stream import StepEntered
 from picoflow.turn.triggers import (
     OutcomeTrigger,
     SystemEvent,
