@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Protocol, Self
 
+from picoflow.document.actions import ActionIndex
 from picoflow.document.change import Change, Version
 from picoflow.document.head import SessionFields, Status
 from picoflow.document.records import Record
@@ -39,7 +40,7 @@ class Summary(Record):
 
     @classmethod
     def of(cls, head: SessionFields) -> Self:
-        pending = sum(approval.status == "pending" for approval in head.approvals)
+        pending = len(ActionIndex(head).pending_approvals())
         return cls(pending=pending, **{name: getattr(head, name) for name in _FROM_HEAD})
 
 

@@ -88,8 +88,8 @@ def decide(
 def _open_to(draft: Draft, approval_id: str, decision: Decision, by: Actor) -> tuple[ApprovalRequest, Action]:
     head = draft.head
     check_tenant(head, by)
-    approval = head.approval(approval_id)
-    action = head.action(approval.action_id) if approval else None
+    approval = draft.actions.approval(approval_id)
+    action = draft.actions.get(approval.action_id) if approval else None
     if approval is None or action is None:
         raise StaleDecision(f'Session "{head.id}" has no such approval.')
     if not may_decide(head, approval, by):
@@ -124,12 +124,12 @@ def _correct(
     if not first_difference(action.args, args, action.name):
         return approval, action
     transition(draft, action, "superseded", "the reviewer corrected it")
-    known = len(draft.head.actions)
+    known = draft.actions.count
     try:
         new = propose(draft, function, values, function.approval, correcting=action)
     except Retry as refusal:
         raise InvalidInput(str(refusal)) from None
-    replacement = draft.head.approval(new.approval_id)
-    if len(draft.head.actions) == known or replacement is None:
+    replacement = draft.actions.approval(new.approval_id)
+    if draft.actions.count == known or replacement is None:
         raise InvalidInput("The correction is the same as another open action. Decide on that one.")
     return replacement, new

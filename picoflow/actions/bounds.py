@@ -25,9 +25,9 @@ def covering(
     draft: Draft, function: ActionDefinition[..., Any], args: Mapping[str, Any]
 ) -> tuple[ApprovalRequest, Action] | None:
     """An unused approval whose bounds hold these arguments, and the action that has it now."""
-    for approval in draft.head.approvals:
+    for approval in draft.actions.live_approvals():
         usable = approval.status == "approved" and approval.bounds and draft.now < approval.expires_at
-        original = draft.head.action(approval.action_id) if usable else None
+        original = draft.actions.get(approval.action_id) if usable else None
         if original and approval.name == function.name and _covers(approval, function, args):
             return approval, original
     return None

@@ -45,7 +45,7 @@ def claim_blocker(draft: Draft, action: Action) -> str | None:
         return f"it was claimed {action.claims} times"
     if action.approval_id is None:
         return None
-    approval = draft.head.approval(action.approval_id)
+    approval = draft.actions.approval(action.approval_id)
     if approval is None or approval.status != ("consumed" if action.claims else "approved"):
         return "it is not approved"
     if (approval.action_id, approval.digest, approval.request_version) != (
@@ -153,7 +153,7 @@ def resolve(
     draft: Draft, flow: Flow | None, action_id: str, resolution: Resolution, result: Any, reason: str
 ) -> None:
     """An operator's word on an unknown effect, or on an outcome whose delivery was parked."""
-    action = draft.head.action(action_id)
+    action = draft.actions.get(action_id)
     if action is None:
         raise StaleDecision(f'Session "{draft.head.id}" has no such action.')
     if resolution == "redeliver":

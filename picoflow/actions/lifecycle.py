@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from picoflow.backoff import AFTER_ACTION_SETBACK
 from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus, Transition
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
@@ -44,7 +45,7 @@ def transition(draft: Draft, action: Action, status: ActionStatus, reason: str =
     """Take an action along one line of the table, and its approval with it."""
     if not can_transition(action, status):
         raise RuntimeError(f"A {action.status} {action.kind} cannot become {status}.")
-    approval = draft.head.approval(action.approval_id)
+    approval = draft.actions.approval(action.approval_id)
     if approval and approval.live and approval.action_id == action.id and status in _APPROVAL_ENDS:
         outlives = approval.bounds and _APPROVAL_ENDS[status] == "superseded"
         if not outlives:
@@ -77,13 +78,13 @@ def make_transition(draft: Draft, status: ActionStatus, reason: str, result: Any
 
 def update_action(draft: Draft, action: Action, **fields: Any) -> Action:
     changed = action.model_copy(update=fields)
-    draft.head.actions = [changed if each.id == action.id else each for each in draft.head.actions]
+    draft.actions.replace(changed)
     return changed
 
 
 def update_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> ApprovalRequest:
     changed = approval.model_copy(update=fields)
-    draft.head.approvals = [changed if each.id == approval.id else each for each in draft.head.approvals]
+    draft.actions.replace_approval(changed)
     return changed
 
 
@@ -94,4 +95,4 @@ def was_cut_off(head: Head, action: Action) -> bool:
 
 
 def back_off(draft: Draft, tries: int) -> datetime:
-    return draft.now + timedelta(seconds=min(2 << min(tries, 20), 6 * 3600))
+    return draft.now + timedelta(seconds=AFTER_ACTION_SETBACK.seconds(tries))

@@ -35,7 +35,7 @@ def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], sta
         return
     request = Request(version=known.version + 1 if known else 1, value=value)
     draft.head.requests = draft.head.requests | {name: request}
-    for action in draft.head.actions:
+    for action in draft.actions.in_play():
         if action.name == name and can_transition(action, "superseded"):
             transition(draft, action, "superseded", "the request changed")
         elif action.name == name and action.kind == "job" and (action.deliver_at or action.parked):
@@ -68,7 +68,7 @@ def propose(
     if path := function.signature.drift(args):
         raise FlowError(f"{path} would change when validated again, so it cannot be approved.")
     fingerprint = digest_of(function.name, args)
-    if same := next((a for a in head.actions if a.open and a.digest == fingerprint), None):
+    if same := next((a for a in draft.actions.open() if a.digest == fingerprint), None):
         return same
     if rule and rule.role is None and head.owner is None:
         raise FlowError(
@@ -77,8 +77,8 @@ def propose(
     key = to_json_value(function.exclusive_key(values), f"exclusive of {function.name}")
     rivals = [
         a
-        for a in head.actions
-        if a.open and a.name == function.name and key is not None and a.exclusive_key == key
+        for a in draft.actions.open()
+        if a.name == function.name and key is not None and a.exclusive_key == key
     ]
     if any(rival.unsettled for rival in rivals):
         raise Retry(
@@ -87,7 +87,7 @@ def propose(
     for rival in rivals:
         transition(draft, rival, "superseded", "a new proposal replaced it")
 
-    action_id = draft.derive_id(f"action/{len(head.actions)}")[:16]
+    action_id = draft.derive_id(f"action/{draft.actions.count}")[:16]
     version = head.requests[function.name].version
     covers: dict[str, Any] = {
         "action_id": action_id,
@@ -107,7 +107,7 @@ def propose(
         held, reason = held or original.held, f"within the bounds approved for action {original.id}"
     elif rule:
         approval = ApprovalRequest(
-            id=draft.derive_id(f"approval/{len(head.approvals)}")[:16],
+            id=draft.derive_id(f"approval/{draft.actions.approval_count}")[:16],
             session_id=head.id,
             name=function.name,
             status="pending",
@@ -117,7 +117,7 @@ def propose(
             expires_at=draft.now + rule.expires,
             **covers,
         )
-        head.approvals = [*head.approvals, approval]
+        draft.actions.add_approval(approval)
     waits = approval is not None and approval.status == "pending"
     action = Action(
         id=action_id,
@@ -126,7 +126,7 @@ def propose(
         args=args,
         digest=fingerprint,
         request_version=version,
-        idempotency_key=draft.derive_id(f"key/{len(head.actions)}"),
+        idempotency_key=draft.derive_id(f"key/{draft.actions.count}"),
         status="proposed" if waits else "queued",
         trail=[make_transition(draft, "proposed" if waits else "queued", reason)],
         approval_id=approval.id if approval else None,
@@ -135,14 +135,12 @@ def propose(
         held=held and function.kind == "effect",
         due_at=None if waits else draft.now,
     )
-    head.actions = [*head.actions, action]
+    draft.actions.add(action)
     return action
 
 
 def usable_result(draft: Draft, name: str) -> Action | None:
     """The latest finished job of this name for which the request has not changed."""
     request = draft.head.requests.get(name)
-    for action in reversed(draft.head.actions):
-        if action.name == name and action.status == "succeeded":
-            return action if request and action.request_version == request.version else None
-    return None
+    action = draft.actions.latest_success(name)
+    return action if action and request and action.request_version == request.version else None

@@ -2,7 +2,8 @@
 them.
 """
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Literal, Protocol
 
 from pydantic import AwareDatetime
 
@@ -109,3 +110,112 @@ class ApprovalRequest(Record):
     @property
     def live(self) -> bool:
         return self.status in ("pending", "approved")
+
+
+class HoldsActions(Protocol):
+    """A head, or a whole session."""
+
+    actions: list[Action]
+    approvals: list[ApprovalRequest]
+
+
+class ActionIndex:
+    """The engine's only way to a session's actions and approvals: `snapshot.actions` and `draft.actions`.
+
+    Today the head lists every action that the session ever had. The engine asks here for just the ones that
+    it needs, so that a format which keeps closed actions elsewhere changes this class and not its callers.
+    Lists are new ones, oldest first. Only a draft's index may be written to.
+    """
+
+    __slots__ = ("_head",)
+
+    def __init__(self, head: HoldsActions) -> None:
+        self._head = head
+
+    # What is in play. Every turn reads these.
+
+    def in_play(self) -> list[Action]:
+        """The actions that something may still happen to, or that the model has yet to hear about."""
+        backing = {approval.action_id for approval in self._head.approvals if approval.live}
+        return [
+            each
+            for each in self._head.actions
+            if each.told != each.status
+            or each.open
+            or each.held
+            or each.deliver_at
+            or each.parked
+            or each.id in backing
+        ]
+
+    def open(self) -> list[Action]:
+        return [each for each in self._head.actions if each.open]
+
+    def live_approvals(self) -> list[ApprovalRequest]:
+        """The approvals that are pending, or approved and not yet used."""
+        return [each for each in self._head.approvals if each.live]
+
+    def pending_approvals(self) -> list[ApprovalRequest]:
+        return [each for each in self._head.approvals if each.status == "pending"]
+
+    @property
+    def count(self) -> int:
+        """How many actions the session has ever had. Ids and idempotency keys derive from it."""
+        return len(self._head.actions)
+
+    @property
+    def approval_count(self) -> int:
+        return len(self._head.approvals)
+
+    # Look-ups, which may reach a closed action of any age.
+
+    def get(self, action_id: str | None) -> Action | None:
+        return next((each for each in reversed(self._head.actions) if each.id == action_id), None)
+
+    def approval(self, approval_id: str | None) -> ApprovalRequest | None:
+        return next((each for each in reversed(self._head.approvals) if each.id == approval_id), None)
+
+    def added_since(self, count: int) -> list[Action]:
+        """The actions that were proposed after the session had `count` of them."""
+        return self._head.actions[count:]
+
+    def changed_since(self, revision: int) -> list[Action]:
+        """The actions whose trail has a line from this revision or a later one."""
+        return [each for each in self._head.actions if each.trail[-1].revision >= revision]
+
+    def open_or_changed_in(self, revisions: Collection[int]) -> list[Action]:
+        """The open actions, and those whose trail has a line from one of these revisions."""
+        actions = self._head.actions
+        return [
+            each for each in actions if each.open or any(line.revision in revisions for line in each.trail)
+        ]
+
+    def awaited_by(self, first_revision: int) -> list[Action]:
+        """The actions whose outcomes belong in the reply of the call that began at this revision."""
+        return [each for each in self._head.actions if each.awaited_by == first_revision]
+
+    def latest_success(self, name: str) -> Action | None:
+        found = (each for each in reversed(self._head.actions) if each.name == name)
+        return next((each for each in found if each.status == "succeeded"), None)
+
+    # The whole history. Its cost grows with the session, so only what a user asks for may read it.
+
+    def all(self) -> list[Action]:
+        return list(self._head.actions)
+
+    def all_approvals(self) -> list[ApprovalRequest]:
+        return list(self._head.approvals)
+
+    # Writing. Each assigns a new list, because the old one is shared with the snapshot under the draft.
+
+    def add(self, action: Action) -> None:
+        self._head.actions = [*self._head.actions, action]
+
+    def replace(self, action: Action) -> None:
+        self._head.actions = [action if each.id == action.id else each for each in self._head.actions]
+
+    def add_approval(self, approval: ApprovalRequest) -> None:
+        self._head.approvals = [*self._head.approvals, approval]
+
+    def replace_approval(self, approval: ApprovalRequest) -> None:
+        self._head.approvals = [approval if each.id == approval.id else each for each in self._head.approvals]

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
+from picoflow.document.actions import ActionIndex
 from picoflow.document.head import SessionFields
 from picoflow.document.records import Record
 
@@ -38,7 +39,11 @@ class Cancellation(Record):
     @classmethod
     def of(cls, head: SessionFields) -> Self:
         stop = head.stops[-1]
-        actions = [action.model_copy(deep=True) for action in head.actions if action.stops < head.stop_count]
+        actions = [
+            action.model_copy(deep=True)
+            for action in ActionIndex(head).all()
+            if action.stops < head.stop_count
+        ]
         effects = {a.id: _BY_ACTION_STATUS.get(a.status, "confirmed") for a in actions if a.kind == "effect"}
 
         def last(*statuses: str) -> datetime | None:

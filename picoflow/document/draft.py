@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from picoflow.document import patch
+from picoflow.document.actions import Action, ActionIndex
 from picoflow.document.change import Change
 from picoflow.document.head import Head, Window
 from picoflow.document.json_values import digest
@@ -77,6 +78,14 @@ class Draft:
     @property
     def revision(self) -> int:
         return self.base.revision + 1
+
+    @property
+    def actions(self) -> ActionIndex:
+        return ActionIndex(self.head)
+
+    def new_actions(self) -> list[Action]:
+        """The actions that this commit proposes."""
+        return self.actions.added_since(self.base.actions.count)
 
     @property
     def empty(self) -> bool:

@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.actions import Action, ActionIndex, ApprovalRequest
 from picoflow.document.records import Json, JsonObject, Record, Usage
+from picoflow.document.schedule import scheduled_work
 
 SCHEMA_VERSION = 1
 
@@ -85,18 +86,16 @@ class SessionFields(BaseModel):
 
     @property
     def due_at(self) -> datetime | None:
-        """When `work()` next has something to do here."""
-        times = [self.expires_at if self.status == "running" else None]
-        times += [approval.expires_at for approval in self.approvals if approval.live]
-        for action in self.actions:
-            times += [action.deliver_at, None if action.held and action.unclaimed else action.due_at]
-        return min([time for time in times if time], default=None)
+        """When `Engine.work` next has something to do for this session, or None if it never will."""
+        return min((work.at for work in scheduled_work(self)), default=None)
 
     def action(self, action_id: str | None) -> Action | None:
-        return next((action for action in reversed(self.actions) if action.id == action_id), None)
+        """The effect or job with this id, or None."""
+        return ActionIndex(self).get(action_id)
 
     def approval(self, approval_id: str | None) -> ApprovalRequest | None:
-        return next((approval for approval in reversed(self.approvals) if approval.id == approval_id), None)
+        """The approval with this id, or None."""
+        return ActionIndex(self).approval(approval_id)
 
 
 class Head(SessionFields):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from picoflow.document.actions import ActionIndex
 from picoflow.document.change import Change, Version, parse_stored
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Head
 from picoflow.document.records import CommitRecords, JournalEntry, Message
-from picoflow.document.session import Session
+from picoflow.document.session import Session, head_after
 
 _NUMBER = attrgetter("number")
 
@@ -106,6 +107,10 @@ class Snapshot(NamedTuple):
         )
 
     @property
+    def actions(self) -> ActionIndex:
+        return ActionIndex(self.head)
+
+    @property
     def version(self) -> Version:
         return Version(self.revision, self.head.commit_id, self.lengths, self.head)
 
@@ -135,6 +140,12 @@ class Snapshot(NamedTuple):
 
     def entry(self, revision: int) -> JournalEntry:
         return self.records_at(revision).journal[0]
+
+    def head_at(self, revision: int) -> Head:
+        """The head as it was at this revision or an earlier one. An earlier one is rebuilt from the
+        journal.
+        """
+        return self.head if revision == self.revision else head_after(map(self.entry, range(1, revision + 1)))
 
     def includes(self, revision: int, commit_id: str) -> bool:
         return revision <= self.revision and self.entry(revision).commit_id == commit_id

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
+from picoflow.document.actions import ActionIndex
 from picoflow.document.change import Change, Version
 from picoflow.errors import IncompatibleSession, InvalidDocument
 from picoflow.sessions.queries import head_of
@@ -72,7 +73,7 @@ async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[t
         head = await head_of(store, found)
         if head is None:
             yield found.id, "it is gone, or cannot be read"
-        elif any(action.unsettled for action in head.actions):
+        elif any(action.unsettled for action in ActionIndex(head).open()):
             yield found.id, "it has an unsettled effect"
         elif dry_run or await store.delete(found.id, expected=Version(found.revision, found.commit_id)):
             yield found.id, None

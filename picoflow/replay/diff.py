@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from picoflow.document import patch
+from picoflow.document.actions import ActionIndex
 from picoflow.document.head import Head
 from picoflow.document.json_values import canonical, to_json_value
 from picoflow.document.records import CommitRecords, answers_in
@@ -65,7 +66,10 @@ def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> I
 
 
 def proposals(head: Head) -> list[dict[str, Any]]:
-    return [{"name": action.name, "args": action.args, "status": action.status} for action in head.actions]
+    return [
+        {"name": action.name, "args": action.args, "status": action.status}
+        for action in ActionIndex(head).all()
+    ]
 
 
 def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
@@ -83,7 +87,9 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "reply": join_texts(*[message.content for message in said]),
         "data": [message.data for message in said if message.data is not None],
         "proposals": proposals(head),
-        "approvals": [approval.model_dump(mode="json", include=terms) for approval in head.approvals],
+        "approvals": [
+            approval.model_dump(mode="json", include=terms) for approval in ActionIndex(head).all_approvals()
+        ],
         # Calls that run side by side end in any order.
         "tool calls": sorted(([call.name, call.args] for call in calls), key=canonical),
         "told to the model": _told_by_flow_code(commit, pure),

@@ -8,7 +8,7 @@ from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
 from picoflow.actions.lifecycle import update_action
 from picoflow.document import patch
-from picoflow.document.actions import Action
+from picoflow.document.actions import Action, ActionIndex
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
@@ -157,7 +157,7 @@ class Replayer:
 
     async def _stub_outcome(self, commit: CommitRecords, recorded: Head) -> None:
         draft = self._copied(commit)
-        action = recorded.action(draft.input["action_id"]) if draft.kind == "outcome" else None
+        action = ActionIndex(recorded).get(draft.input["action_id"]) if draft.kind == "outcome" else None
         if (
             action
             and action.name in self.overrides.stubs
@@ -218,24 +218,29 @@ class Replayer:
             trigger = await self._next_outcome()
         head, commits = self.snapshot.head, self.snapshot.commits(before.revision)
         said = [message.content for commit in commits for message in answers_in(commit.messages)]
-        changed = [describe(action) for action in head.actions if action not in before.head.actions]
+        changed = [
+            describe(action)
+            for action in self.snapshot.actions.all()
+            if action != before.actions.get(action.id)
+        ]
         self.report.branch.append(
             Exchange(message=text, reply=join_texts(*said), step=head.step, actions=changed)
         )
         return True
 
     async def _next_outcome(self) -> OutcomeTrigger | None:
-        for action in self.snapshot.head.actions:
+        for action in self.snapshot.actions.in_play():
             function = self.flow.find_action(action.name)
             if function and action.status == "queued" and action.name in self.overrides.stubs:
                 draft = self._draft("outcome")
                 draft.input = {"action_id": action.id}
                 if claims.claim(draft, action, function, AttemptResult("succeeded")):
-                    claimed = draft.head.action(action.id) or action
+                    claimed = draft.actions.get(action.id) or action
                     claims.record_result(draft, claimed, claimed.claims, await self._ask_stub(action))
                 self._commit(draft)
         return next(
-            (OutcomeTrigger(action.id) for action in self.snapshot.head.actions if action.deliver_at), None
+            (OutcomeTrigger(action.id) for action in self.snapshot.actions.in_play() if action.deliver_at),
+            None,
         )
 
     def _draft(self, kind: Kind) -> Draft:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from picoflow.actions import expiry
 from picoflow.concurrency import ThreadLimiter
 from picoflow.document.head import Head
+from picoflow.document.schedule import EXPIRIES, due_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession
 from picoflow.exception_log import log_background_error
@@ -67,7 +68,7 @@ class Core:
                 snapshot, "migration", partial(compatibility.migrate, flow=flow)
             )
         compatibility.check_compatible(snapshot.head, flow)
-        if expiry.overdue(snapshot.head, self.repository.now()):
+        if due_work(snapshot.head, self.repository.now(), *EXPIRIES):
             snapshot, _ = await self.repository.commit_with_retry(snapshot, "expiry", expiry.expire)
         return snapshot
 

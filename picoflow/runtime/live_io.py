@@ -1,13 +1,13 @@
 """The turn's port to the real world: real models, with retries and a fallback, and real tools."""
 
 import asyncio
-import random
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from picoflow.backoff import AFTER_MODEL_ERROR
 from picoflow.concurrency import ThreadLimiter, call_on_loop
 from picoflow.document.records import Usage
 from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
@@ -109,5 +109,5 @@ def _wait(failure: Exception, attempt: int) -> float | None:
     if not isinstance(failure, ModelError) or not failure.retryable:
         return None
     if failure.retry_after is None:
-        return random.uniform(0.25, 0.5) * (1 << attempt)
+        return AFTER_MODEL_ERROR.seconds(attempt)
     return failure.retry_after if failure.retry_after <= _LONGEST_WAIT else None

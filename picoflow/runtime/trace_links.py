@@ -15,11 +15,11 @@ def remember_span(draft: Draft, span: SpanId | None) -> None:
 
 def spans_behind(snapshot: Snapshot, action_id: str | None) -> Iterator[SpanId]:
     """The spans in which an action was proposed and run. A reviewer's correction inherits its original's."""
-    head, action = snapshot.head, snapshot.head.action(action_id)
+    action = snapshot.actions.get(action_id)
     revisions = {line.revision for line in action.trail} if action else set()
     while action and (proposal := snapshot.entry(action.trail[0].revision)).kind == "decision":
-        approval = head.approval(proposal.input["approval_id"])
-        action = head.action(approval.action_id) if approval else None
+        approval = snapshot.actions.approval(proposal.input["approval_id"])
+        action = snapshot.actions.get(approval.action_id) if approval else None
         if action is None or action.trail[0].revision >= proposal.revision:
             break
         revisions.add(action.trail[0].revision)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from picoflow.actions.proposals import supersede_all_changed
+from picoflow.document.actions import ActionIndex
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head
@@ -80,7 +81,7 @@ def check_compatible(head: Head, flow: Flow) -> None:
     """Refuse a session that today's code could not run, or would lose part of."""
     if flow.find_step(head.step) is None:
         raise _incompatible(head, flow, f'its step "{head.step}" is not declared')
-    for action in head.actions:
+    for action in ActionIndex(head).in_play():
         if (action.open or action.deliver_at) and flow.find_action(action.name) is None:
             raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."

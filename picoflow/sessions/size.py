@@ -19,7 +19,7 @@ def check_size(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: b
     The turn that announces an outcome `uses_reserve`, and may take up to half of it.
     """
     reserved = limits.document_bytes // (32 if uses_reserve else 16)
-    reserved += _PER_OPEN_ACTION * sum(action.open for action in snapshot.head.actions)
+    reserved += _PER_OPEN_ACTION * len(snapshot.actions.open())
     if snapshot.size + more + reserved > limits.document_bytes:
         raise SessionFull(f'Session "{snapshot.head.id}" is full (Limits.document_bytes). Start a new one.')
 

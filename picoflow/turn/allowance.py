@@ -45,7 +45,7 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
     """What has been spent by the chain that a delivery belongs to. With no action, it is that of
     `follows`.
     """
-    actions = {action.id: action for action in snapshot.head.actions}
+    actions = snapshot.actions
     starts: dict[int, int] = {}
 
     def start_at(revision: int) -> int:
@@ -58,13 +58,13 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
         starts.update(dict.fromkeys(walked, start))
         return start
 
-    start = start_at(_cause_of(actions.get(action_id or ""), follows, snapshot.revision + 1))
+    start = start_at(_cause_of(actions.get(action_id), follows, snapshot.revision + 1))
     chain = [
         snapshot.entry(revision)
         for revision in range(start, snapshot.revision + 1)
         if start_at(revision) == start
     ]
-    return _spent_by(chain, snapshot.head.actions)
+    return _spent_by(chain, actions.changed_since(start))
 
 
 def _cause_of(action: Action | None, follows: int | None, revision: int) -> int:

@@ -119,12 +119,12 @@ class Branch:
     def withdrawing_on_error(self) -> Iterator[None]:
         """If the block raises, cancel what it proposed. The turn may go on, as it does after a `Retry`."""
         draft = self.turn.draft
-        known = len(draft.head.actions)
+        known = draft.actions.count
         try:
             yield
         except BaseException:
             if not self.path and self.lease.is_open:
-                for action in draft.head.actions[known:]:
+                for action in draft.actions.added_since(known):
                     if action.unclaimed:
                         transition(
                             draft, action, "cancelled", "the code that proposed it then raised an exception"

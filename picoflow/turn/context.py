@@ -63,7 +63,7 @@ class FlowContext:
     def actions(self) -> Sequence[Action]:
         with self._lease:
             self._branch.supersede()
-        return [action.model_copy(deep=True) for action in self._turn.draft.head.actions]
+        return [action.model_copy(deep=True) for action in self._turn.draft.actions.all()]
 
     @property
     def memory(self) -> StepMemory:
@@ -98,7 +98,7 @@ class FlowContext:
         branch, draft = self._top("propose"), self._turn.draft
         function = self._turn.flow.require_action(action, "ctx.propose")
         values = function.signature.validate(function.signature.bind(args, kwargs))
-        proposed = len(draft.head.actions) - len(draft.base.head.actions)
+        proposed = len(draft.new_actions())
         self._turn.allowance.check_room_for_action(proposed, self._turn.limits)
         rule = function.approval
         if rule and rule.when:

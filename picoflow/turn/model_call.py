@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
-from picoflow.document.head import Head
 from picoflow.document.json_values import names_a_secret, replace_surrogates, to_json_value
 from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
 from picoflow.errors import BudgetExceeded, InvalidInput
@@ -18,7 +18,7 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
     branch.lease.check()
     _check_budget(turn)
     gated = step.output is not None or bool(step.reply_hooks)
-    stream = None if branch.path or gated or _withdrew(turn.draft.head, turn.draft.revision) else turn.stream
+    stream = None if branch.path or gated or _withdrew_an_effect(turn.draft) else turn.stream
     request = ModelRequest(
         **vars(turn.identity),
         step=step.name,
@@ -76,9 +76,9 @@ def _check_budget(turn: Turn) -> None:
             raise BudgetExceeded(f"The session has spent ${spent.cost:g} of its ${budget.cost:g}.")
 
 
-def _withdrew(head: Head, revision: int) -> bool:
+def _withdrew_an_effect(draft: Draft) -> bool:
     """Whether the model may be about to say "nothing was submitted", which only the commit makes certain."""
-    return any(a.kind == "effect" and not a.open and a.trail[-1].revision == revision for a in head.actions)
+    return any(a.kind == "effect" and not a.open for a in draft.actions.changed_since(draft.revision))
 
 
 def _without_secrets(params: Any) -> Any:

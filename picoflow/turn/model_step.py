@@ -74,7 +74,7 @@ def add_action_notices(branch: Branch) -> None:
         return
     branch.supersede()
     draft = branch.turn.draft
-    for action in draft.head.actions:
+    for action in draft.actions.in_play():
         if needs_notice(action):
             branch.add("notice", notice_of(branch.turn.flow, action), "engine")
             update_action(draft, action, told=action.status)
@@ -92,7 +92,7 @@ def notice_of(flow: Flow, action: Action) -> str:
 
 def _has_ready_effect(branch: Branch) -> bool:
     draft = branch.turn.draft
-    new = draft.head.actions[len(draft.base.head.actions) :]
+    new = draft.new_actions()
     inline = draft.dispatch == "inline" and not branch.path
     return inline and any(a.kind == "effect" and a.status == "queued" and not a.held for a in new)
 

@@ -76,7 +76,7 @@ def _root(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
 
 async def _take(root: Branch, trigger: Trigger) -> None:
     draft, route = root.turn.draft, None
-    if isinstance(trigger, OutcomeTrigger) and (action := draft.head.action(trigger.action_id)):
+    if isinstance(trigger, OutcomeTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
         add_action_notices(root)
@@ -120,8 +120,8 @@ async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
 
 
 async def _deliver(root: Branch, delivery: OutcomeTrigger) -> Route | None:
-    flow, head = root.turn.flow, root.turn.draft.head
-    action = head.action(delivery.action_id)
+    flow, draft = root.turn.flow, root.turn.draft
+    action = draft.actions.get(delivery.action_id)
     function = flow.find_action(action.name) if action else None
     if action and function and function.outcome_hook:
         outcome = _outcome(function, action.model_copy(deep=True))
@@ -129,7 +129,7 @@ async def _deliver(root: Branch, delivery: OutcomeTrigger) -> Route | None:
             await call_on_loop(function.outcome_hook, _scope(root), outcome), "on_outcome"
         ):
             return route
-    waiting = [flow.find_action(other.name) for other in head.actions if other.deliver_at]
+    waiting = [flow.find_action(other.name) for other in draft.actions.in_play() if other.deliver_at]
     answered_later = any(other and not other.outcome_hook for other in waiting)
     if root.step.logic or answered_later:
         return WAIT
@@ -172,7 +172,7 @@ async def _go_on(root: Branch, route: Route | None) -> None:
     if draft.head.sensitive != list(flow.sensitive):
         draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *flow.sensitive]))
     if draft.dispatch == "inline":
-        for action in draft.head.actions:
+        for action in draft.actions.in_play():
             if (
                 action.kind == "effect"
                 and action.status == "queued"

@@ -94,7 +94,7 @@ def record_failure(draft: Draft, trigger: Trigger, error: Exception) -> None:
         cancellation.set_held(draft, True)  # the message may have been "change it"
     elif (
         isinstance(trigger, OutcomeTrigger)
-        and (action := draft.head.action(trigger.action_id))
+        and (action := draft.actions.get(trigger.action_id))
         and action.deliver_at
     ):
         failures = action.delivery_failures + 1
@@ -119,7 +119,7 @@ def stop_chain(draft: Draft, delivery: OutcomeTrigger, allowance: Allowance) -> 
     """End a chain that has spent its allowance. Its unclaimed actions never run, and this outcome is
     parked.
     """
-    for action in draft.head.actions:
+    for action in draft.actions.in_play():
         if action.id in allowance.action_ids and action.unclaimed:
             transition(draft, action, "cancelled", "the message or event that led to it went past a limit")
         elif action.id == delivery.action_id and action.delivery_failures:

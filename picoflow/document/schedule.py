@@ -1,0 +1,60 @@
+"""The one answer to "what is due": everything that must happen to a session with nobody asking, and when.
+
+A store indexes the earliest of these times, a worker finds the session by that index, and the dispatcher then
+reads the same list to see what to do. So a new kind of timed work is a new `Kind` here.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal, NamedTuple, Protocol
+
+from picoflow.document.actions import Action, ActionIndex, ApprovalRequest, HoldsActions
+
+Kind = Literal["expire session", "expire approval", "expire claim", "run action", "deliver outcome"]
+
+EXPIRIES: tuple[Kind, ...] = ("expire session", "expire approval", "expire claim")
+"""The kinds that run none of the application's code. They are applied before anything else is done."""
+
+
+class DueWork(NamedTuple):
+    """One thing to do at a time. "run action" also means finding out what became of an unknown effect."""
+
+    kind: Kind
+    at: datetime
+    action: Action | None = None
+    approval: ApprovalRequest | None = None
+
+
+class Schedulable(HoldsActions, Protocol):
+    """A head, or a whole session."""
+
+    @property
+    def status(self) -> str: ...
+    @property
+    def expires_at(self) -> datetime | None: ...
+
+
+def scheduled_work(head: Schedulable) -> Iterator[DueWork]:
+    """All of a session's timed work, whether or not its time has come."""
+    if head.expires_at and head.status == "running":
+        yield DueWork("expire session", head.expires_at)
+    index = ActionIndex(head)
+    for approval in index.live_approvals():
+        yield DueWork("expire approval", approval.expires_at, approval=approval)
+    for action in index.in_play():
+        if action.due_at and not (action.held and action.unclaimed):
+            yield DueWork(
+                "expire claim" if action.status == "running" else "run action", action.due_at, action
+            )
+        if action.deliver_at:
+            yield DueWork("deliver outcome", action.deliver_at, action)
+
+
+def due_work(head: Schedulable, now: datetime, *kinds: Kind) -> list[DueWork]:
+    """The work of these kinds whose time has come."""
+    return [work for work in scheduled_work(head) if work.kind in kinds and work.at <= now]
+
+
+def due_actions(head: Schedulable, now: datetime, kind: Kind) -> list[Action]:
+    """The actions that have work of this kind due."""
+    return [work.action for work in due_work(head, now, kind) if work.action]
