@@ -1,78 +1,62 @@
-"""The engine: load a session, run a turn, commit it, and dispatch what it made ready."""
+"""`Engine`, the public calls. Each one validates its arguments and hands the work to one other object.
+
+The story of a message is in `runtime/conversations.py`: lock the session, load it, run a turn and commit it,
+and then run the effects that the turn made ready. docs/architecture.md walks through it.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
+from typing import Any, Literal, Self, Unpack, get_args
 
-from picoflow.actions import approvals, cancellation, claims, expiry
-from picoflow.actions.lifecycle import update_action
+from picoflow.actions.approvals import Decision
+from picoflow.actions.claims import Resolution
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.change import Version
-from picoflow.document.draft import Draft
 from picoflow.document.head import Status
 from picoflow.document.json_values import check_name
-from picoflow.document.records import Actor, Attachment
+from picoflow.document.records import Actor
 from picoflow.document.session import Session
-from picoflow.document.snapshot import Snapshot
-from picoflow.errors import (
-    FlowError,
-    InvalidInput,
-    PicoflowError,
-    SessionFull,
-    SessionNotFound,
-    UnsettledEffect,
-    suggest,
-)
-from picoflow.events import Done, Event, Failed, Reply
+from picoflow.errors import FlowError, InvalidInput, PicoflowError, suggest
+from picoflow.events import Event, Failed, Reply
 from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
 from picoflow.runtime import validation
-from picoflow.runtime.core import Core, DepsFactory
-from picoflow.runtime.locks import CancelToken, SessionLocks
-from picoflow.runtime.reply import reply_to
+from picoflow.runtime.config import DepsFactory, EngineConfig
+from picoflow.runtime.portal import Portal
 from picoflow.runtime.runtime import Runtime
-from picoflow.runtime.sync import SyncEngine
-from picoflow.runtime.turn_runner import TurnRunner
-from picoflow.sessions import compatibility, queries, size
+from picoflow.runtime.validation import IncomingMessage, RunOptions
+from picoflow.sessions.queries import SessionQueries
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, Summary, open_store
-from picoflow.turn.reply_stream import ReplyStream
-
-T = TypeVar("T")
-
-
-class RunOptions(TypedDict, total=False):
-    session_id: str | None
-    """A new or absent id starts a session."""
-    owner: str | None
-    tenant: str | None
-    """With `owner`: kept on a new session, and checked against an existing one."""
-    context: Mapping[str, Any] | None
-    """Kept on a new session, for `ctx.context`."""
-    request_id: str | None
-    """Makes the call safe to repeat: it returns the stored reply, or carries on from the last commit."""
-    expected_revision: int | None
-    """Refuse with `SessionConflict` unless the session is at this revision, where 0 means absent."""
-    create: bool
-    """False refuses a session that does not exist, with `SessionNotFound`."""
-    attachments: Sequence[Attachment]
 
 
 class Engine:
-    """Runs flows on a store. It starts at its first call, and belongs to one event loop at a time.
+    """Runs flows, and keeps their sessions in a store.
+
+    An engine starts at its first call, and belongs to one event loop at a time. Any number of engines, in any
+    number of processes, may share a store. Every call can raise `InvalidInput` for an argument that cannot be
+    used, and `StoreUnavailable`. One that names a session can raise `SessionNotFound`.
+
+        async with Engine([support], store="sqlite:///chat.db") as engine:
+            reply = await engine.run("support", "Where is my order?", session_id="s1")
 
     Args:
+        flows: The flows that this engine can run.
         store: A URL (`memory://`, `sqlite:///`, `mongodb://`, `postgresql://`), or a `Store` that you close.
-        model: Overrides every flow's models.
-        deps: What tools, effects and jobs get as `ctx.deps`.
-        deps_factory: Instead: given a session's `Identity`, and entered for each turn and each action.
-        dispatch: "inline" runs effects in the call that made them ready; "worker" leaves them to `work`.
-        clock: Returns an aware datetime.
+        model: A model to use in place of every flow's own, fallbacks included.
+        deps: What tools, effects and jobs get as `ctx.deps`, such as a database pool.
+        deps_factory: In place of `deps`, a function of a session's `Identity` that returns an async context
+            manager. It is entered for each turn and each action.
+        dispatch: "inline" runs an effect within the call that made it ready. "worker" leaves it to `work`.
+        clock: A function that returns the time, with a time zone.
+        limits: The bounds on messages, turns and documents.
+
+    Raises:
+        FlowError: A flow has a mistake in its declarations.
     """
 
     def __init__(
@@ -100,116 +84,85 @@ class Engine:
                 raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
         self.store = open_store(store) if isinstance(store, str) else store
         self.limits, self.clock = limits, clock
-        self._repository = SessionRepository(self.store, clock, limits.cache_bytes)
-        self._options: dict[str, Any] = {
-            "model": model,
-            "deps": deps,
-            "deps_factory": deps_factory,
-            "dispatch": dispatch,
-        }
+        self.config = EngineConfig(
+            flows=self.flows,
+            model=model,
+            deps=deps,
+            deps_factory=deps_factory,
+            dispatch=dispatch,
+            clock=clock,
+            limits=limits,
+        )
+        """What the engine was built with. It is for picoflow's own front ends, and is not promised."""
+        self._repository = SessionRepository(self.store, self.config.now, limits.cache_bytes)
+        self.queries = SessionQueries(self._repository)
+        """Reads that share the engine's cache. It is for picoflow's own front ends, and is not promised."""
         self._owns_store = isinstance(store, str)
-        self._parts: Runtime | None = None
+        self._runtime: Runtime | None = None
+
+    # Conversations
 
     async def run(self, flow: str, message: str | None = None, **options: Unpack[RunOptions]) -> Reply:
-        """Take one turn. With no `message`, the flow speaks first. A turn that fails raises `TurnFailed`."""
-        return await self._run(flow, message, None, **options)
+        """Give a user's message to a flow, and return the reply once it is saved.
+
+        Args:
+            flow: The flow's name.
+            message: What the user wrote. With None, the flow speaks first.
+            **options: The session to use, and the rest of `RunOptions`.
+
+        Raises:
+            TurnFailed: The turn failed, and changed no state. The error's `actions` tell what did happen.
+            NotAuthorized: The session has another owner or tenant than the one given.
+            SessionEnded, SessionFull, IncompatibleSession: The session cannot take a message.
+            SessionConflict: It is not at `expected_revision`, or other processes kept committing first.
+            RequestInProgress, RequestMismatch: The request id is still being served, or had other content.
+            LimitExceeded: The message is too large.
+        """
+        incoming = self._validate_message(flow, message, options)
+        return await (await self._started()).conversations.take_message(incoming)
 
     async def stream(
         self, flow: str, message: str | None = None, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event, None]:
-        """`run`, as events that end in one `Done` or `Failed`. The turn goes on if you stop listening."""
-        events: asyncio.Queue[Event] = asyncio.Queue()
+        """Do what `run` does, and yield events as it happens. The turn goes on if you stop listening.
 
-        async def take() -> None:
-            try:
-                reply = await self._run(flow, message, ReplyStream(events.put_nowait), **options)
-                events.put_nowait(Done(reply))
-            except Exception as error:
-                events.put_nowait(Failed(error))
-            except BaseException as error:  # The listener must hear of the end, whatever it was.
-                events.put_nowait(Failed(PicoflowError(f"The turn ended with {type(error).__name__}.")))
-                raise
-
-        (await self._started()).core.spawn(take())
-        while not isinstance(event := await events.get(), Done | Failed):
-            yield event
-        yield event
-
-    async def _run(
-        self, name: str, message: str | None, stream: ReplyStream | None, **options: Unpack[RunOptions]
-    ) -> Reply:
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
-            raise TypeError(f'run() and stream() have no option "{option}". {hint}')
-        if (flow := self.flows.get(name)) is None:
-            raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
-        self._checker.check(flow)
-        identity = validation.identity(
-            options.get("session_id"),
-            options.get("owner"),
-            options.get("tenant"),
-            options.get("context"),
-            self.limits,
-        )
-        trigger = validation.message(message, options.get("attachments", ()), self.limits)
-        request_id = validation.optional_name(options.get("request_id"), "request_id")
-        parts, expected_revision, taking = await self._started(), options.get("expected_revision"), None
+        The last event is a `Done` with the reply, or a `Failed` with the error that `run` would have raised.
+        """
+        runtime = await self._started()
         try:
-            async with parts.core.queue.turn(identity.session_id) as watch:
-                snapshot = await self._repository.load_or_none(identity.session_id)
-                watch.see(snapshot)
-                if snapshot is None and options.get("create", True) and not expected_revision:
-                    first = compatibility.first_commit(flow, identity, self._repository.now())
-                    snapshot = await self._repository.try_commit(first.base, first.build_commit())
-                    expected_revision = 1 if snapshot and expected_revision == 0 else expected_revision
-                snapshot = snapshot or await self._repository.load(identity.session_id)
-                validation.check_claimed_identity(snapshot.head, flow, identity)
-                taking = TurnRunner(parts.core, trigger, watch, stream, request_id, expected_revision)
-                return await self._take(parts, taking, snapshot)
-        except asyncio.CancelledError:
-            if trigger.text is not None and not (taking and taking.begun):
-                taking = TurnRunner(
-                    parts.core, trigger, CancelToken(identity.session_id, None), None, request_id
-                )
-                await parts.core.finish_despite_cancellation(taking.record_unheard(flow, identity))
-            raise
+            incoming = self._validate_message(flow, message, options)
+        except Exception as error:
+            yield Failed(error)
+            return
+        async for event in runtime.conversations.stream_message(incoming):
+            yield event
 
     async def send(
         self, session_id: str, event: str, data: Any = None, *, request_id: str | None = None
     ) -> Reply:
-        """Give the flow's `on_event` something from a system, such as a webhook."""
-        validation.optional_name(request_id, "request_id")
-        parts = await self._started()
-        async with parts.core.queue.turn(check_name(session_id, "session_id")) as watch:
-            snapshot = await self._repository.load(session_id)
-            watch.see(snapshot)
-            self._checker.check(flow := parts.core.flow_of(snapshot.head))
-            trigger = validation.event(flow, event, data, self.limits)
-            taking = TurnRunner(parts.core, trigger, watch, request_id=request_id)
-            return await self._take(parts, taking, snapshot)
+        """Give a session an event from another system, such as a webhook. It raises what `run` does.
 
-    async def _take(self, parts: Runtime, taking: TurnRunner, snapshot: Snapshot) -> Reply:
-        snapshot, opening = await taking.commit(snapshot)
-        snapshot = await parts.dispatcher.follow(
-            snapshot, opening, taking.watch, taking.stream, repeated=taking.repeated
-        )
-        return reply_to(snapshot, opening)
+        Args:
+            session_id: A session that exists.
+            event: The name that the flow gave to `@flow.on_event`.
+            data: What that hook gets, validated by its annotation.
+            request_id: Makes the call safe to repeat, as for `run`.
+        """
+        validation.optional_name(request_id, "request_id")
+        check_name(session_id, "session_id")
+        return await (await self._started()).conversations.take_event(session_id, event, data, request_id)
+
+    # What people do from outside a conversation
 
     async def post(self, session_id: str, text: str, *, by: Actor) -> Reply:
-        """Write to the user as a person who has taken over. No turn runs."""
-        text = validation.text(text, "The text", self.limits.message_bytes)
+        """Write `text` to the user as the person `by`. No turn runs, and the model sees it in the next one.
 
-        def change(draft: Draft) -> None:
-            approvals.check_tenant(draft.head, validation.actor(by))
-            size.check_running(draft.head)
-            size.check_size(draft.base, len(text.encode()), self.limits)
-            flow = self.flows.get(draft.head.flow)
-            step = flow.find_step(draft.head.step) if flow else None
-            draft.actor = validation.actor(by)
-            draft.add_message("assistant", text, by.id, step.memory if step else "main")
-
-        snapshot, _ = await self._repository.commit_with_retry(await self._load(session_id), "post", change)
-        return reply_to(snapshot, snapshot.revision)
+        Raises:
+            NotAuthorized: `by` belongs to another tenant.
+            SessionEnded, SessionFull: The session cannot take a message.
+        """
+        text, by = validation.text(text, "The text", self.limits.message_bytes), validation.actor(by)
+        return await (await self._started()).commands.post(check_name(session_id, "session_id"), text, by)
 
     async def decide(
         self,
@@ -222,17 +175,36 @@ class Engine:
         args: Mapping[str, Any] | None = None,
         bounds: Mapping[str, Any] | None = None,
     ) -> Reply:
-        """Decide one approval. `args` corrects its action, and `bounds` lets it cover a later one."""
-        validation.choice(decision, "decision", get_args(approvals.Decision))
+        """Decide one approval. With inline dispatch, the effect runs and the reply tells of its outcome.
+
+        Args:
+            session_id: The session that the approval is in.
+            approval_id: The `id` of an `ApprovalRequest`.
+            decision: "revoke" takes back an approval that has not been used.
+            by: Who decides.
+            note: A reason, which is stored and which the model is told.
+            args: Corrections to the effect's editable arguments.
+            bounds: Ranges within which the approval also covers a later proposal, as in `{"cost": {"max":
+                400}}`.
+
+        Raises:
+            NotAuthorized: `by` may not decide this approval.
+            StaleDecision: It is already decided, withdrawn or expired, or the session has no such approval.
+            TurnFailed: The decision stands, and the turn that tells the user about it failed.
+        """
+        validation.choice(decision, "decision", get_args(Decision))
         note, by = validation.remark(note, "note"), validation.actor(by)
         validation.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
         bounds = validation.mapping(bounds, "bounds", self.limits)
-
-        def change(draft: Draft, flow: Flow | None) -> None:
-            draft.input = {"approval_id": approval_id, "decision": decision}
-            approvals.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
-
-        return await self._intervene(session_id, "decision", by, change)
+        return await (await self._started()).commands.decide(
+            check_name(session_id, "session_id"),
+            approval_id,
+            decision,
+            by=by,
+            note=note,
+            args=args,
+            bounds=bounds,
+        )
 
     async def resolve(
         self,
@@ -244,83 +216,74 @@ class Engine:
         result: Any = None,
         note: str = "",
     ) -> Reply:
-        """Settle an unknown effect on an operator's word, or "redeliver" an outcome that was parked."""
-        validation.choice(resolution, "resolution", get_args(claims.Resolution))
-        note = validation.remark(note, "note")
+        """Settle an effect whose outcome is unknown, on an operator's word.
+
+        Args:
+            session_id: The session that the action is in.
+            action_id: The `id` of an `Action`.
+            resolution: What became of it. "redeliver" is for an outcome that was parked after its turn kept
+                failing.
+            by: The operator.
+            result: With "succeeded", what the effect would have returned.
+            note: A reason, which is stored.
+
+        Raises:
+            NotAuthorized: `by` belongs to another tenant.
+            StaleDecision: The action is not unknown, or has no parked outcome.
+            SessionFull: There is no room to deliver the outcome.
+            TurnFailed: The resolution stands, and the turn that tells the user about it failed.
+        """
+        validation.choice(resolution, "resolution", get_args(Resolution))
+        note, by = validation.remark(note, "note"), validation.actor(by)
         validation.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
-
-        def change(draft: Draft, flow: Flow | None) -> None:
-            draft.input = {"action_id": action_id, "resolution": resolution}
-            if resolution == "redeliver":
-                size.check_size(draft.base, 0, self.limits, uses_reserve=True)
-            claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
-
-        reply = await self._intervene(session_id, "resolve", validation.actor(by), change)
-        if resolution == "redeliver":
-            snapshot = await self._load(session_id)
-            error = snapshot.entry(reply.revision).error
-            if error and error.code == SessionFull.code:
-                raise SessionFull(error.message)
-        return reply
-
-    async def _intervene(
-        self,
-        session_id: str,
-        kind: Literal["decision", "resolve"],
-        by: Actor,
-        change: Callable[[Draft, Flow | None], None],
-    ) -> Reply:
-        """Commit a person's word without queueing. Without the flow, the rest is left to a worker."""
-        parts, snapshot = await self._started(), await self._load(session_id)
-        approvals.check_tenant(snapshot.head, by)
-        if flow := self.flows.get(snapshot.head.flow):
-            snapshot = await parts.core.prepare(snapshot)
-        inline = flow is not None and parts.core.dispatch == "inline"
-
-        def on_draft(draft: Draft) -> None:
-            draft.actor = by
-            change(draft, flow)
-            for action in draft.head.actions:
-                if inline and action not in draft.base.head.actions:
-                    update_action(draft, action, awaited_by=draft.revision)
-
-        snapshot, _ = await self._repository.commit_with_retry(snapshot, kind, on_draft)
-        opening = snapshot.revision
-        return reply_to(await parts.dispatcher.follow(snapshot, opening) if inline else snapshot, opening)
+        return await (await self._started()).commands.resolve(
+            check_name(session_id, "session_id"), action_id, resolution, by=by, result=result, note=note
+        )
 
     async def cancel(
         self, session_id: str, *, reason: str = "", by: Actor | None = None, end: bool = False
     ) -> Cancellation:
-        """Stop the session's turns and actions, and say what is known of each effect. Safe to repeat."""
-        reason, requested_at = validation.remark(reason, "reason"), self._repository.now()
+        """Stop the session's turns and actions, and say what is known of each effect. It is safe to repeat.
 
-        def change(draft: Draft) -> None:
-            if by is not None:
-                approvals.check_tenant(draft.head, validation.actor(by))
-            draft.actor, draft.input = by and validation.actor(by), {"end": end}
-            expiry.expire(draft)
-            cancellation.record_cancellation(
-                draft, reason, requested_at, full=not size.fits_in_reserve(draft.base, 0, self.limits)
-            )
-            if end:
-                cancellation.end_session(draft, "cancelled", reason)
+        Args:
+            session_id: The session to stop.
+            reason: A reason, which is stored.
+            by: Who asks. Someone of another tenant gets `NotAuthorized`.
+            end: Also end the session, so that it takes no more messages.
+        """
+        reason, by = validation.remark(reason, "reason"), None if by is None else validation.actor(by)
+        return await (await self._started()).commands.cancel(
+            check_name(session_id, "session_id"), reason, by, end=end
+        )
 
-        snapshot, _ = await self._repository.commit_with_retry(await self._load(session_id), "cancel", change)
-        (await self._started()).core.queue.stop(session_id)
-        return Cancellation.of(snapshot.head)
+    async def delete(self, session_id: str, *, force: bool = False) -> None:
+        """Remove a session for good.
+
+        Raises:
+            UnsettledEffect: It has an effect that is running or unknown, and `force` is not set.
+        """
+        await (await self._started()).commands.delete(check_name(session_id, "session_id"), force=force)
+
+    # Work that nobody is waiting for
 
     async def work(self) -> int:
-        """Make one pass over what is due: effects, jobs, outcomes, lost claims, expiries. Returns a count."""
-        return await (await self._started()).worker.work()
+        """Make one pass over all that is due: effects, jobs, outcomes, lost claims and expiries. Return a
+        count.
+        """
+        return await (await self._started()).worker.work_once()
 
     async def serve(self, stop: asyncio.Event, *, interval: float = 1.0) -> None:
-        """Look for due work every `interval` seconds until `stop` is set or the engine closes."""
-        parts = await self._started()
-        await parts.core.spawn(parts.worker.serve(stop, interval))
+        """Do due work, looking for more every `interval` seconds, until `stop` is set or the engine
+        closes.
+        """
+        await (await self._started()).worker.serve(stop, interval)
+
+    # Reading
 
     async def get(self, session_id: str) -> Session:
-        """A copy of the whole session."""
-        return await queries.copy_of(await self._load(session_id))
+        """Return a copy of the whole session. Changing it changes nothing that is stored."""
+        await self._started()
+        return await self.queries.session(session_id)
 
     async def sessions(
         self,
@@ -336,7 +299,17 @@ class Engine:
         after: Summary | None = None,
         limit: int = 50,
     ) -> list[Summary]:
-        """A page of sessions, the latest first. For the next page, pass the last one as `after`."""
+        """Return a page of the sessions that match every filter given, the latest changed first.
+
+        Args:
+            flow, status, owner: Only sessions that have this one.
+            tenant: Only this tenant's sessions. The empty string finds those that have none.
+            pending_approval: Only sessions that wait for a decision.
+            has_errors: Only sessions in which a turn failed or your code raised.
+            updated_before, updated_after: Bounds on the last change, each with a time zone.
+            after: The last result of the page before.
+            limit: The size of the page, from 1 to 1,000.
+        """
         await self._started()
         query = Query(
             flow=validation.optional_name(flow, "flow"),
@@ -350,44 +323,32 @@ class Engine:
             after=(after.updated_at, after.id) if after else None,
             limit=limit,
         )
-        return list(await self.store.search(validation.query(query)))
+        return await self.queries.search(validation.query(query))
 
     async def approvals(self, *, by: Actor | None = None, limit: int = 100) -> list[ApprovalRequest]:
-        """Pending approvals, the latest sessions first: all of them, or those that `by` may decide."""
+        """Return up to `limit` pending approvals, the latest sessions first. With `by`, only those they may
+        decide.
+        """
         await self._started()
         found = []
-        async for _, approval in queries.pending_approvals(self.store, self._repository.now(), by):
+        async for _, approval in self.queries.pending_approvals(by):
             found.append(approval)
             if len(found) >= limit:
                 break
         return found
 
-    async def delete(self, session_id: str, *, force: bool = False) -> None:
-        """Remove a session for good. Without `force`, one with an effect running or unknown is refused."""
-        await self._started()
-        check_name(session_id, "session_id")
-        while not force:
-            head = (await self._repository.load(session_id)).head
-            if any(action.unsettled for action in head.actions):
-                raise UnsettledEffect(
-                    f'Session "{session_id}" has an unsettled effect. Resolve it, or use force.'
-                )
-            if await self.store.delete(session_id, expected=Version(head.revision, head.commit_id)):
-                break
-        if force and not await self.store.delete(session_id):
-            raise SessionNotFound(session_id)
-        self._repository.evict(session_id)
+    # Starting and closing
 
     @cached_property
-    def sync(self) -> SyncEngine:
-        """The same calls, blocking, on a loop thread of the engine's own."""
+    def sync(self) -> "SyncEngine":
+        """The same calls, blocking, for code that has no event loop."""
         return SyncEngine(self)
 
     async def close(self) -> None:
         """Let streams and effects finish, hand jobs back, and close the store. A later call starts again."""
-        if self._parts:
+        if self._runtime:
             await (await self._started()).close()
-            self._parts = None
+            self._runtime = None
 
     async def __aenter__(self) -> Self:
         await self._started()
@@ -396,30 +357,48 @@ class Engine:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _load(self, session_id: str) -> Snapshot:
-        await self._started()
-        return await self._repository.load(check_name(session_id, "session_id"))
-
     async def _started(self) -> Runtime:
-        if self._parts and self._parts.loop is asyncio.get_running_loop():
-            return self._parts
-        if self._parts and self._parts.loop.is_running():
+        if self._runtime and self._runtime.loop is asyncio.get_running_loop():
+            return self._runtime
+        if self._runtime and self._runtime.loop.is_running():
             raise PicoflowError(
                 "This engine is in use on another event loop. Use one for each, or engine.sync."
             )
-        core = Core(
-            self.flows, self._repository, SessionLocks(self._repository), self.limits, **self._options
-        )
-        self._parts = Runtime(core, owns_store=self._owns_store)
-        await self._parts.open()
-        return self._parts
+        self._runtime = Runtime(self.config, self._repository, owns_store=self._owns_store)
+        await self._runtime.open()
+        return self._runtime
+
+    def _validate_message(self, name: str, message: str | None, options: RunOptions) -> IncomingMessage:
+        if (flow := self.flows.get(name)) is None:
+            raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
+        self._checker.check(flow)  # It may have gained a declaration since the engine was built.
+        return validation.incoming_message(flow, message, options, self.limits)
 
 
-async def peek(engine: Engine, session_id: str) -> Snapshot:
-    """For the HTTP app and the CLI: a session that is not copied, and so must not be changed."""
-    return await engine._load(session_id)
+class SyncEngine:
+    """`engine.sync`: each of the engine's calls, blocking. Any number of threads may use it at once.
 
+    The engine then runs on an event loop of its own. In a server that forks, make the first call after the
+    fork.
+    """
 
-async def detach(engine: Engine, work: Coroutine[Any, Any, T]) -> T:
-    """For the HTTP app: await work that goes on if the caller is cancelled, and that `close` waits for."""
-    return await asyncio.shield((await engine._started()).core.spawn(work))
+    def __init__(self, engine: Engine) -> None:
+        self._portal = portal = Portal()
+        self.run = portal.blocking(engine.run)
+        self.stream = portal.iterating(engine.stream)
+        self.send = portal.blocking(engine.send)
+        self.post = portal.blocking(engine.post)
+        self.decide = portal.blocking(engine.decide)
+        self.resolve = portal.blocking(engine.resolve)
+        self.cancel = portal.blocking(engine.cancel)
+        self.work = portal.blocking(engine.work)
+        self.get = portal.blocking(engine.get)
+        self.sessions = portal.blocking(engine.sessions)
+        self.approvals = portal.blocking(engine.approvals)
+        self.delete = portal.blocking(engine.delete)
+        self._close = portal.blocking(engine.close)
+
+    def close(self) -> None:
+        """Close the engine, and end its event loop."""
+        self._close()
+        self._portal.stop()

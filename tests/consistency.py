@@ -13,13 +13,19 @@ class SessionsInUse:
     """Notes every session that any engine in this process loads or saves."""
 
     def __init__(self, monkeypatch):
-        self._ids, keep = defaultdict(set), SessionRepository._keep
+        self._ids, build = defaultdict(set), SessionRepository.__init__
 
-        def noting(repository, snapshot):
-            self._ids[repository].add(snapshot.head.id)
-            return keep(repository, snapshot)
+        def build_noting(repository, *args):
+            build(repository, *args)
+            put = repository._cache.put
 
-        monkeypatch.setattr(SessionRepository, "_keep", noting)
+            def put_noting(snapshot):
+                self._ids[repository].add(snapshot.head.id)
+                return put(snapshot)
+
+            repository._cache.put = put_noting
+
+        monkeypatch.setattr(SessionRepository, "__init__", build_noting)
 
     async def check(self):
         by_store = defaultdict(lambda: defaultdict(list))

@@ -8,7 +8,7 @@ from tests.kit import counting_flow
 
 async def test_a_cached_session_that_was_changed_in_place_is_noticed(engines, sessions_in_use):
     await (engine := engines(counting_flow())).run("count", "a", session_id="s")
-    engine._repository._cache["s"].head.state["seen"].append("never saved")
+    engine._repository._cache.get("s").head.state["seen"].append("never saved")
     with pytest.raises(AssertionError, match="the cache differs"):
         await sessions_in_use.check()
 

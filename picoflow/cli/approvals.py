@@ -21,7 +21,6 @@ from picoflow.cli.terminal import show, show_json, show_table, warn
 from picoflow.document.json_values import as_text
 from picoflow.document.notices import describe
 from picoflow.document.records import Actor
-from picoflow.engine import peek
 
 app = typer.Typer(help="List and decide approvals.", no_args_is_help=True)
 
@@ -104,9 +103,9 @@ async def cancel(
 ) -> None:
     """Stop a session's turns and actions, and say what is known of each."""
     async with open_engine(store) as engine:
-        actor = Actor(login(by), tenant=(await peek(engine, session_id)).head.tenant)
+        actor = Actor(login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
         stop = await engine.cancel(session_id, reason=reason, by=actor, end=end)
-        head = (await peek(engine, session_id)).head
+        head = (await engine.queries.snapshot(session_id)).head
     if json:
         return show_json(stop)
     return show("\n".join([stop.status, *(f"  {describe(action)}" for action in head.actions)]))

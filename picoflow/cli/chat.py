@@ -18,7 +18,7 @@ from picoflow.document.actions import ApprovalRequest
 from picoflow.document.draft import random_id
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Actor, Failure, answers_in
-from picoflow.engine import Engine, peek
+from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
 from picoflow.operations.timeline import error_name
 
@@ -67,7 +67,7 @@ class _Chat:
 
     async def open(self) -> None:
         try:
-            snapshot = await peek(self.engine, self.session_id)
+            snapshot = await self.engine.queries.snapshot(self.session_id)
         except SessionNotFound:
             if self._prompt:
                 await self._say(None)
@@ -147,7 +147,7 @@ class _Chat:
         """Until nothing runs and nothing is due. What stays due for long cannot run here."""
         with suppress(SessionNotFound):
             while True:
-                head, now = (await peek(self.engine, self.session_id)).head, self.engine.clock()
+                head, now = (await self.engine.queries.snapshot(self.session_id)).head, self.engine.clock()
                 due = (
                     head.due_at is not None
                     and head.due_at <= now < max(head.due_at, self._opened) + _PATIENCE
@@ -159,7 +159,7 @@ class _Chat:
     async def _catch_up(self, streamed: int | None = None, first: str = "") -> bool:
         """Show what has been committed since the last look, but for the call that was just streamed."""
         try:
-            snapshot = await peek(self.engine, self.session_id)
+            snapshot = await self.engine.queries.snapshot(self.session_id)
         except SessionNotFound:
             return False
         head, lines = snapshot.head, list[str]()

@@ -55,7 +55,7 @@ async def open_engine(
     loaded = [load_app(app) for app in apps if app]
     given = next((app for app in loaded if isinstance(app, Engine)), None)
     flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
-    settings = {**given._options, "clock": given.clock, "limits": given.limits} if given else {}
+    settings = {name: value for name, value in vars(given.config).items() if name != "flows"} if given else {}
     if model:
         settings["model"] = model
     engine = Engine(flows, store=store or (given.store if given else DEFAULT_STORE), **settings)

@@ -11,8 +11,9 @@ from picoflow.concurrency import call_on_loop, is_async
 from picoflow.document.head import SessionFields
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
-from picoflow.engine import Engine, peek
+from picoflow.engine import Engine
 from picoflow.errors import NotAuthorized, SessionNotFound
+from picoflow.runtime.tasks import BackgroundTasks
 from picoflow.store import Summary
 
 Operation = Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
@@ -54,6 +55,7 @@ class Caller:
     actor: Actor
     authorize: Authorize | None
     context_hook: ContextHook | None
+    tasks: BackgroundTasks
 
     @property
     def is_operator(self) -> bool:
@@ -74,7 +76,7 @@ class Caller:
 
     async def open(self, operation: Operation, session_id: str | None = None) -> Snapshot:
         """The session, if the caller may do this to it. Someone else's does not exist."""
-        snapshot = await peek(self.engine, session_id or self.session_id)
+        snapshot = await self.engine.queries.snapshot(session_id or self.session_id)
         relations = self.relations(snapshot.head)
         if not relations:
             raise SessionNotFound(snapshot.head.id)

@@ -13,12 +13,12 @@ from starlette.responses import Response
 from picoflow.actions.approvals import may_decide
 from picoflow.document.draft import random_id
 from picoflow.document.json_values import as_text, digest
-from picoflow.engine import RunOptions, detach, peek
 from picoflow.errors import InvalidInput, MissingExtra, SessionNotFound, StaleDecision
 from picoflow.http.access import Caller, refusal
 from picoflow.http.problems import Problem
 from picoflow.http.routes import route, scoped_id
 from picoflow.http.views import messages_since
+from picoflow.runtime.validation import RunOptions
 
 
 class _Camel(BaseModel):
@@ -104,7 +104,7 @@ class _Run:
             if self._text is not None or self._new:
                 async for event in self._take_turn():
                     yield event
-            snapshot = await peek(self._caller.engine, self._id)
+            snapshot = await self._caller.engine.queries.snapshot(self._id)
             history = [
                 {"id": f"{self._id}-{m.number}", "role": m.role, "content": m.text}
                 for m in messages_since(snapshot, 0)
@@ -144,7 +144,7 @@ class _Run:
         )
         # A client must answer every interrupt to go on, even one that has since lapsed.
         with suppress(*() if approved else (StaleDecision,)):
-            return (await detach(engine, deciding)).text
+            return (await self._caller.tasks.run_shielded(deciding)).text
         return ""
 
     async def _say(self, text: str) -> AsyncIterator[Any]:

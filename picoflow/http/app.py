@@ -21,6 +21,7 @@ from picoflow.errors import InvalidInput
 from picoflow.http import agui, inputs, openapi, problems, views  # noqa: F401 (agui adds its route)
 from picoflow.http.access import Authenticate, Authorize, Caller, ContextHook, call_hook
 from picoflow.http.routes import ENDPOINTS, Endpoint, answer
+from picoflow.runtime.tasks import BackgroundTasks
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -50,6 +51,8 @@ def create_app(
         raise InvalidInput("authenticate must be a function of the request that returns an Actor or None.")
     serving: list[asyncio.Task[None]] = []
 
+    requests = BackgroundTasks()  # A request that changes a session goes on if its client leaves.
+
     def keep_working() -> None:
         if work and (not serving or serving[0].done()):
             serving[:] = [asyncio.ensure_future(engine.serve(asyncio.Event()))]
@@ -60,6 +63,7 @@ def create_app(
             keep_working()
             await asyncio.sleep(0)  # so that it has begun, and closing the engine ends it
             yield
+            await requests.close()
 
     async def handle(methods: dict[str, Endpoint], request: Request) -> Response:
         actor = await call_hook(authenticate, request)
@@ -69,7 +73,7 @@ def create_app(
             raise TypeError(f"authenticate must return an Actor or None, not {type(actor).__name__}.")
         endpoint = methods.get(request.method) or methods["GET"]
         given = await inputs.read(request, endpoint.takes, engine.limits)
-        return await endpoint.handler(Caller(engine, request, actor, authorize, context), given)
+        return await endpoint.handler(Caller(engine, request, actor, authorize, context, requests), given)
 
     async def health(request: Request) -> Response:
         await engine.sessions(limit=1)

@@ -18,13 +18,12 @@ from picoflow.document.cancellation import Cancellation
 from picoflow.document.draft import random_id
 from picoflow.document.json_values import canonical, check_name, digest
 from picoflow.document.session import Session
-from picoflow.engine import RunOptions, detach, peek
 from picoflow.errors import InvalidInput, SessionNotFound, TurnFailed
 from picoflow.http import inputs, streaming, views
 from picoflow.http.access import Caller, refusal
 from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
-from picoflow.sessions.queries import pending_approvals
+from picoflow.runtime.validation import RunOptions
 from picoflow.store import Summary
 
 Handler = Callable[[Caller, Any], Awaitable[Response]]
@@ -79,7 +78,7 @@ async def _turn(caller: Caller, flow: str, message: str | None, options: RunOpti
     options["owner"], options["tenant"] = actor.id, actor.tenant
     if "text/event-stream" in caller.request.headers.get("accept", ""):
         return await streaming.turn_response(caller, engine.stream(flow, message, **options), status)
-    reply = await detach(engine, engine.run(flow, message, **options))
+    reply = await caller.tasks.run_shielded(engine.run(flow, message, **options))
     return answer(views.ReplyView.of(reply, actor.id, actor), status, revision=reply.revision)
 
 
@@ -203,7 +202,7 @@ async def watch_session(caller: Caller, query: inputs.EventOptions) -> Response:
 async def cancel_session(caller: Caller, body: inputs.StopRequest) -> Response:
     """Stop the session's turns and actions."""
     engine, head = caller.engine, (await caller.open("cancel")).head
-    stop = await detach(engine, engine.cancel(head.id, by=caller.actor, **dict(body)))
+    stop = await caller.tasks.run_shielded(engine.cancel(head.id, by=caller.actor, **dict(body)))
     return answer(views.cancellation_for(caller.actor, stop))
 
 
@@ -211,7 +210,7 @@ async def cancel_session(caller: Caller, body: inputs.StopRequest) -> Response:
 async def list_approvals(caller: Caller, query: inputs.ApprovalPage) -> Response:
     """The pending approvals that the caller may decide."""
     items = []
-    async for head, approval in pending_approvals(caller.engine.store, caller.engine.clock(), caller.actor):
+    async for head, approval in caller.engine.queries.pending_approvals(caller.actor):
         if await caller.allows("decide", head):
             items.append(views.ApprovalView.of(approval, head.owner, caller.actor))
         if len(items) == query.limit:
@@ -223,20 +222,20 @@ async def list_approvals(caller: Caller, query: inputs.ApprovalPage) -> Response
 async def decide_approval(caller: Caller, body: inputs.Decision) -> Response:
     """Approve, reject or revoke one approval."""
     engine, actor, approval_id = caller.engine, caller.actor, caller.request.path_params["approval_id"]
-    head = (await peek(engine, caller.session_id)).head
+    head = (await engine.queries.snapshot(caller.session_id)).head
     if not caller.relations(head) and not any(may_decide(head, each, actor) for each in head.approvals):
         raise SessionNotFound(head.id)
     if not await caller.allows("decide", head):
         raise refusal("decide")
     reads = bool(caller.relations(head)) and await caller.allows("read", head)
     try:
-        reply = await detach(engine, engine.decide(head.id, approval_id, by=actor, **dict(body)))
+        reply = await caller.tasks.run_shielded(engine.decide(head.id, approval_id, by=actor, **dict(body)))
         if reads:
             return answer(views.ReplyView.of(reply, head.owner, actor), revision=reply.revision)
     except TurnFailed:  # the decision stands: it is the turn that tells the user which failed
         if reads:
             raise
-    head = (await peek(engine, head.id)).head
+    head = (await engine.queries.snapshot(head.id)).head
     # A correction makes a second action, with an approval that was decided in the same commit.
     decided = next(action for action in reversed(head.actions) if action.approval_id == approval_id)
     made = [
@@ -273,8 +272,7 @@ async def get_explanation(caller: Caller, query: inputs.Nothing) -> Response:
 async def resolve_action(caller: Caller, body: inputs.Resolution) -> Response:
     """For operators: settle an unknown effect, or deliver a parked outcome again."""
     engine, head = caller.engine, (await caller.open("resolve")).head
-    reply = await detach(
-        engine,
+    reply = await caller.tasks.run_shielded(
         engine.resolve(head.id, caller.request.path_params["action_id"], by=caller.actor, **dict(body)),
     )
     view = views.ReplyView.of(reply, head.owner, caller.actor)

@@ -10,7 +10,6 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
 from picoflow.document.snapshot import Snapshot
-from picoflow.engine import peek
 from picoflow.errors import PicoflowError, SessionNotFound, TurnFailed
 from picoflow.events import Event
 from picoflow.http.access import Caller
@@ -65,7 +64,7 @@ def updates_response(caller: Caller, snapshot: Snapshot, after: int, seconds: fl
                 return
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                current = await peek(caller.engine, snapshot.head.id)
+                current = await caller.engine.queries.snapshot(snapshot.head.id)
                 if not current.includes(1, first_commit):
                     raise SessionNotFound(snapshot.head.id)
             except PicoflowError as error:

@@ -1,23 +1,32 @@
-"""Taking one action across the boundary: check, claim, call, record."""
+"""Taking one action from queued to its recorded result: check, claim, call, record."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from picoflow.actions import claims, expiry
+from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
+from picoflow.actions.expiry import expire
+from picoflow.backoff import AFTER_STORE_ERROR
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import SessionConflict, SessionNotFound, StoreUnavailable, TurnCancelled
-from picoflow.flow.functions import ActionDefinition, Effect
-from picoflow.runtime.core import Core
+from picoflow.errors import (
+    IncompatibleSession,
+    SessionConflict,
+    SessionNotFound,
+    StoreUnavailable,
+    TurnCancelled,
+)
+from picoflow.flow.functions import Effect
 from picoflow.runtime.invocation import Invocation, PendingRecords, Role
+from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span
 from picoflow.sessions.size import fits_in_reserve
 from picoflow.tracing import current_span
@@ -32,178 +41,199 @@ _PASSED = AttemptResult("succeeded")
 
 
 @dataclass
+class _AttemptProgress:
+    """How far an attempt at an effect has come, for the task that supervises it."""
+
+    claimed: asyncio.Future[int] = field(default_factory=asyncio.Future)
+    """Its result is the attempt's number."""
+    returned: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    store_is_down: asyncio.Future[StoreUnavailable] = field(default_factory=asyncio.Future)
+
+
 class ActionRunner:
-    """One worker's attempt at one action. `snapshot` and `action` follow its commits."""
+    """One process's attempt at one action. Several may try at once, and only the one whose claim commits
+    calls it.
 
-    core: Core
-    snapshot: Snapshot
-    action: Action
-    function: ActionDefinition[..., Any]
-    _traces: PendingRecords = field(default_factory=PendingRecords)
+    A claim has a fixed deadline and is never renewed. Renewing would write to the session, and so force any
+    turn in progress to run again. The cost is that a crashed worker is noticed only at the deadline.
+    """
 
-    async def effect(self, effect: Effect[..., Any]) -> None:
-        """Run a queued effect, or find out about an unknown one."""
-        if self.action.status == "unknown" and not await self._reconcile(effect):
-            return
+    def __init__(self, services: Services, snapshot: Snapshot, action: Action) -> None:
+        function = services.config.flow_of(snapshot.head).find_action(action.name)
+        if function is None or function.kind != action.kind:
+            raise IncompatibleSession(f'Flow "{snapshot.head.flow}" has no {action.kind} "{action.name}".')
+        self._services, self._function, self._session_id = services, function, snapshot.head.id
+        self._snapshot, self._action = snapshot, action  # Each commit brings these two up to date.
+        self._pending = PendingRecords()
+
+    async def run_effect(self) -> Snapshot:
+        """Run a queued effect, or find out what became of an unknown one. Return the session afterwards."""
+        effect = self._function
+        if not isinstance(effect, Effect) or (
+            self._action.status == "unknown" and not await self._reconcile(effect)
+        ):
+            return self._snapshot
         checked = _PASSED
         for checker in effect.checkers:
             if (checked := await self._invocation(checker, "check").run()).kind != "succeeded":
                 break
-        # From the claim on it is a task of its own: a caller who gives up must not cut it short.
-        await asyncio.shield(self.core.spawn(self._supervise(checked)))
+        # From the claim on, a caller who gives up must not cut the effect short.
+        await self._services.tasks.run_shielded(self._supervise(checked))
+        return self._snapshot
 
-    async def _supervise(self, checked: AttemptResult) -> None:
-        """Wait for an attempt until its outcome is saved, its timeout has passed, or the store stays down."""
-        core, seconds = self.core, self.function.timeout.total_seconds()
-        claimed, ended, stuck = (asyncio.get_running_loop().create_future() for _ in range(3))
-        attempt = core.spawn(self._attempt(checked, claimed, ended, stuck), self.snapshot.head.id)
-        await asyncio.wait([attempt, claimed], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([attempt, ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        if attempt.done() or ended.done():
-            await asyncio.wait([attempt, stuck], return_when=asyncio.FIRST_COMPLETED)
-            if not attempt.done():
-                raise stuck.result()
-            return attempt.result()
-
-        def wait_for_it_again(_: object) -> None:
-            core.late.discard(attempt)
-            if not attempt.done():
-                core.tasks.add(attempt)
-
-        # It may yet end and record a late result. Until it does, closing the engine does not wait for it.
-        core.tasks.discard(attempt)
-        core.late.add(attempt)
-        for future in (ended, attempt):
-            future.add_done_callback(wait_for_it_again)
-        return await self._record(
-            claimed.result(), AttemptResult("unknown", reason=f"it gave no answer in {seconds:g} s")
-        )
-
-    async def _attempt(
-        self,
-        checked: AttemptResult,
-        claimed: asyncio.Future[int],
-        ended: asyncio.Future[None],
-        stuck: asyncio.Future[StoreUnavailable],
-    ) -> None:
-        invocation = self._invocation(self.function.fn, "effect")
-        try:
-            if not await self._claim(await invocation.prepare() if checked.kind == "succeeded" else checked):
-                return None
-            claimed.set_result(self.action.claims)
-            answer = await invocation.call(extra_seconds=_LATE_SECONDS)
-        finally:
-            await invocation.close()
-        ended.set_result(None)
-        # This may be the only record that the effect ran, so only closing the engine ends the tries.
-        while True:
-            try:
-                return await self._record_patiently(claimed.result(), answer)
-            except StoreUnavailable as error:
-                if self.core.closing.is_set():
-                    raise
-                if not stuck.done():
-                    stuck.set_result(error)
-
-    async def _reconcile(self, effect: Effect[..., Any]) -> bool:
-        """Ask the vendor. True if that settled nothing and the effect may be claimed again."""
-        attempt, answer = self.action.claims, AttemptResult("unknown", reason="it has no reconcile")
-        if effect.reconciler:
-            answer = await self._invocation(effect.reconciler, "reconcile").run()
-        if answer.kind == "unknown" and effect.idempotent:
-            return True
-
-        def record(draft: Draft, action: Action) -> None:
-            if answer.kind != "unknown":
-                claims.reconcile(draft, action, attempt, self._fitted(draft, answer))
-            elif action.status == "unknown":
-                claims.postpone(draft, action, effect, f"still unknown: {answer.reason}")
-
-        await self._commit("reconcile", record)
-        return False
-
-    async def job(self) -> None:
-        session_id, queue = self.snapshot.head.id, self.core.queue
-        async with queue.aside(session_id):
+    async def run_job(self) -> None:
+        """Run a queued job. If the engine closes meanwhile, the job is queued again for another worker."""
+        locks = self._services.locks
+        async with locks.acquire_uncancellable(self._session_id):
             if not await self._claim(_PASSED):
                 return
-        attempt, answer = self.action.claims, None
+        attempt, result = self._action.claims, AttemptResult("unknown", reason="it was stopped")
         try:
-            with queue.watch(session_id, self.action.stops) as watch, suppress(TurnCancelled):
-                async with watch.interruptible():
-                    answer = await self._invocation(self.function.fn, "job").run()
-            async with queue.aside(session_id):
-                await self._record_patiently(
-                    attempt, answer or AttemptResult("unknown", reason="it was stopped")
-                )
+            with locks.cancel_token(self._session_id, self._action.stops) as token, suppress(TurnCancelled):
+                async with token.interruptible():
+                    result = await self._invocation(self._function.fn, "job").run()
+            async with locks.acquire_uncancellable(self._session_id):
+                await self._record_patiently(attempt, result)
         except asyncio.CancelledError:
             await self._commit("outcome", lambda draft, action: claims.return_job(draft, action, attempt))
             raise
 
-    async def _claim(self, checked: AttemptResult) -> bool:
-        seen = self.action
+    async def _supervise(self, checked: AttemptResult) -> None:
+        """Wait for an attempt until its outcome is saved, its timeout has passed, or the store stays down."""
+        tasks, progress, seconds = (
+            self._services.tasks,
+            _AttemptProgress(),
+            self._function.timeout.total_seconds(),
+        )
+        attempt = tasks.spawn(self._attempt(checked, progress), self._session_id)
 
-        def claim(draft: Draft, action: Action) -> bool:
-            if (action.status, action.claims) != (seen.status, seen.claims):
-                return False  # what was checked or reconciled is no longer what is there
-            expiry.expire(draft)
-            return claims.claim(draft, draft.head.action(action.id) or action, self.function, checked)
+        async def wait_for(stage: asyncio.Future[Any], timeout: float | None = None) -> bool:
+            done, _ = await asyncio.wait(
+                [attempt, stage], timeout=timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+            return bool(done)
 
-        return await self._commit("claim", claim)
+        await wait_for(progress.claimed)
+        if await wait_for(progress.returned, seconds):
+            await wait_for(progress.store_is_down)
+            if not attempt.done():
+                raise progress.store_is_down.result()
+            attempt.result()
+        else:
+            # The effect may yet return and record a late result. Until it does, closing does not wait for it.
+            tasks.cancel_on_close(attempt)
+            progress.returned.add_done_callback(lambda _: tasks.finish_on_close(attempt))
+            timed_out = AttemptResult("unknown", reason=f"it gave no answer in {seconds:g} s")
+            await self._record(progress.claimed.result(), timed_out)
 
-    async def _record(self, attempt: int, answer: AttemptResult) -> None:
-        def record(draft: Draft, action: Action) -> None:
-            claims.record_result(draft, action, attempt, self._fitted(draft, answer))
-
-        await self._commit("outcome", record)
-
-    async def _record_patiently(self, attempt: int, answer: AttemptResult) -> None:
-        """Try for `_PATIENCE_SECONDS`, and then raise `StoreUnavailable`."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
+    async def _attempt(self, checked: AttemptResult, progress: _AttemptProgress) -> None:
+        invocation = self._invocation(self._function.fn, "effect")
+        try:
+            if not await self._claim(await invocation.prepare() if checked.kind == "succeeded" else checked):
+                return None
+            progress.claimed.set_result(self._action.claims)
+            result = await invocation.call(extra_seconds=_LATE_SECONDS)
+        finally:
+            await invocation.close()
+        progress.returned.set_result(None)
+        while (
+            True
+        ):  # This may be the only record that the effect ran, so only closing the engine ends the tries.
             try:
-                return await self._record(attempt, answer)
+                return await self._record_patiently(progress.claimed.result(), result)
+            except StoreUnavailable as error:
+                if self._services.tasks.closing:
+                    raise
+                if not progress.store_is_down.done():
+                    progress.store_is_down.set_result(error)
+
+    async def _reconcile(self, effect: Effect[..., Any]) -> bool:
+        """Ask the vendor about an unknown effect. True means that nothing was learnt, and it may be called
+        again.
+        """
+        attempt, result = self._action.claims, AttemptResult("unknown", reason="it has no reconcile")
+        if effect.reconciler:
+            result = await self._invocation(effect.reconciler, "reconcile").run()
+        if result.kind == "unknown" and effect.idempotent:
+            return True
+
+        def edit(draft: Draft, action: Action) -> None:
+            if result.kind != "unknown":
+                claims.reconcile(draft, action, attempt, self._as_much_as_fits(draft, result))
+            elif action.status == "unknown":
+                claims.postpone(draft, action, effect, f"still unknown: {result.reason}")
+
+        await self._commit("reconcile", edit)
+        return False
+
+    async def _claim(self, checked: AttemptResult) -> bool:
+        seen = self._action
+
+        def edit(draft: Draft, action: Action) -> bool:
+            if (action.status, action.claims) != (seen.status, seen.claims):
+                return False  # The action has changed since it was checked or reconciled.
+            expire(draft)
+            return claims.claim(draft, draft.actions.get(action.id) or action, self._function, checked)
+
+        return await self._commit("claim", edit)
+
+    async def _record(self, attempt: int, result: AttemptResult) -> None:
+        def edit(draft: Draft, action: Action) -> None:
+            claims.record_result(draft, action, attempt, self._as_much_as_fits(draft, result))
+
+        await self._commit("outcome", edit)
+
+    async def _record_patiently(self, attempt: int, result: AttemptResult) -> None:
+        """Try to record a result for `_PATIENCE_SECONDS`, and then raise `StoreUnavailable`."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for failures in itertools.count():
+            try:
+                return await self._record(attempt, result)
             except (StoreUnavailable, OSError, SessionConflict) as error:
                 if time.monotonic() >= deadline:
                     raise StoreUnavailable(
-                        f'The outcome of action "{self.action.id}" is not saved yet ({type(error).__name__}).'
+                        f"The outcome of action {self._action.id} is not saved yet ({type(error).__name__})."
                     ) from error
-            await asyncio.sleep(_PATIENCE_SECONDS / 20)
+            await AFTER_STORE_ERROR.wait(failures)
+        return None
 
-    async def _commit(self, kind: Kind, change: Callable[[Draft, Action], T]) -> T:
-        def on_draft(draft: Draft) -> T:
-            action = draft.head.action(self.action.id)
+    async def _commit(self, kind: Kind, edit: Callable[[Draft, Action], T]) -> T:
+        """Commit an edit to the action as it is now stored, along with what its functions have logged."""
+        repository, pending = self._services.repository, self._pending
+        logs, errors = pending.logs[:], pending.errors  # A late attempt may add more while this commits.
+
+        def edit_with_records(draft: Draft) -> T:
+            action = draft.actions.get(self._action.id)
             if action is None:
                 raise SessionNotFound(draft.head.id)
             draft.input = {"action_id": action.id}
             if kind != "claim":
-                remember_span(draft, self._traces.span)
+                remember_span(draft, pending.span)
             elif around := current_span():
                 draft.trace_id = around.trace_id
             draft.mark_continuation_of(action.awaited_by)
             draft.head.errors += errors
-            logged = sum(len(message) + len(as_text(data)) for _, message, data in logs)
-            if fits_in_reserve(draft.base, logged, self.core.limits):
+            log_bytes = sum(len(message) + len(as_text(data)) for _, message, data in logs)
+            if fits_in_reserve(draft.base, log_bytes, self._services.config.limits):
                 for log in logs:
                     draft.log(*log)
-            return change(draft, action)
+            return edit(draft, action)
 
-        repository, traces = self.core.repository, self._traces
-        logs, errors = traces.logs[:], traces.errors  # A late attempt may add more while this commits.
-        self.snapshot, result = await repository.commit_with_retry(
-            await repository.reload(self.snapshot), kind, on_draft
-        )
-        self.action = self.snapshot.head.action(self.action.id) or self.action
-        del traces.logs[: len(logs)]
-        traces.errors = max(traces.errors - errors, 0)
-        return result
+        latest = await repository.reload(self._snapshot)
+        self._snapshot, returned = await repository.commit_with_retry(latest, kind, edit_with_records)
+        self._action = self._snapshot.actions.get(self._action.id) or self._action
+        del pending.logs[: len(logs)]
+        pending.errors = max(pending.errors - errors, 0)
+        return returned
 
     def _invocation(self, fn: Callable[..., Any], role: Role) -> Invocation:
-        return Invocation(self.core, self.snapshot, self.action, self.function, fn, role, self._traces)
+        return Invocation(
+            self._services, self._snapshot, self._action, self._function, fn, role, self._pending
+        )
 
-    def _fitted(self, draft: Draft, answer: AttemptResult) -> AttemptResult:
-        """That the effect ran is recorded even when the document has no room for its result."""
-        size = 2 * len(as_text([answer.result]).encode())  # in the head, and in the patch
-        if size < 1_000 or fits_in_reserve(draft.base, size, self.core.limits):
-            return answer
-        return replace(answer, result=None, whole=False, reason="the document had no room for its result")
+    def _as_much_as_fits(self, draft: Draft, result: AttemptResult) -> AttemptResult:
+        """That the effect ran is recorded even when the document has no room for what it returned."""
+        size = 2 * len(as_text([result.result]).encode())  # It is stored in the head and in the patch.
+        if size < 1_000 or fits_in_reserve(draft.base, size, self._services.config.limits):
+            return result
+        return replace(result, result=None, whole=False, reason="the document had no room for its result")

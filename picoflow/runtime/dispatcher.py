@@ -1,155 +1,148 @@
-"""What happens after a commit: effects run, outcomes are delivered, and jobs start."""
+"""Choosing what happens after a commit: which effect runs, which outcome is delivered, and which jobs
+start.
+"""
 
 import asyncio
 from contextlib import suppress
-from datetime import datetime
 
 from picoflow.actions.lifecycle import was_cut_off
 from picoflow.document.actions import Action
+from picoflow.document.schedule import due_actions, scheduled_work
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import (
-    IncompatibleSession,
-    RequestInProgress,
-    SessionConflict,
-    SessionFull,
-    TurnFailed,
-)
-from picoflow.flow.functions import Effect
+from picoflow.errors import RequestInProgress, SessionConflict, SessionFull, TurnFailed
 from picoflow.runtime.action_runner import ActionRunner
-from picoflow.runtime.core import Core
-from picoflow.runtime.locks import CancelToken, cancelled
-from picoflow.runtime.reply import reply_to
-from picoflow.runtime.turn_runner import TurnRunner, unanswered
-from picoflow.turn.reply_stream import ReplyStream
+from picoflow.runtime.call import EngineCall
+from picoflow.runtime.locks import CancelToken
+from picoflow.runtime.services import Services
+from picoflow.runtime.turn_runner import TurnRunner
+from picoflow.sessions.upgrade import upgrade_and_expire
+from picoflow.turn.failure import cancelled_error
 from picoflow.turn.triggers import OutcomeTrigger
 
 _MOST_IN_A_PASS = 100
-"""Effects and outcomes that a worker handles in one session before it gives the others a turn."""
+"""How many effects and outcomes a worker handles in one session before it gives the others a turn."""
+_CLAIM_POLL_SECONDS = 0.05
 
 
 class Dispatcher:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self.jobs: dict[tuple[str, str], asyncio.Task[int]] = {}
-        self._job_slots = asyncio.Semaphore(core.limits.concurrency)
+    """Serves a caller that waits for its effects, and a worker that has found a session with work due."""
 
-    async def follow(
-        self,
-        snapshot: Snapshot,
-        opening: int,
-        watch: CancelToken | None = None,
-        stream: ReplyStream | None = None,
-        *,
-        repeated: bool = False,
+    def __init__(self, services: Services) -> None:
+        self._services, self._repository = services, services.repository
+        self._running_jobs: dict[tuple[str, str], asyncio.Task[int]] = {}
+        self._job_slots = asyncio.Semaphore(services.config.limits.concurrency)
+
+    async def run_awaited_effects(
+        self, call: EngineCall, snapshot: Snapshot, token: CancelToken | None = None
     ) -> Snapshot:
-        """Carry the call that began at `opening` through its effects to their outcomes.
+        """Run the effects that a call has made ready and deliver their outcomes, until it has its whole
+        reply.
 
-        A caller that has its place in the session's line passes its `watch`.
+        A caller that holds the session's lock passes its `token`.
         """
-        core = self._core
-        while True:  # The call's allowance bounds its effects, and so this loop.
-            if stream:
-                stream.commit(reply_to(snapshot, opening).text)
-            if core.dispatch == "inline":
+        while True:  # `Limits.actions` bounds the call's effects, and so this loop.
+            if call.stream:
+                call.stream.mark_saved(call.reply(snapshot).text)
+            if self._services.config.dispatch == "inline":
                 self._start_jobs(snapshot, [])
-            awaited = [action for action in snapshot.head.actions if action.awaited_by == opening]
+            awaited = snapshot.actions.awaited_by(call.first_revision)
             if not awaited:
                 return snapshot
-            paused, now = unanswered(snapshot, opening), core.repository.now()
-            if watch:
-                watch.see(snapshot)
-            # A repeat of a request that was stopped must not carry on where it was stopped.
-            if (watch and watch.stopped) or (paused and any(was_cut_off(snapshot.head, a) for a in awaited)):
-                raise cancelled(snapshot.head.id, reply_to(snapshot, opening).actions)
-            settled = next((action.id for action in awaited if action.deliver_at), None)
-            if ready := next((a for a in awaited if a.status == "queued" and _due(a, now)), None):
-                snapshot = await self._perform(snapshot, ready)
+            unanswered = call.is_unanswered(snapshot)
+            if token:
+                token.update_from(snapshot)
+            # A request that was cancelled, and is then sent again, must not carry on from where it stopped.
+            if (token and token.cancelled) or (
+                unanswered and any(was_cut_off(snapshot.head, a) for a in awaited)
+            ):
+                raise cancelled_error(snapshot.head.id, call.reply(snapshot).actions)
+
+            due = due_actions(snapshot.head, self._repository.now(), "run action")
+            ended = next((action.id for action in awaited if action.deliver_at), None)
+            if ready := next((a for a in due if a.status == "queued" and a in awaited), None):
+                snapshot = await ActionRunner(self._services, snapshot, ready).run_effect()
             elif any(action.status == "running" for action in awaited):
-                if repeated:
+                if call.repeated:
                     raise RequestInProgress("This request's effect is still running. Ask again later.")
-                await asyncio.sleep(0.05)  # another worker won the claim; its timeout bounds this wait
-                snapshot = await core.prepare(await core.repository.reload(snapshot))
-                continue
-            elif settled or paused:
+                # Another process won the claim. The claim's deadline bounds this wait.
+                await asyncio.sleep(_CLAIM_POLL_SECONDS)
+                snapshot = await self._up_to_date(await self._repository.reload(snapshot))
+            elif ended or unanswered:
                 try:
-                    snapshot = await self._deliver(snapshot, OutcomeTrigger(settled), opening, watch, stream)
-                except (SessionFull, SessionConflict):  # which would invite the caller to ask for it again
-                    return await core.repository.reload(snapshot)
+                    snapshot = await self._deliver(call, OutcomeTrigger(ended), snapshot, token)
+                except (SessionFull, SessionConflict):
+                    # The effect has run, and either error would invite the caller to ask for it again.
+                    return await self._repository.reload(snapshot)
             else:
                 return snapshot
 
-    async def advance(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
+    async def run_due_work(self, session_id: str, jobs: list[asyncio.Task[int]]) -> int:
         """Do all that is due in one session, and count it. Its jobs are only started, and added to `jobs`."""
-        core = self._core
-        loaded = await core.repository.load(session_id)
-        snapshot = await core.prepare(loaded)
-        done, tried = int(snapshot is not loaded), set[tuple[str, str, bool]]()
+        loaded = await self._repository.load(session_id)
+        snapshot = await self._up_to_date(loaded)
+        done = int(snapshot is not loaded)
+        tried: set[tuple[str, str, str]] = set()  # Nothing is tried twice in one pass.
         while done < _MOST_IN_A_PASS:
             self._start_jobs(snapshot, jobs)
-            now, actions = core.repository.now(), snapshot.head.actions
+            head, now = snapshot.head, self._repository.now()
             due = [
-                (a, False) for a in actions if a.kind == "effect" and a.status != "running" and _due(a, now)
+                ("run", action) for action in due_actions(head, now, "run action") if action.kind == "effect"
             ]
-            due += [(a, True) for a in actions if a.deliver_at and a.deliver_at <= now]
-            fresh = [(a, delivers) for a, delivers in due if (a.id, a.status, delivers) not in tried]
-            if not fresh:
+            due += [("deliver", action) for action in due_actions(head, now, "deliver outcome")]
+            untried = [
+                (verb, action) for verb, action in due if (verb, action.id, action.status) not in tried
+            ]
+            if not untried:
                 break
-            action, delivers = fresh[0]
-            tried.add((action.id, action.status, delivers))
-            if delivers:
-                with suppress(TurnFailed, SessionFull):  # it is in the document, with when to try again
-                    await self._deliver(snapshot, OutcomeTrigger(action.id), action.awaited_by, None, None)
-                snapshot = await core.repository.reload(snapshot)
+            verb, action = untried[0]
+            tried.add((verb, action.id, action.status))
+            if verb == "deliver":
+                with suppress(
+                    TurnFailed, SessionFull
+                ):  # The failure is in the document, with when to try again.
+                    await self._deliver(
+                        EngineCall(action.awaited_by or 0), OutcomeTrigger(action.id), snapshot, None
+                    )
+                snapshot = await self._repository.reload(snapshot)
             else:
-                snapshot = await self._perform(snapshot, action)
-                if (after := snapshot.head.action(action.id)) and after.status == "unknown":
-                    tried.add((action.id, "unknown", False))  # give the vendor until the next pass
+                snapshot = await ActionRunner(self._services, snapshot, action).run_effect()
+                if (after := snapshot.actions.get(action.id)) and after.status == "unknown":
+                    tried.add(
+                        (verb, action.id, "unknown")
+                    )  # The vendor gets until the next pass to catch up.
             done += 1
         return done
 
-    def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
-        for action in snapshot.head.actions:
-            key = (snapshot.head.id, action.id)
-            if action.kind == "job" and action.status == "queued" and key not in self.jobs:
-                self.jobs[key] = self._core.spawn(self._run_job(snapshot, action, jobs), snapshot.head.id)
-                jobs.append(self.jobs[key])
-
-    async def _run_job(self, snapshot: Snapshot, action: Action, jobs: list[asyncio.Task[int]]) -> int:
-        try:
-            async with self._job_slots:
-                await self._performance(snapshot, action).job()
-        finally:
-            self.jobs.pop((snapshot.head.id, action.id), None)
-        return 1 + await self.advance(snapshot.head.id, jobs)
-
-    def _performance(self, snapshot: Snapshot, action: Action) -> ActionRunner:
-        function = self._core.flow_of(snapshot.head).find_action(action.name)
-        if function is None or function.kind != action.kind:
-            raise IncompatibleSession(f'Flow "{snapshot.head.flow}" has no {action.kind} "{action.name}".')
-        return ActionRunner(self._core, snapshot, action, function)
-
-    async def _perform(self, snapshot: Snapshot, action: Action) -> Snapshot:
-        performance = self._performance(snapshot, action)
-        if isinstance(performance.function, Effect):
-            await performance.effect(performance.function)
-        return performance.snapshot
+    async def _up_to_date(self, snapshot: Snapshot) -> Snapshot:
+        return await upgrade_and_expire(
+            self._repository, self._services.config.flow_of(snapshot.head), snapshot
+        )
 
     async def _deliver(
-        self,
-        snapshot: Snapshot,
-        delivery: OutcomeTrigger,
-        opening: int | None,
-        watch: CancelToken | None,
-        stream: ReplyStream | None,
+        self, call: EngineCall, trigger: OutcomeTrigger, snapshot: Snapshot, token: CancelToken | None
     ) -> Snapshot:
-        if watch is None:
-            async with self._core.queue.turn(snapshot.head.id) as watch:
-                return await self._deliver(
-                    await self._core.repository.reload(snapshot), delivery, opening, watch, stream
-                )
-        snapshot, _ = await TurnRunner(self._core, delivery, watch, stream, follows=opening).commit(snapshot)
-        return snapshot
+        """Give an outcome to the flow. That is a turn, so it needs the session's lock."""
+        runner = TurnRunner(self._services, call, trigger)
+        if token:
+            return await runner.run(snapshot, token)
+        async with self._services.locks.acquire(snapshot.head.id) as token:
+            return await runner.run(await self._repository.reload(snapshot), token)
 
+    def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
+        """Start each queued job that this process is not already running. Its time is always now."""
+        tasks, session_id = self._services.tasks, snapshot.head.id
+        for work in scheduled_work(snapshot.head):
+            job = work.action if work.kind == "run action" else None
+            if job and job.kind == "job" and (session_id, job.id) not in self._running_jobs:
+                task = tasks.spawn(self._run_job(snapshot, job, jobs), session_id)
+                self._running_jobs[session_id, job.id] = task
+                tasks.cancel_on_close(task)
+                jobs.append(task)
 
-def _due(action: Action, now: datetime) -> bool:
-    return action.due_at is not None and action.due_at <= now and not (action.held and action.unclaimed)
+    async def _run_job(self, snapshot: Snapshot, job: Action, jobs: list[asyncio.Task[int]]) -> int:
+        try:
+            async with self._job_slots:
+                await ActionRunner(self._services, snapshot, job).run_job()
+        finally:
+            self._services.tasks.finish_on_close(self._running_jobs.pop((snapshot.head.id, job.id)))
+        return 1 + await self.run_due_work(snapshot.head.id, jobs)

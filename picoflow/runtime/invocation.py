@@ -16,7 +16,7 @@ from picoflow.exception_log import frames_of, log_exception
 from picoflow.flow.context import Log, RunningContext
 from picoflow.flow.functions import ActionDefinition, EffectFailed
 from picoflow.flow.routes import Retry
-from picoflow.runtime.core import Core
+from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import spans_behind
 from picoflow.sessions.compatibility import identity_of
 from picoflow.tracing import SpanId, attributes_for, current_span, span
@@ -44,13 +44,13 @@ class Invocation:
     steps.
     """
 
-    core: Core
+    services: Services
     snapshot: Snapshot
     action: Action
     function: ActionDefinition[..., Any]
     fn: Callable[..., Any]
     role: Role
-    traces: PendingRecords
+    pending: PendingRecords
     _held: AsyncExitStack = field(default_factory=AsyncExitStack)
     _start: Callable[..., Awaitable[Any]] = field(init=False)
     _deps: Any = field(init=False)
@@ -65,11 +65,13 @@ class Invocation:
 
     async def prepare(self) -> AttemptResult:
         """Get a thread if the function needs one, and open the deps. Afterwards, `close` must be called."""
-        core, head = self.core, self.snapshot.head
+        config, head = self.services.config, self.snapshot.head
         try:
             async with asyncio.timeout(self.function.timeout.total_seconds()):
-                self._start = await self._held.enter_async_context(core.action_threads.reserve(self.fn))
-                deps = core.open_deps(core.flow_of(head), identity_of(head))
+                self._start = await self._held.enter_async_context(
+                    self.services.action_threads.reserve(self.fn)
+                )
+                deps = config.open_deps(config.flow_of(head), identity_of(head))
                 self._deps = await self._held.enter_async_context(deps)
         except Exception as error:
             return self._lost("Getting a thread and the deps for", error)
@@ -86,11 +88,11 @@ class Invocation:
             deps=self._deps,
             action_id=action.id,
             idempotency_key=action.idempotency_key,
-            log=Log(lambda *line: self.traces.logs.append(line)),
+            log=Log(lambda *line: self.pending.logs.append(line)),
         )
         try:
             with span(f"{self.role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
-                self.traces.span = current_span()
+                self.pending.span = current_span()
                 async with asyncio.timeout(self.function.timeout.total_seconds() + extra_seconds), self._held:
                     result = await self._start(ctx, **self.function.signature.validate(action.args))
                     if isinstance(result, Exception):  # It was meant to be raised, and is no success.
@@ -115,13 +117,13 @@ class Invocation:
         what = f'{doing} the {self.role} "{self.action.name}" raised {type(error).__name__}.'
         what += _RETRY_ADVICE if isinstance(error, Retry) else ""
         log_exception(f"session {self.snapshot.head.id}: {what}", error)
-        self.traces.logs.append(("error", what, {"frames": frames_of(error)}))
-        self.traces.errors += 1
+        self.pending.logs.append(("error", what, {"frames": frames_of(error)}))
+        self.pending.errors += 1
         return AttemptResult("unknown", reason=str(Failure.of(error)))
 
     def _returned(self, result: Any) -> AttemptResult:
         """The function has returned, and nothing that is wrong with its result may hide that."""
-        codec, limits = self.function.signature.result, self.core.limits
+        codec, limits = self.function.signature.result, self.services.config.limits
         if self.role == "reconcile" and result is None and not self.function.signature.may_return_none():
             return AttemptResult(
                 "unknown", reason="its reconcile returned None, which is no result of this effect"

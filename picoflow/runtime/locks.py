@@ -1,145 +1,151 @@
-"""Turns on one session wait in line, and a cancellation reaches them wherever they are."""
+"""In one process, turns on a session run one at a time, and a cancellation reaches them wherever they are.
+
+Safety does not rest on these locks: across processes only the revision check decides. They keep turns in
+order, and spare them from running again.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from picoflow.document.actions import Action
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import PicoflowError, TurnCancelled
+from picoflow.errors import PicoflowError
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import StoreTimeout
+from picoflow.turn.failure import cancelled_error
 
 _POLL_SECONDS = 0.5
-
-
-def cancelled(session_id: str, actions: Sequence[Action] = ()) -> TurnCancelled:
-    error = TurnCancelled(f'Session "{session_id}" was cancelled, so this turn changed nothing more.')
-    error.session_id, error.actions = session_id, actions
-    return error
+"""How often the store is asked whether another process has cancelled a session that is busy here."""
 
 
 class CancelToken:
-    """Knows whether a session has been stopped since some work on it began."""
+    """Tells a turn or a job whether its session has been cancelled since the work began."""
 
-    def __init__(self, session_id: str, stops: int | None) -> None:
-        self.session_id, self._stops = session_id, stops
-        self.stopped = False
-        self._guard: asyncio.Timeout | None = None
+    def __init__(self, session_id: str, stop_count: int | None) -> None:
+        self._session_id, self._stop_count = session_id, stop_count
+        self.cancelled = False
+        self._deadline: asyncio.Timeout | None = None
 
-    def see(self, snapshot: Snapshot | None) -> None:
-        stops = snapshot.head.stop_count if snapshot else 0
-        if self._stops is None:
-            self._stops = stops
-        elif stops > self._stops:
-            self.stop()
+    def update_from(self, snapshot: Snapshot | None) -> None:
+        """Notice a new cancellation. Those in the first snapshot that the token sees came before the work."""
+        stop_count = snapshot.head.stop_count if snapshot else 0
+        if self._stop_count is None:
+            self._stop_count = stop_count
+        elif stop_count > self._stop_count:
+            self.cancel()
 
-    def stop(self) -> None:
-        self.stopped = True
-        if self._guard and not self._guard.expired():
-            self._guard.reschedule(0)
+    def cancel(self) -> None:
+        # Moving the deadline to the past cancels the block once. An anyio cancel scope would cancel every
+        # later await too, and so cut short the `finally` blocks of the application's tools and jobs.
+        self.cancelled = True
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
 
-    def check(self) -> None:
-        if self.stopped:
-            raise cancelled(self.session_id)
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise cancelled_error(self._session_id)
 
     @asynccontextmanager
     async def interruptible(self, seconds: float | None = None) -> AsyncIterator[asyncio.Timeout]:
-        """Raise `TurnCancelled` from the block at a stop, or `TimeoutError` after `seconds`."""
-        self.check()
+        """Raise `TurnCancelled` from the block at a cancellation, or `TimeoutError` after `seconds`."""
+        self.raise_if_cancelled()
         try:
-            async with asyncio.timeout(seconds) as self._guard:
-                yield self._guard
+            async with asyncio.timeout(seconds) as self._deadline:
+                yield self._deadline
         except TimeoutError:
-            self.check()
+            self.raise_if_cancelled()
             raise
         finally:
-            self._guard = None
+            self._deadline = None
 
 
 @dataclass
 class _SessionLock:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    watches: list[CancelToken] = field(default_factory=list)
-    timer: asyncio.TimerHandle | None = None
+    tokens: list[CancelToken] = field(default_factory=list)
+    poll_timer: asyncio.TimerHandle | None = None
     poll: asyncio.Task[None] | None = None
-    timed_out: StoreTimeout | None = None
+    store_timeout: StoreTimeout | None = None
     """The last time that the store failed a turn by timing out. Those who waited behind it fail with it."""
 
 
 class SessionLocks:
-    """One first-in, first-out line for each session that has work in this process."""
+    """A first-in, first-out lock for each session that has work in this process."""
 
     def __init__(self, repository: SessionRepository) -> None:
         self._repository = repository
-        self._lines: dict[str, _SessionLock] = {}
-
-    def stop(self, session_id: str) -> None:
-        for watch in self._lines[session_id].watches if session_id in self._lines else ():
-            watch.stop()
-
-    @contextmanager
-    def watch(self, session_id: str, stops: int | None = None) -> Iterator[CancelToken]:
-        """Watch for stops beyond `stops`, from this process or another."""
-        line = self._lines.get(session_id)
-        if line is None:
-            line = self._lines[session_id] = _SessionLock()
-            self._schedule(session_id, line)
-        watch = CancelToken(session_id, stops)
-        line.watches.append(watch)
-        try:
-            yield watch
-        finally:
-            line.watches.remove(watch)
-            if not line.watches:
-                del self._lines[session_id]
-                if line.timer:
-                    line.timer.cancel()
+        self._locks: dict[str, _SessionLock] = {}
 
     @asynccontextmanager
-    async def turn(self, session_id: str) -> AsyncIterator[CancelToken]:
-        """Wait for this session's line. A stop ends the wait."""
-        with self.watch(session_id) as watch:
-            line = self._lines[session_id]
-            earlier = line.timed_out
-            # The stops are noted before the wait, and the place in line is taken before that load.
-            noting = asyncio.ensure_future(self._look(session_id, [watch])) if len(line.watches) > 1 else None
-            if noting is None:
-                await line.lock.acquire()
+    async def acquire(self, session_id: str) -> AsyncIterator[CancelToken]:
+        """Hold the session's lock for a turn. A cancellation ends the wait with `TurnCancelled`."""
+        with self.cancel_token(session_id) as token:
+            entry, first_look = self._locks[session_id], None
+            earlier_timeout = entry.store_timeout
+            if len(entry.tokens) == 1:
+                await entry.lock.acquire()
             else:
-                async with watch.interruptible():
-                    await line.lock.acquire()
+                # The token must see the session before the wait, to tell old cancellations from new ones.
+                # That load is a task, so that the place in the queue is taken first.
+                first_look = asyncio.ensure_future(self._poll_for_cancel(session_id, [token]))
+                async with token.interruptible():
+                    await entry.lock.acquire()
             try:
-                if line.timed_out is not earlier:
-                    raise StoreTimeout(str(line.timed_out))
-                if noting:
-                    await noting
+                if entry.store_timeout is not earlier_timeout:
+                    raise StoreTimeout(str(entry.store_timeout))
+                if first_look:
+                    await first_look
                 try:
-                    yield watch
+                    yield token
                 except StoreTimeout as error:
-                    line.timed_out = error
+                    entry.store_timeout = error
                     raise
             finally:
-                line.lock.release()
+                entry.lock.release()
 
     @asynccontextmanager
-    async def aside(self, session_id: str) -> AsyncIterator[None]:
-        """Wait for the line with a commit that is in no hurry, so that it costs no turn its revision."""
-        with self.watch(session_id):
-            async with self._lines[session_id].lock:
+    async def acquire_uncancellable(self, session_id: str) -> AsyncIterator[None]:
+        """Hold the lock for a job's commit, which is in no hurry and would make a running turn start
+        again.
+        """
+        with self.cancel_token(session_id):
+            async with self._locks[session_id].lock:
                 yield
 
-    def _schedule(self, session_id: str, line: _SessionLock) -> None:
+    @contextmanager
+    def cancel_token(self, session_id: str, stop_count: int | None = None) -> Iterator[CancelToken]:
+        """A token that notices any cancellation after the first `stop_count`, by this process or another."""
+        entry = self._locks.get(session_id)
+        if entry is None:
+            entry = self._locks[session_id] = _SessionLock()
+            self._schedule_poll(session_id, entry)
+        token = CancelToken(session_id, stop_count)
+        entry.tokens.append(token)
+        try:
+            yield token
+        finally:
+            entry.tokens.remove(token)
+            if not entry.tokens:
+                del self._locks[session_id]
+                if entry.poll_timer:
+                    entry.poll_timer.cancel()
+
+    def cancel_work_on(self, session_id: str) -> None:
+        """Cancel this process's turns and jobs now, without waiting for the next poll."""
+        for token in self._locks[session_id].tokens if session_id in self._locks else ():
+            token.cancel()
+
+    def _schedule_poll(self, session_id: str, entry: _SessionLock) -> None:
         def poll() -> None:
-            if line.poll is None or line.poll.done():
-                line.poll = asyncio.ensure_future(self._look(session_id, list(line.watches)))
-            self._schedule(session_id, line)
+            if entry.poll is None or entry.poll.done():
+                entry.poll = asyncio.ensure_future(self._poll_for_cancel(session_id, list(entry.tokens)))
+            self._schedule_poll(session_id, entry)
 
-        line.timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, poll)
+        entry.poll_timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, poll)
 
-    async def _look(self, session_id: str, watches: list[CancelToken]) -> None:
-        with suppress(PicoflowError, OSError):  # the commit looks again, and reports what is wrong
+    async def _poll_for_cancel(self, session_id: str, tokens: list[CancelToken]) -> None:
+        with suppress(PicoflowError, OSError):  # The turn's commit will meet the same error, and report it.
             snapshot = await self._repository.load_or_none(session_id)
-            for watch in watches:
-                watch.see(snapshot)
+            for token in tokens:
+                token.update_from(snapshot)

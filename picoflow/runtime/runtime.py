@@ -1,39 +1,51 @@
-"""The parts of an engine that belong to one event loop, and their shutdown."""
+"""The part of an engine that belongs to one event loop: how it is put together, and how it shuts down."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 
-from picoflow.runtime.core import Core
+from picoflow.concurrency import ThreadLimiter
+from picoflow.runtime.commands import Commands
+from picoflow.runtime.config import EngineConfig
+from picoflow.runtime.conversations import Conversations
 from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.locks import SessionLocks
+from picoflow.runtime.services import Services
+from picoflow.runtime.tasks import BackgroundTasks
 from picoflow.runtime.worker import Worker
+from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Store
 
 
 class Runtime:
-    def __init__(self, core: Core, *, owns_store: bool) -> None:
+    """An engine makes one at its first call, and another if it is used again after closing."""
+
+    def __init__(self, config: EngineConfig, repository: SessionRepository, *, owns_store: bool) -> None:
         self.loop = asyncio.get_running_loop()
-        self.core = core
-        self.dispatcher = Dispatcher(core)
-        self.worker = Worker(core, self.dispatcher)
-        # A loop closes its suspended async generators as it shuts down, so the store is closed in good
+        self._tasks = BackgroundTasks()
+        services = Services(
+            config=config,
+            repository=repository,
+            locks=SessionLocks(repository),
+            tasks=self._tasks,
+            tool_threads=ThreadLimiter(config.limits.threads),
+            action_threads=ThreadLimiter(config.limits.threads),
+        )
+        dispatcher = Dispatcher(services)
+        self.conversations = Conversations(services, dispatcher)
+        self.commands = Commands(services, dispatcher)
+        self.worker = Worker(services, dispatcher)
+        # An event loop closes its suspended async generators as it shuts down. So the store is closed in good
         # order even by a program that never closes its engine.
-        self._keeper = _close_at_shutdown(core.repository.store if owns_store else None)
+        self._store_closer = _close_at_shutdown(repository.store if owns_store else None)
 
     async def open(self) -> None:
-        await anext(self._keeper)
+        await anext(self._store_closer)
 
     async def close(self) -> None:
-        """Hand the jobs back, let turns and effects finish, and close the store."""
-        core, jobs = self.core, self.dispatcher.jobs
-        core.closing.set()
-        for stop in self.worker.stops:
-            stop.set()
-        while pending := core.tasks | core.late:
-            for task in [*jobs.values(), *core.late]:
-                task.cancel()
-            jobs.clear()
-            await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-        await self._keeper.aclose()
+        """Stop looking for work, hand the jobs back, let turns and effects finish, and close the store."""
+        self.worker.stop()
+        await self._tasks.close()
+        await self._store_closer.aclose()
 
 
 async def _close_at_shutdown(store: Store | None) -> AsyncGenerator[None, None]:

@@ -1,7 +1,8 @@
 """What callers pass in, checked before anything is loaded or saved."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from dataclasses import dataclass
+from typing import Any, TypedDict, get_args
 
 from picoflow.document.draft import random_id
 from picoflow.document.head import Head, Status
@@ -14,6 +15,59 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
 from picoflow.store import Query
 from picoflow.turn.triggers import SystemEvent, UserMessage
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `Engine.run` and `Engine.stream`."""
+
+    session_id: str | None
+    """The session to carry on. A new id starts a session, and so does None, with a random id."""
+    owner: str | None
+    """The user's id. It is kept on a new session, and checked against an existing one."""
+    tenant: str | None
+    """The owner's organisation. It is kept and checked as `owner` is."""
+    context: Mapping[str, Any] | None
+    """JSON that a new session keeps for `ctx.context`. An existing session keeps the one that it has."""
+    request_id: str | None
+    """Makes the call safe to repeat: it returns the stored reply, or carries on from the last commit."""
+    expected_revision: int | None
+    """Refuse with `SessionConflict` unless the session is at this revision, where 0 means absent."""
+    create: bool
+    """False refuses a session that does not exist, with `SessionNotFound`."""
+    attachments: Sequence[Attachment]
+    """The images and files that come with the message."""
+
+
+@dataclass(frozen=True)
+class IncomingMessage:
+    """The arguments of `Engine.run`, once they have been validated."""
+
+    flow: Flow
+    identity: Identity
+    trigger: UserMessage
+    request_id: str | None
+    expected_revision: int | None
+    may_create: bool
+
+
+def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: Limits) -> IncomingMessage:
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
+        raise TypeError(f'run() and stream() have no option "{option}". {hint}')
+    session_id = options.get("session_id")
+    return IncomingMessage(
+        flow=flow,
+        identity=Identity(
+            session_id=random_id() if session_id is None else check_name(session_id, "session_id"),
+            owner=optional_name(options.get("owner"), "owner"),
+            tenant=optional_name(options.get("tenant"), "tenant"),
+            context=mapping(options.get("context"), "context", limits),
+        ),
+        trigger=_user_message(text, options.get("attachments", ()), limits),
+        request_id=optional_name(options.get("request_id"), "request_id"),
+        expected_revision=options.get("expected_revision"),
+        may_create=options.get("create", True),
+    )
 
 
 def text(value: object, what: str, limit: int) -> str:
@@ -55,22 +109,7 @@ def choice(value: Any, what: str, allowed: Sequence[str]) -> None:
         raise InvalidInput(f"{what} must be one of: {', '.join(allowed)}.")
 
 
-def identity(
-    session_id: str | None,
-    owner: str | None,
-    tenant: str | None,
-    context: Mapping[str, Any] | None,
-    limits: Limits,
-) -> Identity:
-    return Identity(
-        session_id=random_id() if session_id is None else check_name(session_id, "session_id"),
-        owner=optional_name(owner, "owner"),
-        tenant=optional_name(tenant, "tenant"),
-        context=mapping(context, "context", limits),
-    )
-
-
-def message(value: str | None, attachments: Sequence[Attachment], limits: Limits) -> UserMessage:
+def _user_message(value: str | None, attachments: Sequence[Attachment], limits: Limits) -> UserMessage:
     if not attachments:
         return UserMessage(None if value is None else text(value, "The message", limits.message_bytes))
     if not all(isinstance(each, Attachment) for each in attachments):

@@ -6,42 +6,53 @@ from contextlib import suppress
 
 from picoflow.errors import SessionNotFound, StoreUnavailable
 from picoflow.exception_log import log_background_error, log_exception, logger
-from picoflow.runtime.core import Core
 from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.services import Services
 from picoflow.store import Query, StoreTimeout, search_all
 
-_REST_SECONDS = 30
+_SKIP_SECONDS = 30
 """How long a long-running worker leaves a session alone after failing on it."""
 _MOST_TIMEOUTS = 3
 """After this many sessions in a row have timed out, the fault is the store's, and the pass ends."""
 
 
 class Worker:
-    def __init__(self, core: Core, dispatcher: Dispatcher) -> None:
-        self._core, self._dispatcher = core, dispatcher
-        self._slots = asyncio.Semaphore(core.limits.concurrency)
-        self.stops: set[asyncio.Event] = set()
-        self._busy: set[str] = set()
-        self._resting: dict[str, float] = {}
-        self._timeouts = 0
+    """Searches the store by each session's earliest due time, and hands what it finds to the dispatcher."""
 
-    async def work(self) -> int:
-        self._resting.clear()
+    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
+        self._services, self._dispatcher = services, dispatcher
+        self._slots = asyncio.Semaphore(services.config.limits.concurrency)
+        self._stop_events: set[asyncio.Event] = set()
+        self._busy: set[str] = set()
+        self._skip_until: dict[str, float] = {}
+        self._timeouts_in_a_row = 0
+
+    async def work_once(self) -> int:
+        """Make one pass, wait for all that it started, and count what was done."""
+        self._skip_until.clear()
         tasks: list[asyncio.Task[int]] = []
-        await self._start_due(tasks, None)
+        await self._start_due_sessions(tasks, None)
         done = 0
-        for task in tasks:  # it grows, as sessions start their jobs
+        for task in tasks:  # The list grows as it is read, when sessions start their jobs.
             await asyncio.wait([task])
             done += 0 if task.cancelled() or task.exception() else task.result()
         return done
 
     async def serve(self, stop: asyncio.Event, interval: float) -> None:
-        self.stops.add(stop)
+        """Make a pass every `interval` seconds, until the event is set or the engine closes."""
+        await self._services.tasks.spawn(self._serve(stop, interval))
+
+    def stop(self) -> None:
+        for event in self._stop_events:
+            event.set()
+
+    async def _serve(self, stop: asyncio.Event, interval: float) -> None:
+        self._stop_events.add(stop)
         while not stop.is_set():
             now = time.monotonic()
-            self._resting = {session_id: until for session_id, until in self._resting.items() if until > now}
+            self._skip_until = {name: until for name, until in self._skip_until.items() if until > now}
             try:
-                await self._start_due([], stop)
+                await self._start_due_sessions([], stop)
             except StoreUnavailable as error:
                 logger.warning("looking for due work: %s", error)
             except Exception as error:  # An application's own store may raise anything.
@@ -49,30 +60,30 @@ class Worker:
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), interval)
 
-    async def _start_due(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
-        core, self._timeouts = self._core, 0
-        async for found in search_all(core.repository.store, Query(due_by=core.repository.now())):
-            if found.flow not in core.flows or found.id in self._busy or found.id in self._resting:
+    async def _start_due_sessions(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
+        config, self._timeouts_in_a_row = self._services.config, 0
+        async for found in search_all(self._services.repository.store, Query(due_by=config.now())):
+            if found.flow not in config.flows or found.id in self._busy or found.id in self._skip_until:
                 continue
             await self._slots.acquire()
-            if (stop and stop.is_set()) or self._timeouts >= _MOST_TIMEOUTS:
+            if (stop and stop.is_set()) or self._timeouts_in_a_row >= _MOST_TIMEOUTS:
                 self._slots.release()
                 break
             self._busy.add(found.id)
-            tasks.append(core.spawn(self._advance(found.id, tasks), found.id))
+            tasks.append(self._services.tasks.spawn(self._work_on(found.id, tasks), found.id))
 
-    async def _advance(self, session_id: str, tasks: list[asyncio.Task[int]]) -> int:
+    async def _work_on(self, session_id: str, tasks: list[asyncio.Task[int]]) -> int:
         try:
-            done = await self._dispatcher.advance(session_id, tasks)
-            self._timeouts = 0
+            done = await self._dispatcher.run_due_work(session_id, tasks)
+            self._timeouts_in_a_row = 0
             return done
         except SessionNotFound:
             return 0
-        except Exception as error:  # one bad session must not stop the rest
+        except Exception as error:  # One bad session must not stop the rest.
             log_background_error(session_id, error)
-            self._timeouts += isinstance(error, StoreTimeout)
+            self._timeouts_in_a_row += isinstance(error, StoreTimeout)
             if not isinstance(error, StoreUnavailable):
-                self._resting[session_id] = time.monotonic() + _REST_SECONDS
+                self._skip_until[session_id] = time.monotonic() + _SKIP_SECONDS
             return 0
         finally:
             self._busy.discard(session_id)

@@ -17,16 +17,17 @@ from picoflow.turn import nested
 from picoflow.turn.branch import Branch
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
+from picoflow.turn.steps import run_nested_step
 from picoflow.turn.tool_call import ToolRecorder, call_tool
 
 
 class FlowContext:
-    """The `Context` of flow code. `nest` runs a nested step, which only the turn loop knows how to do."""
+    """The `Context` of flow code."""
 
     recorder: ToolRecorder | None = None
 
-    def __init__(self, branch: Branch, nest: nested.Nest) -> None:
-        self._home, self._nest, self._turn = branch, nest, branch.turn
+    def __init__(self, branch: Branch) -> None:
+        self._home, self._turn = branch, branch.turn
         self._lease = branch.lease
         self.session_id, self.owner = branch.turn.identity.session_id, branch.turn.identity.owner
         self.tenant: str | None = branch.turn.identity.tenant
@@ -105,7 +106,7 @@ class FlowContext:
             needed = call_sync(
                 rule.when,
                 f'The `when` of "{function.name}"',
-                FlowContext(branch, self._nest),
+                FlowContext(branch),
                 **copy.deepcopy(values),
             )
             if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
@@ -146,11 +147,12 @@ class FlowContext:
         return result if isinstance(result, Route) else tool.signature.typed_result(result)
 
     def for_tool(self, tool: Tool[..., Any]) -> "FlowContext":
-        return self if tool.pure else ToolContext(self._branch, self._nest)
+        return self if tool.pure else ToolContext(self._branch)
 
     async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
         name = self._turn.flow.require_step(step, "ctx.run").name
-        return await nested.run(self._branch, name, input, self._nest)
+        child = nested.child_for(self._branch, name, input)
+        return await nested.run_child(self._branch, child, run_nested_step(child, FlowContext(child)))
 
     async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
         return await nested.gather(self._home, children, return_exceptions)
@@ -161,8 +163,8 @@ class ToolContext(FlowContext):
 
     recorder: ToolRecorder
 
-    def __init__(self, branch: Branch, nest: nested.Nest) -> None:
-        super().__init__(branch, nest)
+    def __init__(self, branch: Branch) -> None:
+        super().__init__(branch)
         self.recorder, self._lease = ToolRecorder(branch.states), Lease(branch.lease)
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
         tools=step.specs if turn.draft.head.status == "running" else (),
         output=frozen(step.output_schema),
         params={name: frozen(value) for name, value in step.params.items()},
-        on_text=stream.writer(branch.reply_text()) if stream else None,
+        on_text=stream.text_callback(branch.reply_text()) if stream else None,
     )
     started = turn.elapsed_ms()
     asked = await turn.io.call_model(

@@ -1,7 +1,7 @@
 """A model step: ask, run the calls, and ask again, until there is an answer or a route."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
@@ -19,11 +19,11 @@ from picoflow.document.json_values import (
 from picoflow.document.notices import describe, needs_notice
 from picoflow.document.records import Call, Message
 from picoflow.errors import InvalidInput, LimitExceeded, suggest
+from picoflow.flow.context import Context
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry, Route
 from picoflow.turn.branch import Branch
-from picoflow.turn.context import FlowContext
 from picoflow.turn.memory import messages_for_model
 from picoflow.turn.model_call import call_model
 from picoflow.turn.tool_call import call_tool
@@ -32,6 +32,15 @@ DONE = "Done."
 """The result of a call whose tool only routed."""
 NOT_SENT = "That reply was not sent."
 MUST_FIT = "It must be JSON that fits"
+
+
+class StepContext(Context, Protocol):
+    """The `ctx` that a step is run with."""
+
+    def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action: ...
+
+    def for_tool(self, tool: Tool[..., Any]) -> Any:
+        """The `ctx` to call a tool with."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class WaitingForEffect:
     """An effect can run straight away, so the turn commits before the model is asked again."""
 
 
-async def run_model_step(branch: Branch, ctx: FlowContext) -> Route | StepOutput | WaitingForEffect:
+async def run_model_step(branch: Branch, ctx: StepContext) -> Route | StepOutput | WaitingForEffect:
     step, turn, refusals = branch.step, branch.turn, 0
     while True:
         add_action_notices(branch)
@@ -97,7 +106,7 @@ def _has_ready_effect(branch: Branch) -> bool:
     return inline and any(a.kind == "effect" and a.status == "queued" and not a.held for a in new)
 
 
-async def _validate_reply(branch: Branch, ctx: FlowContext, index: int) -> Route | StepOutput:
+async def _validate_reply(branch: Branch, ctx: StepContext, index: int) -> Route | StepOutput:
     """Put a reply with no calls to the step's `output` and `on_reply`."""
     step, output = branch.step, branch.messages[index].content
     if step.output is None and not step.reply_hooks:
@@ -124,7 +133,7 @@ async def _validate_reply(branch: Branch, ctx: FlowContext, index: int) -> Route
     return route or StepOutput(output)
 
 
-async def _run_calls(branch: Branch, ctx: FlowContext, reply: Message) -> Route | None:
+async def _run_calls(branch: Branch, ctx: StepContext, reply: Message) -> Route | None:
     """Run the calls in order. Each gets exactly one result, and the first route wins."""
     winner, added = None, list[Message]()
     for call in reply.calls:
@@ -149,7 +158,7 @@ async def _run_calls(branch: Branch, ctx: FlowContext, reply: Message) -> Route 
     return winner
 
 
-async def _run_call(branch: Branch, ctx: FlowContext, call: Call) -> Route | str:
+async def _run_call(branch: Branch, ctx: StepContext, call: Call) -> Route | str:
     draft = branch.turn.draft
     offered = branch.step.offered if draft.head.status == "running" else {}
     function = offered.get(call.name)

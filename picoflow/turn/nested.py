@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,8 +11,6 @@ from picoflow.document.json_form import shown
 from picoflow.document.json_values import as_text
 from picoflow.errors import LimitExceeded
 from picoflow.turn.branch import Branch
-
-Nest = Callable[[Branch], Awaitable[Any]]
 
 # The children of `gather` share their parent's `ctx`. This tells each task which branch is its own.
 _lane: ContextVar[tuple[Branch, Branch] | None] = ContextVar("lane", default=None)
@@ -23,7 +21,8 @@ def current(home: Branch) -> Branch:
     return lane[1] if lane and lane[0] is home else home
 
 
-async def run(parent: Branch, name: str, input: Any, nest: Nest) -> Any:
+def child_for(parent: Branch, name: str, input: Any) -> Branch:
+    """A new branch in which the step with this name can run on `input`."""
     turn = parent.turn
     if parent.level >= turn.limits.nesting:
         raise LimitExceeded(f"Steps are nested more than {turn.limits.nesting} deep (Limits.nesting).")
@@ -33,8 +32,13 @@ async def run(parent: Branch, name: str, input: Any, nest: Nest) -> Any:
         child.message, child.attachments = as_text(shown(input, "the input of ctx.run")), ()
     if child.step.state:
         child.owns.add(name)
+    return child
+
+
+async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
+    """Await a child's work, and then give its messages and its own step's state to the parent."""
     try:
-        result = await _read_only(child, nest(child))
+        result = await _read_only(child, work)
     finally:
         parent.adopt(child)
     parent.keep_own_states(child)

@@ -21,7 +21,7 @@ class ReplyStream:
         self._half = ""
         """The first half of a surrogate pair, held back because the next piece may have the second."""
 
-    def writer(self, uncommitted: str) -> Callable[[str], None]:
+    def text_callback(self, uncommitted: str) -> Callable[[str], None]:
         """A function for the pieces of a model's text, which follows what the turn has said so far."""
         before = join_texts(self.committed, uncommitted)
         self._show(before)
@@ -47,7 +47,7 @@ class ReplyStream:
         self._sent, self._half = self.committed, ""
         self.send(Restart(self.committed))
 
-    def commit(self, text: str) -> None:
+    def mark_saved(self, text: str) -> None:
         """The reply so far is saved: send whatever of it has not been streamed."""
         self.committed = text
         self._show(text)

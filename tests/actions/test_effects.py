@@ -18,7 +18,6 @@ from picoflow import (
 from picoflow.actions.claims import AttemptResult, claim
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
-from picoflow.engine import peek
 from picoflow.errors import SessionFull, StoreUnavailable
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from picoflow_flows.maintenance import maintenance
@@ -255,7 +254,7 @@ async def test_a_second_claim_faces_every_check_and_if_refused_stays_unknown(eng
 async def test_the_boundary_itself_refuses_a_second_claim_of_an_ordinary_effect(engines, clock):
     flow, _ = shop(raising(OSError()))
     await (engine := engines(flow, clock=clock)).run("shop", "a", session_id="s")
-    draft = Draft(await peek(engine, "s"), "claim", clock())
+    draft = Draft(await engine.queries.snapshot("s"), "claim", clock())
     assert not claim(draft, draft.head.actions[0], flow.find_action("send"), AttemptResult("succeeded"))
 
 

@@ -169,7 +169,7 @@ async def test_the_cache_is_bounded(engines):
     engine = engines(counting_flow(), limits=Limits(cache_bytes=200_000))
     for number in range(50):
         await engine.run("count", "a", session_id=str(number))
-    assert 0 < len(engine._repository._cache) < 10
+    assert 0 < len(engine._repository._cache._snapshots) < 10
     assert (await engine.run("count", "b", session_id="0")).revision == 3
 
 

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 
 import picoflow
 from picoflow.cli import app
-from picoflow.engine import RunOptions
 from picoflow.flow.context import Log, MemoryView
 from picoflow.flow.functions import Effect, Job
 from picoflow.flow.step import Step
 from picoflow.http.app import ENDPOINTS
 from picoflow.operations.explain import Explanation
 from picoflow.replay.sandbox import Options
+from picoflow.runtime.validation import RunOptions
 
 FILE = Path(__file__).with_name("api.txt")
 MODULES = [

@@ -1,0 +1,151 @@
+"""What a person does to a session from outside: post, decide, resolve, cancel and delete.
+
+None of these takes the session's lock, so none waits behind a slow turn. Each commits at once, and a turn
+that is running then loses its revision check and runs again on top of the change.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from picoflow.actions import approvals, cancellation, claims
+from picoflow.actions.expiry import expire
+from picoflow.actions.lifecycle import update_action
+from picoflow.document.cancellation import Cancellation
+from picoflow.document.change import Version
+from picoflow.document.draft import Draft
+from picoflow.document.records import Actor
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import SessionFull, SessionNotFound, UnsettledEffect
+from picoflow.events import Reply
+from picoflow.flow.flow import Flow
+from picoflow.runtime.call import EngineCall
+from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.services import Services
+from picoflow.sessions.size import check_running, check_size, fits_in_reserve
+from picoflow.sessions.upgrade import upgrade_and_expire
+
+
+class Commands:
+    """`Engine` has validated the arguments, and describes them."""
+
+    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
+        self._config, self._repository = services.config, services.repository
+        self._locks, self._dispatcher = services.locks, dispatcher
+
+    async def post(self, session_id: str, text: str, by: Actor) -> Reply:
+        def edit(draft: Draft) -> None:
+            approvals.check_tenant(draft.head, by)
+            check_running(draft.head)
+            check_size(draft.base, len(text.encode()), self._config.limits)
+            flow = self._config.flows.get(draft.head.flow)
+            step = flow.find_step(draft.head.step) if flow else None
+            draft.actor = by
+            draft.add_message("assistant", text, by.id, step.memory if step else "main")
+
+        snapshot = await self._repository.load(session_id)
+        snapshot, _ = await self._repository.commit_with_retry(snapshot, "post", edit)
+        return EngineCall(snapshot.revision).reply(snapshot)
+
+    async def decide(
+        self,
+        session_id: str,
+        approval_id: str,
+        decision: approvals.Decision,
+        *,
+        by: Actor,
+        note: str,
+        args: Mapping[str, Any] | None,
+        bounds: Mapping[str, Any],
+    ) -> Reply:
+        def edit(draft: Draft, flow: Flow | None) -> None:
+            draft.input = {"approval_id": approval_id, "decision": decision}
+            approvals.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
+
+        call, snapshot = await self._commit_and_follow_up(session_id, "decision", by, edit)
+        return call.reply(snapshot)
+
+    async def resolve(
+        self,
+        session_id: str,
+        action_id: str,
+        resolution: claims.Resolution,
+        *,
+        by: Actor,
+        result: Any,
+        note: str,
+    ) -> Reply:
+        def edit(draft: Draft, flow: Flow | None) -> None:
+            draft.input = {"action_id": action_id, "resolution": resolution}
+            if resolution == "redeliver":
+                check_size(draft.base, 0, self._config.limits, uses_reserve=True)
+            claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
+
+        call, snapshot = await self._commit_and_follow_up(session_id, "resolve", by, edit)
+        reply = call.reply(snapshot)
+        error = snapshot.entry(reply.revision).error
+        if resolution == "redeliver" and error and error.code == SessionFull.code:
+            raise SessionFull(error.message)  # The delivery was all that the operator asked for.
+        return reply
+
+    async def _commit_and_follow_up(
+        self,
+        session_id: str,
+        kind: Literal["decision", "resolve"],
+        by: Actor,
+        edit: Callable[[Draft, Flow | None], None],
+    ) -> tuple[EngineCall, Snapshot]:
+        """Commit a person's word on an action, and then run the effect or deliver the outcome that it leads
+        to.
+
+        An engine that lacks the session's flow, or that has `dispatch="worker"`, leaves that to a worker.
+        """
+        snapshot = await self._repository.load(session_id)
+        approvals.check_tenant(snapshot.head, by)
+        if flow := self._config.flows.get(snapshot.head.flow):
+            snapshot = await upgrade_and_expire(self._repository, flow, snapshot)
+        inline = flow is not None and self._config.dispatch == "inline"
+
+        def edit_and_await(draft: Draft) -> None:
+            draft.actor = by
+            edit(draft, flow)
+            if inline:
+                for action in draft.actions.changed_since(draft.revision):
+                    update_action(draft, action, awaited_by=draft.revision)
+
+        snapshot, _ = await self._repository.commit_with_retry(snapshot, kind, edit_and_await)
+        call = EngineCall(snapshot.revision)
+        return call, await self._dispatcher.run_awaited_effects(call, snapshot) if inline else snapshot
+
+    async def cancel(self, session_id: str, reason: str, by: Actor | None, *, end: bool) -> Cancellation:
+        requested_at = self._config.now()
+
+        def edit(draft: Draft) -> None:
+            if by is not None:
+                approvals.check_tenant(draft.head, by)
+            draft.actor, draft.input = by, {"end": end}
+            expire(draft)
+            full = not fits_in_reserve(draft.base, 0, self._config.limits)
+            cancellation.record_cancellation(draft, reason, requested_at, full=full)
+            if end:
+                cancellation.end_session(draft, "cancelled", reason)
+
+        snapshot = await self._repository.load(session_id)
+        snapshot, _ = await self._repository.commit_with_retry(snapshot, "cancel", edit)
+        self._locks.cancel_work_on(session_id)
+        return Cancellation.of(snapshot.head)
+
+    async def delete(self, session_id: str, *, force: bool) -> None:
+        if force:
+            if not await self._repository.delete(session_id):
+                raise SessionNotFound(session_id)
+            return
+        while True:  # An effect may be claimed between the look and the delete, so the delete is conditional.
+            snapshot = await self._repository.load(session_id)
+            if any(action.unsettled for action in snapshot.actions.open()):
+                raise UnsettledEffect(
+                    f'Session "{session_id}" has an unsettled effect. Resolve it, or use force.'
+                )
+            if await self._repository.delete(
+                session_id, expected=Version(snapshot.revision, snapshot.head.commit_id)
+            ):
+                return

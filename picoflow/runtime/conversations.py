@@ -1,0 +1,85 @@
+"""The calls that begin with a turn: a user's message, and an event from another system."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from picoflow.document.snapshot import Snapshot
+from picoflow.errors import PicoflowError
+from picoflow.events import Done, Event, Failed, Reply
+from picoflow.runtime import validation
+from picoflow.runtime.call import EngineCall
+from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.services import Services
+from picoflow.runtime.turn_runner import TurnRunner
+from picoflow.runtime.validation import IncomingMessage
+from picoflow.sessions.compatibility import first_commit
+from picoflow.turn.reply_stream import ReplyStream
+
+
+class Conversations:
+    """Each call here does the same four things: lock the session, load it, run a turn, and run its
+    effects.
+    """
+
+    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
+        self._services, self._dispatcher = services, dispatcher
+
+    async def take_message(self, incoming: IncomingMessage, stream: ReplyStream | None = None) -> Reply:
+        services = self._services
+        call = EngineCall(0, incoming.request_id, incoming.expected_revision, stream)
+        runner = TurnRunner(services, call, incoming.trigger)
+        try:
+            async with services.locks.acquire(incoming.identity.session_id) as token:
+                snapshot = await services.repository.load_or_none(incoming.identity.session_id)
+                token.update_from(snapshot)
+                snapshot = snapshot or await self._create(incoming, call)
+                validation.check_claimed_identity(snapshot.head, incoming.flow, incoming.identity)
+                snapshot = await runner.run(snapshot, token)
+                return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))
+        except asyncio.CancelledError:
+            if not runner.accepted:
+                unheard = runner.record_unheard_message(incoming.flow, incoming.identity)
+                await services.tasks.finish_despite_cancellation(unheard)
+            raise
+
+    async def stream_message(self, incoming: IncomingMessage) -> AsyncGenerator[Event, None]:
+        """`take_message` as events. It runs in a task of its own, so it goes on if the listener leaves."""
+        events: asyncio.Queue[Event] = asyncio.Queue()
+
+        async def take() -> None:
+            try:
+                events.put_nowait(Done(await self.take_message(incoming, ReplyStream(events.put_nowait))))
+            except Exception as error:
+                events.put_nowait(Failed(error))
+            except BaseException as error:  # The listener must hear of the end, whatever it was.
+                events.put_nowait(Failed(PicoflowError(f"The turn ended with {type(error).__name__}.")))
+                raise
+
+        self._services.tasks.spawn(take())
+        while not isinstance(event := await events.get(), Done | Failed):
+            yield event
+        yield event
+
+    async def take_event(self, session_id: str, name: str, data: Any, request_id: str | None) -> Reply:
+        services, call = self._services, EngineCall(request_id=request_id)
+        async with services.locks.acquire(session_id) as token:
+            snapshot = await services.repository.load(session_id)
+            token.update_from(snapshot)
+            # Only the session can say which flow it has, and so which events.
+            trigger = validation.event(
+                services.config.flow_of(snapshot.head), name, data, services.config.limits
+            )
+            snapshot = await TurnRunner(services, call, trigger).run(snapshot, token)
+            return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))
+
+    async def _create(self, incoming: IncomingMessage, call: EngineCall) -> Snapshot:
+        """Start the session if the caller allows that. If another process starts it first, load theirs."""
+        repository = self._services.repository
+        if incoming.may_create and not call.expected_revision:
+            draft = first_commit(incoming.flow, incoming.identity, repository.now())
+            if created := await repository.try_commit(draft.base, draft.build_commit()):
+                if call.expected_revision == 0:  # The caller expected no session, and there was none.
+                    call.expected_revision = created.revision
+                return created
+        return await repository.load(incoming.identity.session_id)
