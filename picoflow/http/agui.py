@@ -16,7 +16,7 @@ from picoflow.document.json_values import as_text, digest
 from picoflow.errors import InvalidInput, MissingExtra, SessionNotFound, StaleDecision
 from picoflow.http.access import Caller, refusal
 from picoflow.http.problems import Problem
-from picoflow.http.routes import route, scoped_id
+from picoflow.http.rest.routes import route, scoped_id
 from picoflow.http.views import messages_since
 from picoflow.runtime.validation import RunOptions
 

@@ -18,9 +18,11 @@ from starlette.staticfiles import StaticFiles
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
-from picoflow.http import agui, inputs, openapi, problems, views  # noqa: F401 (agui adds its route)
+from picoflow.http import agui, problems, views  # noqa: F401 (agui adds its route)
 from picoflow.http.access import Authenticate, Authorize, Caller, ContextHook, call_hook
-from picoflow.http.routes import ENDPOINTS, Endpoint, answer
+from picoflow.http.rest import openapi
+from picoflow.http.rest import schemas as inputs
+from picoflow.http.rest.routes import ENDPOINTS, Endpoint, answer
 from picoflow.runtime.tasks import BackgroundTasks
 
 _POLICY = (

@@ -19,8 +19,10 @@ from picoflow.document.draft import random_id
 from picoflow.document.json_values import canonical, check_name, digest
 from picoflow.document.session import Session
 from picoflow.errors import InvalidInput, SessionNotFound, TurnFailed
-from picoflow.http import inputs, streaming, views
+from picoflow.http import views
 from picoflow.http.access import Caller, refusal
+from picoflow.http.rest import schemas as inputs
+from picoflow.http.rest import sse as streaming
 from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
 from picoflow.runtime.validation import RunOptions

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from picoflow.http.problems import Problem
-from picoflow.http.routes import Endpoint
+from picoflow.http.rest.routes import Endpoint
 from picoflow.http.views import Health, Update
 
 
