@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from picoflow.exception_log import logger
 from picoflow.store import Page, Query
-from picoflow_stores._shared import logger, summary_of
+from picoflow_stores._columns import summary_of
 
 _MOST_REMEMBERED = 10_000
 

@@ -12,7 +12,8 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from picoflow.errors import InvalidInput
-from picoflow_stores._shared import logger, number_option
+from picoflow.exception_log import logger
+from picoflow_stores._url_options import number_option
 
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:([^/?#]*)@)?([^/?#@]*)(/[^?#]*)?(?:\?([^#]*))?(?:#[^@]*)?")
 _HOST = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(:\d*)?")

@@ -4,7 +4,8 @@ import os
 from urllib.parse import parse_qsl, unquote
 
 from picoflow.errors import InvalidInput
-from picoflow_stores._shared import logger, number_option
+from picoflow.exception_log import logger
+from picoflow_stores._url_options import number_option
 
 _ALREADY_SO = {
     "cache": ("private",),

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._shared import columns_of, conditions, micros, summary_of
+from picoflow_stores._columns import columns_of, micros, summary_of
+from picoflow_stores._queries import conditions
 
 __all__ = ["MemoryStore"]
 

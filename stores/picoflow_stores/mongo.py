@@ -17,17 +17,12 @@ from picoflow.document.change import check_version
 from picoflow.document.head import Head
 from picoflow.document.records import CommitRecords
 from picoflow.errors import InvalidDocument, InvalidInput, MissingExtra
+from picoflow.exception_log import logger
 from picoflow.store import Change, Query, Summary, Version
+from picoflow_stores._columns import COLUMNS, columns_of, micros
+from picoflow_stores._outages import grace_seconds, unavailable
 from picoflow_stores._pages import PageReader
-from picoflow_stores._shared import (
-    COLUMNS,
-    columns_of,
-    conditions,
-    grace_seconds,
-    logger,
-    micros,
-    unavailable,
-)
+from picoflow_stores._queries import conditions
 
 try:
     import pymongo

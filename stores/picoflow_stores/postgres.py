@@ -11,9 +11,11 @@ from typing import Any
 
 from picoflow.errors import MissingExtra
 from picoflow.store import Change, Query, Summary, Version
+from picoflow_stores._columns import columns_of
+from picoflow_stores._outages import grace_seconds, unavailable
 from picoflow_stores._pages import PageReader
 from picoflow_stores._postgres_url import parse_url
-from picoflow_stores._shared import columns_of, grace_seconds, search_sql, unavailable
+from picoflow_stores._queries import search_sql
 
 try:
     import asyncpg

@@ -16,8 +16,10 @@ import aiosqlite
 from picoflow.concurrency import in_thread
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
 from picoflow.store import Change, Query, StoreTimeout, Summary, Version
+from picoflow_stores._columns import COLUMNS, columns_of
+from picoflow_stores._outages import grace_seconds
 from picoflow_stores._pages import PageReader
-from picoflow_stores._shared import COLUMNS, columns_of, grace_seconds, search_sql
+from picoflow_stores._queries import search_sql
 from picoflow_stores._sqlite_url import parse_url
 
 __all__ = ["SQLiteStore"]

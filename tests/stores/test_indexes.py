@@ -6,7 +6,7 @@ import pymongo
 import pytest
 
 from picoflow.store import Query, open_store
-from picoflow_stores._shared import search_sql
+from picoflow_stores._queries import search_sql
 from tests.conftest import sql
 from tests.kit import Clock
 

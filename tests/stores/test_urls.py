@@ -10,7 +10,7 @@ import pytest
 from picoflow.errors import InvalidInput, StoreUnavailable
 from picoflow.store import Query, open_store
 from picoflow.testing import StoreContract
-from picoflow_stores._shared import unavailable
+from picoflow_stores._outages import unavailable
 from picoflow_stores.sqlite import SQLiteStore
 from tests import servers
 from tests.conftest import sql

@@ -1,0 +1,48 @@
+"""The columns that each store keeps beside a session, so that a search need not read its document."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from picoflow.document.head import Head
+from picoflow.store import Summary
+
+COLUMNS = (
+    "id",
+    "flow",
+    "owner",
+    "tenant",
+    "status",
+    "step",
+    "revision",
+    "commit_id",
+    "errors",
+    "pending",
+    "updated_at",
+    "due_at",
+)
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def micros(time: datetime) -> int:
+    """Times are indexed as microseconds since 1970, which every store orders and keeps exactly."""
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def columns_of(head: Head) -> dict[str, Any]:
+    """A summary as it is indexed, in the order of `COLUMNS`."""
+    summary = Summary.of(head)
+    times = {"updated_at": micros(summary.updated_at), "due_at": summary.due_at and micros(summary.due_at)}
+    return vars(summary) | times | {"tenant": summary.tenant or ""}
+
+
+def summary_of(values: Sequence[Any]) -> Summary:
+    fields = dict(zip(COLUMNS, values, strict=True))
+    for name in ("updated_at", "due_at"):
+        if fields[name] is not None:
+            # A fraction would be rounded, and the next page would start in the wrong place.
+            if not isinstance(fields[name], int | float) or fields[name] % 1:
+                raise TypeError(f"{name} is not a whole number.")
+            fields[name] = _EPOCH + fields[name] * _MICROSECOND
+    return Summary.model_validate(fields | {"tenant": fields["tenant"] or None})
