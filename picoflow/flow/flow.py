@@ -12,11 +12,11 @@ from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction, Routed, Tool
-from picoflow.flow.option_checks import check_whole_number
 from picoflow.flow.registry import FunctionRegistry
-from picoflow.flow.replacing import warn_if_replaced
 from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
+from picoflow.flow.validation.duplicates import warn_if_replaced
+from picoflow.flow.validation.options import check_whole_number
 from picoflow.models.protocol import Model
 
 State = TypeVar("State", bound=BaseModel, default=Any)

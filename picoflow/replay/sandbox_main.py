@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from picoflow.document.session import Session
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, suggest
-from picoflow.flow.checks import check_flow
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.step import Step
+from picoflow.flow.validation.flows import check_flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.loader import load_app, load_object

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal
 
 from picoflow.document.head import Head
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.flow import Flow
+from picoflow.flow.validation.flows import FlowChecker
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
 
@@ -26,6 +28,13 @@ class EngineConfig:
     dispatch: Literal["inline", "worker"]
     clock: Callable[[], datetime]
     limits: Limits
+
+    @cached_property
+    def checker(self) -> FlowChecker:
+        """Finds the mistakes in a flow. It is asked before each call too, since a flow may gain
+        declarations.
+        """
+        return FlowChecker(self.model)
 
     def now(self) -> datetime:
         """The clock's time, in UTC."""

@@ -7,12 +7,12 @@ from pydantic import BaseModel, PydanticUserError
 from pydantic_core import SchemaError
 
 from picoflow.errors import FlowError, suggest
-from picoflow.flow import option_checks as options
-from picoflow.flow.callable_checks import check_hook, refuse_action
 from picoflow.flow.flow import Budget, Flow
-from picoflow.flow.function_checks import check_cached_arguments, check_function
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
+from picoflow.flow.validation import options
+from picoflow.flow.validation.callables import check_hook, refuse_action
+from picoflow.flow.validation.functions import check_cached_arguments, check_function
 
 
 class FlowChecker:

@@ -4,10 +4,16 @@ from collections.abc import Iterable
 from typing import Any, get_origin
 
 from picoflow.errors import FlowError, suggest
-from picoflow.flow.callable_checks import check_hook, check_keywords, check_kind, is_cached, refuse_action
 from picoflow.flow.callables import inspect_callable, layers_of, signature_of
 from picoflow.flow.functions import ActionDefinition, Approval, DeclaredFunction, Effect, Job, Tool
-from picoflow.flow.option_checks import check_duration, check_flag, check_list_of_names
+from picoflow.flow.validation.callables import (
+    check_hook,
+    check_keywords,
+    check_kind,
+    is_cached,
+    refuse_action,
+)
+from picoflow.flow.validation.options import check_duration, check_flag, check_list_of_names
 
 
 def check_function(function: DeclaredFunction[..., Any]) -> None:
