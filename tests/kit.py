@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from picoflow import Actor, Flow, Limits, Session
-from picoflow.replay.replay_io import Overrides
+from picoflow.replay.replay_io import Substitutes
 from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Report
 from picoflow.testing import FunctionModel, call
@@ -125,7 +125,7 @@ async def eventually(probe, seconds=20):
 
 async def replay_here(flow, session):
     """Replay's verdict on an export, from this process and so with no sandbox."""
-    report, overrides = Report(), Overrides({}, [], None, lambda *_: asyncio.sleep(0))
+    report, overrides = Report(), Substitutes({}, [], None, lambda *_: asyncio.sleep(0))
     await Replayer(flow, Limits(), overrides, report).play(Session.from_json(session.to_json()), None, [])
     return report
 

@@ -124,12 +124,12 @@ def _correct(
     if not first_difference(action.args, args, action.name):
         return approval, action
     transition(draft, action, "superseded", "the reviewer corrected it")
-    known = draft.actions.count
+    known = draft.actions.action_count
     try:
         new = propose(draft, function, values, function.approval, correcting=action)
     except Retry as refusal:
         raise InvalidInput(str(refusal)) from None
     replacement = draft.actions.approval(new.approval_id)
-    if draft.actions.count == known or replacement is None:
+    if draft.actions.action_count == known or replacement is None:
         raise InvalidInput("The correction is the same as another open action. Decide on that one.")
     return replacement, new

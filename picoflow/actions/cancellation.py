@@ -37,11 +37,11 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
     """Add a durable stop. Even a repeat counts: another process may have begun a turn since the last."""
     head = draft.head
     last = head.stops[-1] if head.stops else None
-    newest = draft.actions.added_since(max(draft.actions.count - 1, 0))
+    newest = draft.actions.added_since(max(draft.actions.action_count - 1, 0))
     covered = all(action.stops < head.stop_count for action in newest)
     if last and covered and (full or head.status == "cancelled"):
         return  # no turn can commit, so there is nothing new to stop
-    since = [commit.journal[0] for commit in draft.base.commits(last.revision)] if last else []
+    since = [commit.journal[0] for commit in draft.base.records_after(last.revision)] if last else []
     if last and not any(entry.result in ("answered", "continuing") for entry in since):
         head.stops = [*head.stops[:-1], last.model_copy(update={"times": last.times + 1})]
     else:

@@ -7,7 +7,7 @@ from picoflow.actions.lifecycle import append_note, back_off, can_transition, tr
 from picoflow.actions.proposals import digest_of
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
-from picoflow.document.json_form import shown
+from picoflow.document.json_form import to_display_json
 from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition, Effect
@@ -170,9 +170,9 @@ def resolve(
         transition(draft, action, "failed", reason)
     else:
         if result is not None and flow and (function := flow.find_action(action.name)):
-            result = function.signature.result.keep_result(result, "result")
+            result = function.signature.result.encode_result(result, "result")
             if not function.signature.result.accepts(result):
                 raise InvalidInput(f'That result is not of the type that "{action.name}" returns.')
         else:
-            result = shown(result, "result")
+            result = to_display_json(result, "result")
         transition(draft, action, "succeeded", reason, result=result, result_whole=result is not None)

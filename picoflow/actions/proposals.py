@@ -87,7 +87,7 @@ def propose(
     for rival in rivals:
         transition(draft, rival, "superseded", "a new proposal replaced it")
 
-    action_id = draft.derive_id(f"action/{draft.actions.count}")[:16]
+    action_id = draft.derive_id(f"action/{draft.actions.action_count}")[:16]
     version = head.requests[function.name].version
     covers: dict[str, Any] = {
         "action_id": action_id,
@@ -126,7 +126,7 @@ def propose(
         args=args,
         digest=fingerprint,
         request_version=version,
-        idempotency_key=draft.derive_id(f"key/{draft.actions.count}"),
+        idempotency_key=draft.derive_id(f"key/{draft.actions.action_count}"),
         status="proposed" if waits else "queued",
         trail=[make_transition(draft, "proposed" if waits else "queued", reason)],
         approval_id=approval.id if approval else None,

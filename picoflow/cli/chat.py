@@ -16,8 +16,9 @@ from picoflow.cli.terminal import show, warn
 from picoflow.concurrency import in_thread
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.draft import random_id
+from picoflow.document.failure import Failure
 from picoflow.document.json_values import as_text
-from picoflow.document.records import Actor, Failure, answers_in
+from picoflow.document.records import Actor, assistant_replies
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
 from picoflow.operations.timeline import error_name
@@ -78,7 +79,9 @@ class _Chat:
         self.flow, self._me = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
         self._shown = snapshot.revision
         warn(f"Resuming session {head.id}, which is {head.status} at step {head.step}.")
-        recent = [message for commit in snapshot.commits() for message in commit.messages if message.spoken]
+        recent = [
+            message for commit in snapshot.all_records() for message in commit.messages if message.spoken
+        ]
         for message in recent[-4:] if self._prompt else ():
             show(f"> {message.content}" if message.role == "user" else message.content)
 
@@ -163,10 +166,10 @@ class _Chat:
         except SessionNotFound:
             return False
         head, lines = snapshot.head, list[str]()
-        opening = (snapshot.entry(streamed).follows or streamed) if streamed else None
-        for commit in snapshot.commits(self._shown):
+        opening = (snapshot.entry_at(streamed).follows or streamed) if streamed else None
+        for commit in snapshot.records_after(self._shown):
             if opening is None or opening not in (commit.journal[0].revision, commit.journal[0].follows):
-                lines += [message.content for message in answers_in(commit.messages)]
+                lines += [message.content for message in assistant_replies(commit.messages)]
         pending = [approval for approval in head.approvals if approval.status == "pending"]
         self._mine = next((each for each in pending if may_decide(head, each, self._me)), None)
         for each in pending:

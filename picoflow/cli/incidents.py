@@ -91,7 +91,7 @@ def replay(
         raise InvalidInput(f"There is no {file}. To make one: picoflow sessions export ID > session.json")
     if write_test and file.is_dir():
         raise InvalidInput("--write-test takes one session, not a folder.")
-    options = sandbox.Options(
+    options = sandbox.ReplayOptions(
         stubs=stubs,
         live=live or [],
         deps=deps,

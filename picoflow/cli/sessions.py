@@ -13,7 +13,9 @@ from picoflow.document.draft import random_id
 from picoflow.document.head import Status
 from picoflow.document.json_values import as_text
 from picoflow.errors import InvalidInput
-from picoflow.operations import bulk, copies
+from picoflow.operations import copies
+from picoflow.operations.migrate import migrate as migrate_sessions
+from picoflow.operations.purge import purge as purge_sessions
 from picoflow.operations.redaction import redact
 from picoflow.runtime import validation
 from picoflow.store import Query
@@ -170,7 +172,7 @@ async def purge(
         tenant=tenant,
     )
     async with open_engine(store) as engine:
-        results = [result async for result in bulk.purge(engine.store, query, dry_run=dry_run)]
+        results = [result async for result in purge_sessions(engine.store, query, dry_run=dry_run)]
     deleted, spared = [name for name, why in results if not why], {name: why for name, why in results if why}
     if json:
         return show_json({"dry_run": dry_run, "deleted": deleted, "spared": spared})
@@ -194,7 +196,7 @@ async def migrate(
     async with open_engine(source) as old, open_engine(target, create=True) as new:
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Listing", total=None)
-            moved = await bulk.migrate(
+            moved = await migrate_sessions(
                 old.store,
                 new.store,
                 lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),

@@ -159,7 +159,7 @@ class ActionIndex:
         return [each for each in self._head.approvals if each.status == "pending"]
 
     @property
-    def count(self) -> int:
+    def action_count(self) -> int:
         """How many actions the session has ever had. Ids and idempotency keys derive from it."""
         return len(self._head.actions)
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from picoflow.document.head import SCHEMA_VERSION, Head
+from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import safe_error_summary
-from picoflow.document.records import CommitRecords
 from picoflow.errors import IncompatibleSession, InvalidDocument
 
 M = TypeVar("M", bound=BaseModel)

@@ -9,12 +9,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from picoflow.document.equality import Mismatch, Place, mismatches
-from picoflow.document.json_form import AlreadyShown, has_serialisers, json_form, shown
+from picoflow.document.json_form import DisplayText, dump_as_json, has_serialisers, to_display_json
 from picoflow.document.json_values import first_difference, has_fields, safe_error_summary, to_json_value
 from picoflow.errors import InvalidInput
 
 Form = Callable[[Any, str, int], Any]
-NOT_SHOWN = "(not shown)"
+_NOT_DISPLAYABLE = "(not shown)"
 
 
 class Codec:
@@ -27,7 +27,7 @@ class Codec:
     def __init__(self, declared: Any, *, is_state: bool = False) -> None:
         """A state is read by field name only, and its own private attributes last for one turn."""
         self._declared, self._by_alias = declared, False if is_state else None
-        self._scratch = set(declared.__private_attributes__) if is_state else set()
+        self._private_names = set(declared.__private_attributes__) if is_state else set()
         self._adapter: TypeAdapter[Any] = TypeAdapter(declared)
 
     @cached_property
@@ -38,108 +38,110 @@ class Codec:
     def _annotation_has_serialisers(self) -> bool:
         return has_serialisers(self._adapter, in_models=False)
 
-    def read(self, stored: Any) -> Any:
+    def decode(self, stored: Any) -> Any:
         """A fresh, typed value. Raises pydantic's `ValidationError`."""
         return self._adapter.validate_json(to_json(stored), by_name=True, by_alias=self._by_alias)
 
-    def keep(self, value: Any, path: str, depth: int = 64, *, validated: bool = False) -> Any:
+    def encode(self, value: Any, path: str, depth: int = 64, *, validated: bool = False) -> Any:
         """The JSON from which `read` gives the value again. `validated` says that validators have seen it.
 
         A value that the type rejects outright is not refused here, but when it is read.
         """
         value = list(value) if isinstance(value, Iterator) else value
         try:
-            return self._in_a_form_that_works(value, path, depth, validated)[0]
+            return self._encode_in_any_form(value, path, depth, validated)[0]
         except InvalidInput:
             with suppress(InvalidInput):
                 if not self.accepts(stored := to_json_value(value, path, depth)):
                     return stored
             raise
 
-    def write(self, value: Any, path: str, depth: int = 64) -> Any:
+    def encode_unchecked(self, value: Any, path: str, depth: int = 64) -> Any:
         """The form that `keep` gives, with no promise that it comes back. For most types this is faster."""
-        forms: list[Form] = [self.keep, to_json_value] if self.has_serialisers else [to_json_value, self.keep]
+        forms: list[Form] = (
+            [self.encode, to_json_value] if self.has_serialisers else [to_json_value, self.encode]
+        )
         with suppress(InvalidInput):
             return forms[0](value, path, depth)
         return forms[1](value, path, depth)
 
     def accepts(self, stored: Any) -> bool:
         try:
-            self.read(stored)
+            self.decode(stored)
         except ValidationError:
             return False
         return True
 
-    def settle(self, value: Any, path: str, depth: int = 64) -> Any:
+    def encode_validated(self, value: Any, path: str, depth: int = 64) -> Any:
         """The JSON of the value as validation makes it. One that the type rejects is refused."""
-        return self._in_a_form_that_works(value, path, depth, True)[1]
+        return self._encode_in_any_form(value, path, depth, True)[1]
 
-    def keep_result(self, value: Any, path: str, depth: int = 64) -> Any:
-        """As `keep`, for a value that may also be shown later, with `show_stored`.
+    def encode_result(self, value: Any, path: str, depth: int = 64) -> Any:
+        """As `keep`, for a value that may also be shown later, with `display_stored`.
 
         The shown form is stored if it comes back equal. So a part with no declared type, which nothing
         could mask later, is masked now.
         """
         value = list(value) if isinstance(value, Iterator) else value
         if self._declared is Any:
-            return shown(value, path, depth)
+            return to_display_json(value, path, depth)
         with suppress(InvalidInput):
-            return self._verified(shown, value, path, depth, False)[0]
-        stored = self.keep(value, path, depth)
+            return self._round_trip(to_display_json, value, path, depth, False)[0]
+        stored = self.encode(value, path, depth)
         untyped = [value]
         if self.accepts(stored):
             untyped = [
-                each.sent for each in self._mismatches(value, self.read(stored)) if each.kind == "converted"
+                each.sent for each in self._mismatches(value, self.decode(stored)) if each.kind == "converted"
             ]
-        if any(shown(each, path, depth) != to_json_value(each, path, depth) for each in untyped):
+        if any(to_display_json(each, path, depth) != to_json_value(each, path, depth) for each in untyped):
             raise InvalidInput(f"{path} holds a model whose type is not the declared one. Declare its type.")
         return stored
 
-    def show(self, value: Any, path: str, depth: int = 64) -> Any:
+    def display(self, value: Any, path: str, depth: int = 64) -> Any:
         """The value's own JSON form. A string or a dict has none but what the declared type gives it."""
-        if self._annotation_has_serialisers and not (has_fields(value) or isinstance(value, AlreadyShown)):
-            value = json_form(value, path, self._adapter)
-        return shown(value, path, depth)
+        if self._annotation_has_serialisers and not (has_fields(value) or isinstance(value, DisplayText)):
+            value = dump_as_json(value, path, self._adapter)
+        return to_display_json(value, path, depth)
 
-    def show_stored(self, stored: Any) -> Any:
+    def display_stored(self, stored: Any) -> Any:
         """What `show` gives for a value that was kept. If that fails, nothing is shown unmasked."""
         if not self.has_serialisers:
             return stored
         try:
-            return self.show(self.read(stored), "")
+            return self.display(self.decode(stored), "")
         except Exception:  # The type has changed since, or one of its serialisers has a mistake.
-            return NOT_SHOWN
+            return _NOT_DISPLAYABLE
 
-    def _for_json(self, value: Any, path: str, depth: int) -> Any:
+    def _json_mode_form(self, value: Any, path: str, depth: int) -> Any:
         """The form for what the plain one cannot hold, such as bytes in base64, or a set of models."""
         return to_json_value(
-            json_form(value, path, self._adapter, round_trip=True, by_alias=False), path, depth
+            dump_as_json(value, path, self._adapter, round_trip=True, by_alias=False), path, depth
         )
 
-    def _in_a_form_that_works(self, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
+    def _encode_in_any_form(self, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
         try:
-            return self._verified(to_json_value, value, path, depth, validated)
+            return self._round_trip(to_json_value, value, path, depth, validated)
         except InvalidInput as refusal:
             try:
-                return self._verified(self._for_json, value, path, depth, validated)
+                return self._round_trip(self._json_mode_form, value, path, depth, validated)
             except InvalidInput:
                 if refusal.__cause__:  # Pydantic made no plain dump, so only this refusal knows the path.
                     raise
             raise
 
-    def _verified(self, form: Form, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
+    def _round_trip(self, form: Form, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
         """The value in this form, and what comes back in this form."""
         stored = form(value, path, depth)
-        back = self._read_at(stored, path)
+        back = self._decode_or_refuse(stored, path)
         found = self._mismatches(value, back)
         for each in found:
-            if not _is_validation(each, stored, form is shown):
+            if not _is_only_coercion(each, stored, form is to_display_json):
                 raise _refusal(each, path)
         if not any(validated or each.in_model for each in found):
             return stored, stored
         # Validation may tidy a value once. One that it changes on every reading cannot be kept.
         settled = form(back, path, depth)
-        for each in self._mismatches(back, self._read_at(settled, path)):
+        for each in self._mismatches(back, self._decode_or_refuse(settled, path)):
             raise InvalidInput(
                 f"{_path_of(each, path)} would change when validated again, so it cannot be kept."
             )
@@ -147,17 +149,17 @@ class Codec:
 
     def _mismatches(self, sent: Any, back: Any) -> list[Mismatch]:
         found = mismatches(sent, back, self._declared)
-        return [each for each in found if not self._scratch.intersection(each.place[:1])]
+        return [each for each in found if not self._private_names.intersection(each.place[:1])]
 
-    def _read_at(self, stored: Any, path: str) -> Any:
+    def _decode_or_refuse(self, stored: Any, path: str) -> Any:
         try:
-            return self.read(stored)
+            return self.decode(stored)
         except ValidationError as error:
             name = getattr(self._declared, "__name__", "its type")
             raise InvalidInput(f"{path} does not fit {name}. {safe_error_summary(error)}") from None
 
 
-def _is_validation(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
+def _is_only_coercion(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
     """Whether the part was stored whole, so that it differs only by what the declared type made of it."""
     if mismatch.kind == "class":
         return False
@@ -169,7 +171,7 @@ def _is_validation(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
     try:
         if converted and type(mismatch.sent) in (int, float) and mismatch.sent == mismatch.back:
             return True
-        whole = (shown if converted and is_result else to_json_value)(mismatch.sent, "")
+        whole = (to_display_json if converted and is_result else to_json_value)(mismatch.sent, "")
         return first_difference(whole, _at(stored, mismatch.place), "differs") is None
     except (InvalidInput, LookupError, TypeError):
         return False

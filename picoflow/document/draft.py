@@ -10,27 +10,20 @@ from typing import Any, Literal
 from picoflow.document import patch
 from picoflow.document.actions import Action, ActionIndex
 from picoflow.document.change import Change
+from picoflow.document.failure import Failure
 from picoflow.document.head import Head, Window
-from picoflow.document.json_values import digest
-from picoflow.document.records import (
-    Actor,
-    Attachment,
+from picoflow.document.journal import (
     CommitRecords,
-    Failure,
     JournalEntry,
     Kind,
-    Level,
-    LogRecord,
-    Message,
     ModelCall,
     Reading,
-    Role,
     ToolCall,
-    Usage,
-    Visit,
     prompt_key,
 )
-from picoflow.document.session import STAMPS
+from picoflow.document.json_values import digest
+from picoflow.document.records import Actor, Attachment, Level, LogRecord, Message, Role, Usage, Visit
+from picoflow.document.session import COMMIT_FIELDS
 from picoflow.document.snapshot import Snapshot
 from picoflow.exception_log import frames_of
 
@@ -85,7 +78,7 @@ class Draft:
 
     def new_actions(self) -> list[Action]:
         """The actions that this commit proposes."""
-        return self.actions.added_since(self.base.actions.count)
+        return self.actions.added_since(self.base.actions.action_count)
 
     @property
     def empty(self) -> bool:
@@ -94,7 +87,7 @@ class Draft:
     def mark_continuation_of(self, revision: int | None) -> None:
         """Mark this commit as part of the call that began at `revision`."""
         if revision:
-            self.follows, self.request_id = revision, self.base.entry(revision).request_id
+            self.follows, self.request_id = revision, self.base.entry_at(revision).request_id
 
     def derive_id(self, label: str) -> str:
         """An id as random as the commit's, and the same whenever that commit is replayed."""
@@ -106,7 +99,7 @@ class Draft:
         """For a commit that runs no flow code. A turn adds its messages through its branches."""
         place = {
             "memory": memory,
-            "number": self.base.next_number + len(self.messages),
+            "number": self.base.next_message_number + len(self.messages),
             "revision": self.revision,
         }
         self.messages.append(
@@ -150,7 +143,7 @@ class Draft:
         if self.base.revision:
             changes = patch.diff(self.base.head, head)
         else:
-            changes = patch.diff({}, {name: value for name, value in head if name not in STAMPS})
+            changes = patch.diff({}, {name: value for name, value in head if name not in COMMIT_FIELDS})
         head.revision, head.commit_id, head.updated_at = self.revision, self.commit_id, self.now
         entry = JournalEntry(
             revision=self.revision,

@@ -21,11 +21,11 @@ _SETTINGS = (
 """The keys in a core schema that, besides a serialiser, change how a value is written."""
 
 
-class AlreadyShown(str):
+class DisplayText(str):
     """Text that a model was given before. No serialiser is applied to it a second time."""
 
 
-def shown(value: Any, path: str, depth: int = 64) -> Any:
+def to_display_json(value: Any, path: str, depth: int = 64) -> Any:
     """The value as plain JSON, with computed fields, and with every serialiser and exclusion applied."""
     return to_json_value(value, path, depth, _own_form)
 
@@ -36,7 +36,7 @@ def _own_form(value: Any, path: str) -> Any:
     adapter = None if isinstance(value, BaseModel) else _dataclass_adapter(value.__class__)
     if adapter is None and not isinstance(value, BaseModel):
         return fields_of(value, path)
-    return json_form(value, path, adapter)
+    return dump_as_json(value, path, adapter)
 
 
 @lru_cache(maxsize=512)
@@ -50,7 +50,7 @@ def _dataclass_adapter(kind: Any) -> TypeAdapter[Any] | None:
     return None
 
 
-def json_form(value: Any, path: str, adapter: TypeAdapter[Any] | None, **options: Any) -> Any:
+def dump_as_json(value: Any, path: str, adapter: TypeAdapter[Any] | None, **options: Any) -> Any:
     """Pydantic's JSON dump of a value, or with no adapter, of a model. Sets are put in a stable order."""
     options |= {"mode": "json", "warnings": False}
     try:

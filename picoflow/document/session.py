@@ -11,11 +11,12 @@ from picoflow.document import mongo_format, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
 from picoflow.document.head import Head, SessionFields, Window
+from picoflow.document.journal import JournalEntry
 from picoflow.document.json_values import safe_error_summary, to_json_value
-from picoflow.document.records import JournalEntry, LogRecord, Message, Visit
+from picoflow.document.records import LogRecord, Message, Visit
 from picoflow.errors import InvalidDocument, InvalidInput
 
-STAMPS = ("revision", "commit_id", "updated_at")
+COMMIT_FIELDS = ("revision", "commit_id", "updated_at")
 """The fields of the head that a journal entry gives itself, and that its patch leaves out."""
 
 
@@ -110,7 +111,7 @@ class Session(SessionFields):
         return session
 
 
-def heads(journal: Iterable[JournalEntry]) -> Iterator[dict[str, Any]]:
+def head_after_each(journal: Iterable[JournalEntry]) -> Iterator[dict[str, Any]]:
     """The head after each entry, as plain JSON. They share their unchanged parts, so none may be changed."""
     head: dict[str, Any] = {}
     for entry in journal:
@@ -123,7 +124,7 @@ def heads(journal: Iterable[JournalEntry]) -> Iterator[dict[str, Any]]:
 
 
 def head_after(journal: Iterable[JournalEntry]) -> Head:
-    (last,) = deque(heads(journal), maxlen=1)
+    (last,) = deque(head_after_each(journal), maxlen=1)
     try:
         return Head.model_validate(last)
     except ValidationError as error:

@@ -12,7 +12,8 @@ from picoflow.document.actions import ActionIndex
 from picoflow.document.change import Change, Version, parse_stored
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Head
-from picoflow.document.records import CommitRecords, JournalEntry, Message
+from picoflow.document.journal import CommitRecords, JournalEntry
+from picoflow.document.records import Message
 from picoflow.document.session import Session, head_after
 
 _NUMBER = attrgetter("number")
@@ -64,7 +65,7 @@ class Snapshot(NamedTuple):
     head: Head
     revision: int
     lengths: dict[str, int]
-    next_number: int
+    next_message_number: int
     head_bytes: int
     history_bytes: int
     history: _History
@@ -89,7 +90,7 @@ class Snapshot(NamedTuple):
     def _grow(
         self, change: Change, commits: Sequence[CommitRecords | str], rows: Iterable[str]
     ) -> "Snapshot":
-        history, lengths, number = self.history, self.lengths.copy(), self.next_number
+        history, lengths, number = self.history, self.lengths.copy(), self.next_message_number
         if len(history.commits) != self.revision:  # another snapshot has extended it first
             history = _History()
             for earlier in self.history.commits[: self.revision]:
@@ -123,7 +124,10 @@ class Snapshot(NamedTuple):
         """Whether the entry step has been entered."""
         return self.lengths["sequence"] > 0
 
-    def commits(self, after: int = 0) -> list[CommitRecords]:
+    def all_records(self) -> list[CommitRecords]:
+        return self.records_after(0)
+
+    def records_after(self, after: int) -> list[CommitRecords]:
         return [self.records_at(revision) for revision in range(after + 1, self.revision + 1)]
 
     def records_at(self, revision: int) -> CommitRecords:
@@ -138,22 +142,24 @@ class Snapshot(NamedTuple):
             commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True),
         )
 
-    def entry(self, revision: int) -> JournalEntry:
+    def entry_at(self, revision: int) -> JournalEntry:
         return self.records_at(revision).journal[0]
 
     def head_at(self, revision: int) -> Head:
         """The head as it was at this revision or an earlier one. An earlier one is rebuilt from the
         journal.
         """
-        return self.head if revision == self.revision else head_after(map(self.entry, range(1, revision + 1)))
+        return (
+            self.head if revision == self.revision else head_after(map(self.entry_at, range(1, revision + 1)))
+        )
 
     def includes(self, revision: int, commit_id: str) -> bool:
-        return revision <= self.revision and self.entry(revision).commit_id == commit_id
+        return revision <= self.revision and self.entry_at(revision).commit_id == commit_id
 
-    def request(self, request_id: str) -> JournalEntry | None:
+    def entry_for_request(self, request_id: str) -> JournalEntry | None:
         """The commit that took this request: the one that succeeded, or else the latest that failed."""
         revision, _ = self.history.requests.get(request_id, (0, False))
-        return self.entry(revision) if 0 < revision <= self.revision else None
+        return self.entry_at(revision) if 0 < revision <= self.revision else None
 
     def has_prompt(self, key: str) -> bool:
         return self.history.prompts.get(key, self.revision + 1) <= self.revision
@@ -162,11 +168,11 @@ class Snapshot(NamedTuple):
         """A new list of the messages, numbered `start` and up, that a model may see."""
         messages = self.history.shown.get(memory, [])
         first = start and bisect_left(messages, start, key=_NUMBER)
-        return messages[first : bisect_left(messages, self.next_number, key=_NUMBER)]
+        return messages[first : bisect_left(messages, self.next_message_number, key=_NUMBER)]
 
     def session(self) -> Session:
         """The whole document, sharing this snapshot's records."""
-        return Session.from_change(Change(self.head, self.commits()))
+        return Session.from_change(Change(self.head, self.all_records()))
 
 
 def size_of(text: str) -> int:

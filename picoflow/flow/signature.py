@@ -77,14 +77,14 @@ class Signature:
             raise InvalidInput(f'"{self._name}" takes {len(self.names)} arguments, not {len(args)}.')
         named = dict(zip(self.names, args, strict=False), **kwargs)
         return {
-            name: self._codec(name).keep(value, f"{self._name}.{name}", depth)
+            name: self._codec(name).encode(value, f"{self._name}.{name}", depth)
             for name, value in named.items()
         }
 
     def keep(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments that `validate` gave, as the JSON from which it gives them again."""
         return {
-            name: self._codec(name).keep(value, f"{self._name}.{name}", validated=True)
+            name: self._codec(name).encode(value, f"{self._name}.{name}", validated=True)
             for name, value in values.items()
         }
 
@@ -94,7 +94,7 @@ class Signature:
 
     def show(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Kept arguments as a model may see them."""
-        return {name: self._codec(name).show_stored(value) for name, value in args.items()}
+        return {name: self._codec(name).display_stored(value) for name, value in args.items()}
 
     def _codec(self, name: str) -> Codec:
         return self._codecs.get(name, _UNTYPED)
@@ -115,7 +115,7 @@ class Signature:
 
     def validate_one(self, name: str, value: Any) -> Any:
         try:
-            return self._codec(name).read(value)
+            return self._codec(name).decode(value)
         except ValidationError as error:
             raise InvalidInput(
                 f'That is no value for "{name}" of "{self._name}". {safe_error_summary(error)}'
@@ -129,7 +129,7 @@ class Signature:
     def typed_result(self, result: Any) -> Any:
         """A recorded result as the type that the function says it returns. Live runs get this too."""
         try:
-            return self.result.read(result)
+            return self.result.decode(result)
         except ValidationError as error:
             raise FlowError(
                 f'"{self._name}" did not return what it declares. {safe_error_summary(error)}'

@@ -10,7 +10,7 @@ from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Origin
 from picoflow.document.json_values import check_name
-from picoflow.document.session import STAMPS, Session, head_after
+from picoflow.document.session import COMMIT_FIELDS, Session, head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded, SessionConflict
 from picoflow.store import Store
@@ -25,17 +25,17 @@ def read_session(path: Path) -> Session:
             content = file.read(FILE_BYTES + 1)
         if len(content) > FILE_BYTES:
             raise LimitExceeded(f"{path} is over {FILE_BYTES:,} bytes, so it is not one session.")
-        return with_edit(Session.from_json(content))
+        return record_manual_edit(Session.from_json(content))
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
     except InvalidDocument as error:
         raise InvalidDocument(f"{path}: {error}") from None
 
 
-def with_edit(session: Session) -> Session:
+def record_manual_edit(session: Session) -> Session:
     """The session with an `edit` revision, if its head was changed by hand and left its journal behind."""
     change, recorded = session.to_change(), head_after(session.journal)
-    edited = change.head.model_copy(update={name: getattr(recorded, name) for name in STAMPS})
+    edited = change.head.model_copy(update={name: getattr(recorded, name) for name in COMMIT_FIELDS})
     base = Snapshot.of(Change(recorded, change.commits))
     changes = patch.diff(recorded.model_dump(mode="json"), edited.model_dump(mode="json"))
     if all(map(patch.is_reordering, changes)):  # An editor may have sorted the keys, which is no edit.
@@ -55,6 +55,6 @@ async def save_copy(
         draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now)
     )
     copy = base.extend(draft.build_commit())
-    if not await store.save(Change(copy.head, copy.commits()), expected=None):
+    if not await store.save(Change(copy.head, copy.all_records()), expected=None):
         raise SessionConflict(f'Session "{session_id}" already exists. Give the copy another id, with --id.')
     return copy.session()

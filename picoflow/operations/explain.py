@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from picoflow.document.actions import Action, ActionStatus
-from picoflow.document.records import CommitRecords, Failure, JournalEntry, Record, Usage
+from picoflow.document.failure import Failure
+from picoflow.document.journal import CommitRecords, JournalEntry
+from picoflow.document.records import Record, Usage
 from picoflow.document.session import Session
 from picoflow.operations.timeline import (
     Cause,

@@ -12,8 +12,9 @@ from picoflow.document import patch
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.change import Change
 from picoflow.document.head import Head, Request
-from picoflow.document.records import PAYLOAD, Actor, Attachment, CommitRecords, Message, prompt_key
-from picoflow.document.session import STAMPS, Session, head_after, heads
+from picoflow.document.journal import CommitRecords, prompt_key
+from picoflow.document.records import PAYLOAD, Actor, Attachment, Message
+from picoflow.document.session import COMMIT_FIELDS, Session, head_after, head_after_each
 from picoflow.operations.placeholders import Placeholders
 
 M = TypeVar("M", bound=BaseModel)
@@ -42,7 +43,7 @@ def redact(session: Session) -> Session:
         return value
 
     finder = _Walk(names, collect, str, str, finding=True)
-    for head, commit in zip(heads(session.journal), commits, strict=True):
+    for head, commit in zip(head_after_each(session.journal), commits, strict=True):
         finder.record(Head.model_validate(head))
         finder.record(commit)
     stand_ins = Placeholders(secrets)
@@ -52,8 +53,8 @@ def redact(session: Session) -> Session:
 
     # The patches are made again from redacted heads, so that every revision is redacted alike.
     redacted, hashes, before = [], dict[str, str](), dict[str, Any]()
-    for head, commit in zip(heads(session.journal), commits, strict=True):
-        after = walk.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(STAMPS))
+    for head, commit in zip(head_after_each(session.journal), commits, strict=True):
+        after = walk.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(COMMIT_FIELDS))
         redacted.append(_with_journal(walk.record(commit), patch.diff(before, after), hashes, stand_ins))
         before = after
     return Session.from_change(Change(head_after(commit.journal[0] for commit in redacted), redacted))

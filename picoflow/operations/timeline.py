@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from picoflow.document.actions import Action
+from picoflow.document.failure import Failure
+from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical
-from picoflow.document.records import CommitRecords, Failure, Record, answers_in
+from picoflow.document.records import Record, assistant_replies
 from picoflow.document.session import Session
 from picoflow.turn.model_step import DONE
 
@@ -49,7 +51,7 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
         for cause in trail_of(action):
             if cause.revision == entry.revision:
                 yield Fact(type="action", what=cause.what, text=cause.text)
-    for message in answers_in(commit.messages):
+    for message in assistant_replies(commit.messages):
         who = "a person" if entry.kind == "post" else f"the {message.author}"
         yield Fact(type="message", what=f"{who} said", text=message.content)
     if entry.kind == "cancel":

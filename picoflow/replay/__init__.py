@@ -2,6 +2,6 @@
 
 from picoflow.operations.redaction import redact
 from picoflow.replay.report import Report
-from picoflow.replay.sandbox import replay, replay_folder
+from picoflow.replay.sandbox import ReplayOptions, replay, replay_folder
 
-__all__ = ["Report", "redact", "replay", "replay_folder"]
+__all__ = ["ReplayOptions", "Report", "redact", "replay", "replay_folder"]

@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from picoflow.document import patch
 from picoflow.document.actions import ActionIndex
 from picoflow.document.head import Head
+from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical, to_json_value
-from picoflow.document.records import CommitRecords, answers_in
+from picoflow.document.records import assistant_replies
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
@@ -73,7 +74,7 @@ def proposals(head: Head) -> list[dict[str, Any]]:
 
 
 def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
-    said, entry = answers_in(commit.messages), commit.journal[0]
+    said, entry = assistant_replies(commit.messages), commit.journal[0]
     pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
     # A pure tool that only code calls is a helper, which may come and go without changing anything.
     calls = [call for call in entry.tool_calls if call.call_id or not (call.pure or call.name in pure)]

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from picoflow.document.records import DETAIL_MARK, Failure
+from picoflow.document.failure import DETAIL_MARK, Failure
 
 
 def rebuild(failure: Failure, attributes: Mapping[str, Any] | None = None) -> Exception:

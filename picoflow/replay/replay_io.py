@@ -12,9 +12,9 @@ from typing import Any
 
 from picoflow.concurrency import ControlSignal, ThreadLimiter
 from picoflow.document import patch
-from picoflow.document.json_form import AlreadyShown
+from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
+from picoflow.document.json_form import DisplayText
 from picoflow.document.json_values import as_text, canonical
-from picoflow.document.records import CommitRecords, ToolCall, prompt_key
 from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
@@ -34,7 +34,7 @@ class NoRecord(ControlSignal):
 
 
 @dataclass
-class Overrides:
+class Substitutes:
     """What the operator put in the record's place."""
 
     stubs: Mapping[str, Callable[..., Any]]
@@ -54,7 +54,7 @@ class Overrides:
 class ReplayIO:
     """Serves `commit`. On a branch there is none, and a tool is served from anywhere in `history`."""
 
-    overrides: Overrides
+    substitutes: Substitutes
     report: Report
     at: datetime
     commit: CommitRecords | None
@@ -65,7 +65,7 @@ class ReplayIO:
 
     @property
     def deps(self) -> Any:
-        return self.overrides.deps
+        return self.substitutes.deps
 
     def now(self, branch: str) -> datetime:
         reading = self._reading("clock", branch)
@@ -89,8 +89,8 @@ class ReplayIO:
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
-        if asked := await self.overrides.ask(step, request):
-            count(self.report.live, f"model {asked.model}")
+        if asked := await self.substitutes.ask(step, request):
+            tally(self.report.live, f"model {asked.model}")
             return asked
         commit = self.commit or CommitRecords()
         calls = [
@@ -105,7 +105,7 @@ class ReplayIO:
         ) or (None, None)
         if call is None or not (answer or call.error):
             raise NoRecord("model call", [f"step {each.step}" for each in calls], f"step {step.name}")
-        count(self.report.stubbed, "model")
+        tally(self.report.stubbed, "model")
         if call.prompt != prompt_key(request.prompt) and step.name not in self.report.changed_prompts:
             self.report.changed_prompts.append(step.name)
         if answer is None:
@@ -114,13 +114,13 @@ class ReplayIO:
         return ModelResult(call.model, reply, call.usage, call.retries)
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:
-        if invocation.name in self.overrides.live:
-            count(self.report.live, f"tool {invocation.name}")
-            return await self.overrides.threads.call(invocation.fn, invocation.ctx, **invocation.values)
-        if invocation.name in self.overrides.stubs:
-            count(self.report.stubbed, f"tool {invocation.name} (from --stubs)")
-            return await self.overrides.threads.call(
-                self.overrides.stub(invocation.name), invocation.ctx, **invocation.values
+        if invocation.name in self.substitutes.live:
+            tally(self.report.live, f"tool {invocation.name}")
+            return await self.substitutes.threads.call(invocation.fn, invocation.ctx, **invocation.values)
+        if invocation.name in self.substitutes.stubs:
+            tally(self.report.stubbed, f"tool {invocation.name} (from --stubs)")
+            return await self.substitutes.threads.call(
+                self.substitutes.stub(invocation.name), invocation.ctx, **invocation.values
             )
         commits = [self.commit] if self.commit else reversed(self.history)
         calls = [
@@ -138,7 +138,7 @@ class ReplayIO:
         if found is None:
             recorded = dict.fromkeys(f"{call.name} {as_text(call.args)}" for call, _ in calls)
             raise NoRecord("tool call", list(recorded), f"{invocation.name} {as_text(invocation.args)}")
-        count(self.report.stubbed, f"tool {invocation.name}")
+        tally(self.report.stubbed, f"tool {invocation.name}")
         if self.commit:
             await self._wait_for_earlier(found[0], [call for call, _ in calls])
         if found[0].error and found[0].error.type == "CancelledError":
@@ -156,7 +156,7 @@ class ReplayIO:
         self._served.add(id(call))
 
 
-def count(counts: dict[str, int], name: str) -> None:
+def tally(counts: dict[str, int], name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
 
 
@@ -190,7 +190,7 @@ def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) ->
         if call.call_id and (m.call_id, m.branch) == (call.call_id, call.branch)
     ]
     if (route := call.route) is None:
-        return AlreadyShown(told[0]) if told else call.result
+        return DisplayText(told[0]) if told else call.result
     data = told[0] if route.kind == "goto" and told and told[0] != DONE else route.data
     return Route(route.kind, route.step, route.text, data)
 

@@ -12,10 +12,11 @@ from picoflow.document.actions import Action, ActionIndex
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
-from picoflow.document.json_form import shown
+from picoflow.document.journal import CommitRecords, Kind
+from picoflow.document.json_form import to_display_json
 from picoflow.document.notices import describe
-from picoflow.document.records import CommitRecords, Kind, answers_in
-from picoflow.document.session import Session, heads
+from picoflow.document.records import assistant_replies
+from picoflow.document.session import Session, head_after_each
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.context import ActionContext, Log
@@ -24,7 +25,7 @@ from picoflow.flow.functions import EffectFailed
 from picoflow.limits import Limits
 from picoflow.operations.timeline import error_name
 from picoflow.replay.diff import compare, proposals
-from picoflow.replay.replay_io import NoRecord, Overrides, ReplayIO, count
+from picoflow.replay.replay_io import NoRecord, ReplayIO, Substitutes, tally
 from picoflow.replay.report import Difference, Divergence, Exchange, Report
 from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_running
@@ -38,7 +39,7 @@ from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage, trigger
 class Replayer:
     flow: Flow
     limits: Limits
-    overrides: Overrides
+    substitutes: Substitutes
     report: Report
     branching: bool = False
     snapshot: Snapshot = field(init=False)
@@ -49,7 +50,7 @@ class Replayer:
         if from_revision is not None:
             session.at(from_revision)  # refuses one that it does not have
         start = from_revision or (session.revision if say else 1)
-        for commit, stored in zip(history, heads(session.journal), strict=True):
+        for commit, stored in zip(history, head_after_each(session.journal), strict=True):
             recorded = Head.model_validate(stored)
             if recorded.revision == 1:
                 self.snapshot = Snapshot.of(Change(recorded, [commit]))
@@ -97,7 +98,7 @@ class Replayer:
         draft.request_id, draft.follows, draft.dispatch = entry.request_id, entry.follows, entry.dispatch
         draft.model_calls = [call for call in entry.model_calls if call.discarded]
         if not await self._turn(
-            draft, trigger_of(commit), ReplayIO(self.overrides, report, entry.at, commit)
+            draft, trigger_of(commit), ReplayIO(self.substitutes, report, entry.at, commit)
         ):
             return False
         report.compared.append(entry.revision)
@@ -144,7 +145,7 @@ class Replayer:
         changes = [change for change in entry.patch if not change["path"].startswith("/usage")]
         draft.head = Head.model_validate(patch.apply(head.model_dump(mode="json"), changes))
         draft.messages = [
-            m.model_copy(update={"number": self.snapshot.next_number + i})
+            m.model_copy(update={"number": self.snapshot.next_message_number + i})
             for i, m in enumerate(commit.messages)
         ]
         draft.sequence, draft.logs = list(commit.sequence), list(commit.logs)
@@ -160,7 +161,7 @@ class Replayer:
         action = ActionIndex(recorded).get(draft.input["action_id"]) if draft.kind == "outcome" else None
         if (
             action
-            and action.name in self.overrides.stubs
+            and action.name in self.substitutes.stubs
             and action.status in ("succeeded", "failed", "unknown")
         ):
             answer = await self._ask_stub(action)
@@ -170,11 +171,11 @@ class Replayer:
                 draft, action, status=status, result=answer.result, trail=[*action.trail[:-1], line]
             )
         elif action:
-            count(self.report.stubbed, f"{action.kind} {action.name}")
+            tally(self.report.stubbed, f"{action.kind} {action.name}")
         self._commit(draft)
 
     async def _ask_stub(self, action: Action) -> AttemptResult:
-        count(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
+        tally(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
         function = self.flow.find_action(action.name)
         ctx = ActionContext(
             **vars(compatibility.identity_of(self.snapshot.head)),
@@ -185,8 +186,8 @@ class Replayer:
         )
         args = function.signature.validate(action.args) if function else action.args
         try:
-            result = await self.overrides.threads.call(self.overrides.stub(action.name), ctx, **args)
-            write = function.signature.result.keep_result if function else shown
+            result = await self.substitutes.threads.call(self.substitutes.stub(action.name), ctx, **args)
+            write = function.signature.result.encode_result if function else to_display_json
             return AttemptResult("succeeded", write(result, "result"))
         except Exception as error:
             return AttemptResult(
@@ -207,7 +208,7 @@ class Replayer:
             draft = self._draft(trigger.kind)
             draft.input, draft.dispatch = trigger.input, "worker"
             if not await self._turn(
-                draft, trigger, ReplayIO(self.overrides, self.report, draft.now, None, history)
+                draft, trigger, ReplayIO(self.substitutes, self.report, draft.now, None, history)
             ):
                 self.report.problem = (
                     "On a branch, a model needs --model, and a new tool call --stubs or --live."
@@ -216,8 +217,8 @@ class Replayer:
             if draft.result == "failed":
                 raise InvalidInput(f"The turn on the branch failed with {draft.error}")
             trigger = await self._next_outcome()
-        head, commits = self.snapshot.head, self.snapshot.commits(before.revision)
-        said = [message.content for commit in commits for message in answers_in(commit.messages)]
+        head, commits = self.snapshot.head, self.snapshot.records_after(before.revision)
+        said = [message.content for commit in commits for message in assistant_replies(commit.messages)]
         changed = [
             describe(action)
             for action in self.snapshot.actions.all()
@@ -231,7 +232,7 @@ class Replayer:
     async def _next_outcome(self) -> OutcomeTrigger | None:
         for action in self.snapshot.actions.in_play():
             function = self.flow.find_action(action.name)
-            if function and action.status == "queued" and action.name in self.overrides.stubs:
+            if function and action.status == "queued" and action.name in self.substitutes.stubs:
                 draft = self._draft("outcome")
                 draft.input = {"action_id": action.id}
                 if claims.claim(draft, action, function, AttemptResult("succeeded")):

@@ -21,7 +21,7 @@ from picoflow.errors import InvalidInput, PicoflowError
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
-from picoflow.operations.copies import read_session, with_edit
+from picoflow.operations.copies import read_session, record_manual_edit
 from picoflow.replay.isolation import Isolation, wrapper
 from picoflow.replay.report import Plan, Report
 from picoflow.runtime.live_io import LiveIO
@@ -29,7 +29,7 @@ from picoflow.runtime.live_io import LiveIO
 Source = Session | str | os.PathLike[str]
 
 
-class Options(TypedDict, total=False):
+class ReplayOptions(TypedDict, total=False):
     stubs: str | None
     """`module:attr` of a mapping from the names of tools, effects and jobs to functions."""
     live: Sequence[str]
@@ -46,12 +46,14 @@ class Options(TypedDict, total=False):
     """Seconds for each session. The default is 600."""
 
 
-def replay(source: Source, *, app: str, **options: Unpack[Options]) -> Report:
+def replay(source: Source, *, app: str, **options: Unpack[ReplayOptions]) -> Report:
     """Replay one session or exported file. `app` is a bundled flow's name, or `module:attr`."""
     return _replay_all([source], app, options)[0]
 
 
-def replay_folder(folder: str | os.PathLike[str], *, app: str, **options: Unpack[Options]) -> list[Report]:
+def replay_folder(
+    folder: str | os.PathLike[str], *, app: str, **options: Unpack[ReplayOptions]
+) -> list[Report]:
     """Replay every `.json` file in a folder, in one sandbox."""
     files = sorted(path for path in Path(folder).iterdir() if path.suffix.lower() == ".json")
     if not files:
@@ -59,9 +61,9 @@ def replay_folder(folder: str | os.PathLike[str], *, app: str, **options: Unpack
     return _replay_all(files, app, options)
 
 
-def _replay_all(sources: Sequence[Source], app: str, options: Options) -> list[Report]:
+def _replay_all(sources: Sequence[Source], app: str, options: ReplayOptions) -> list[Report]:
     given: dict[str, Any] = dict(options)
-    if unknown := given.keys() - Options.__optional_keys__:
+    if unknown := given.keys() - ReplayOptions.__optional_keys__:
         raise TypeError(f"replay() has no option {unknown.pop()!r}")
     env, wanted, seconds = given.pop("env", {}), given.pop("isolation", "auto"), given.pop("timeout", 600)
     say = given.pop("say", [])
@@ -71,7 +73,9 @@ def _replay_all(sources: Sequence[Source], app: str, options: Options) -> list[R
         runner = stack.enter_context(closing(asyncio.Runner()))  # it makes a loop only if a model is asked
         for source in sources:
             try:
-                session = with_edit(source) if isinstance(source, Session) else read_session(Path(source))
+                session = (
+                    record_manual_edit(source) if isinstance(source, Session) else read_session(Path(source))
+                )
                 if child is None or child.process.poll() is not None:
                     child = stack.enter_context(_sandbox(plan, env, wanted))
                 report = child.play(session, seconds, runner)

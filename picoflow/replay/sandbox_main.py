@@ -20,7 +20,7 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.loader import load_app, load_object
 from picoflow.replay import audit
-from picoflow.replay.replay_io import Overrides
+from picoflow.replay.replay_io import Substitutes
 from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Plan, Report
 from picoflow.runtime.live_io import LiveIO
@@ -70,7 +70,7 @@ class SandboxProcess:
 
         deps = load_object(plan.deps, plan.folder) if plan.deps else None
         limits = app.limits if isinstance(app, Engine) else Limits()
-        player = Replayer(flow, limits, Overrides(stubs, plan.live, deps, ask), report)
+        player = Replayer(flow, limits, Substitutes(stubs, plan.live, deps, ask), report)
         await player.play(session, plan.from_revision, plan.say)
 
     def _ask_parent(self, model: str, request: ModelRequest) -> ModelResult:

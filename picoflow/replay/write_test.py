@@ -9,7 +9,7 @@ from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.operations.redaction import redact
 from picoflow.replay.report import Report
-from picoflow.replay.sandbox import Options, replay
+from picoflow.replay.sandbox import ReplayOptions, replay
 
 _TEST = '''"""Written by `picoflow replay --write-test`. Its fixture is the .json file beside it."""
 
@@ -24,7 +24,7 @@ def {name}() -> None:
 '''
 
 
-def write_test(report: Report, path: Path, app: str, given: Options) -> int:
+def write_test(report: Report, path: Path, app: str, given: ReplayOptions) -> int:
     """Write the test and its redacted fixture, and return how many revisions they pin."""
     fixture = path.with_suffix(".json")
     if path.suffix != ".py" or path.exists() or fixture.exists():

@@ -14,8 +14,8 @@ from picoflow.actions.expiry import expire
 from picoflow.backoff import AFTER_STORE_ERROR
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
+from picoflow.document.journal import Kind
 from picoflow.document.json_values import as_text
-from picoflow.document.records import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     IncompatibleSession,

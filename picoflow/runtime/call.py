@@ -4,7 +4,8 @@ import copy
 from dataclasses import dataclass
 
 from picoflow.document.actions import ActionIndex
-from picoflow.document.records import CommitRecords, Usage, answers_in
+from picoflow.document.journal import CommitRecords
+from picoflow.document.records import Usage, assistant_replies
 from picoflow.document.snapshot import Snapshot
 from picoflow.events import Reply
 from picoflow.turn.reply_stream import ReplyStream, join_texts
@@ -43,7 +44,7 @@ class EngineCall:
         revisions = {entry.revision for entry in entries}
         head = snapshot.head_at(entries[-1].revision)
         index = ActionIndex(head)
-        said = [message for commit in commits for message in answers_in(commit.messages)]
+        said = [message for commit in commits for message in assistant_replies(commit.messages)]
         return Reply(
             text=join_texts(*[message.content for message in said]),
             data=copy.deepcopy(next((m.data for m in reversed(said) if m.data is not None), None)),
@@ -58,5 +59,5 @@ class EngineCall:
 
     def _commits(self, snapshot: Snapshot) -> list[CommitRecords]:
         first = self.first_revision
-        later = [commit for commit in snapshot.commits(first) if commit.journal[0].follows == first]
+        later = [commit for commit in snapshot.records_after(first) if commit.journal[0].follows == first]
         return [snapshot.records_at(first), *later]

@@ -82,7 +82,7 @@ class Commands:
 
         call, snapshot = await self._commit_and_follow_up(session_id, "resolve", by, edit)
         reply = call.reply(snapshot)
-        error = snapshot.entry(reply.revision).error
+        error = snapshot.entry_at(reply.revision).error
         if resolution == "redeliver" and error and error.code == SessionFull.code:
             raise SessionFull(error.message)  # The delivery was all that the operator asked for.
         return reply

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from picoflow.actions.claims import AttemptResult
 from picoflow.document.actions import Action
+from picoflow.document.failure import Failure, message_of
 from picoflow.document.json_values import as_text, truncate
-from picoflow.document.records import Failure, Level, message_of
+from picoflow.document.records import Level
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput
 from picoflow.exception_log import frames_of, log_exception
@@ -139,11 +140,11 @@ class Invocation:
         try:
             try:
                 answer = AttemptResult(
-                    "succeeded", codec.keep_result(result, "its result", limits.json_depth)
+                    "succeeded", codec.encode_result(result, "its result", limits.json_depth)
                 )
             except InvalidInput as error:
                 answer = AttemptResult(
-                    "succeeded", codec.show(result, "its result", limits.json_depth), False, str(error)
+                    "succeeded", codec.display(result, "its result", limits.json_depth), False, str(error)
                 )
         except InvalidInput as error:
             return AttemptResult("succeeded", whole=False, reason=str(error))
@@ -154,7 +155,7 @@ class Invocation:
             )
         if len(as_text(answer.result).encode()) <= limits.result_bytes:
             return answer
-        text = as_text(codec.show_stored(answer.result) if answer.whole else answer.result)
+        text = as_text(codec.display_stored(answer.result) if answer.whole else answer.result)
         return AttemptResult(
             "succeeded", truncate(text, limits.result_bytes), whole=False, reason="its result was cut"
         )

@@ -17,12 +17,12 @@ def spans_behind(snapshot: Snapshot, action_id: str | None) -> Iterator[SpanId]:
     """The spans in which an action was proposed and run. A reviewer's correction inherits its original's."""
     action = snapshot.actions.get(action_id)
     revisions = {line.revision for line in action.trail} if action else set()
-    while action and (proposal := snapshot.entry(action.trail[0].revision)).kind == "decision":
+    while action and (proposal := snapshot.entry_at(action.trail[0].revision)).kind == "decision":
         approval = snapshot.actions.approval(proposal.input["approval_id"])
         action = snapshot.actions.get(approval.action_id) if approval else None
         if action is None or action.trail[0].revision >= proposal.revision:
             break
         revisions.add(action.trail[0].revision)
-    for entry in map(snapshot.entry, sorted(revisions)):
+    for entry in map(snapshot.entry_at, sorted(revisions)):
         if entry.trace_id and (span_id := (entry.input or {}).get("span_id")):
             yield SpanId(entry.trace_id, span_id)

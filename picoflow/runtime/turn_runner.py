@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from picoflow.backoff import AFTER_LOST_RACE
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
-from picoflow.document.records import ModelCall
+from picoflow.document.journal import ModelCall
 from picoflow.document.snapshot import Snapshot, size_of
 from picoflow.errors import (
     FlowError,
@@ -123,7 +123,7 @@ class TurnRunner:
             if action := snapshot.actions.get(self.trigger.action_id):
                 return action.deliver_at is None
             return not (call.first_revision and call.is_unanswered(snapshot))
-        entry = snapshot.request(call.request_id) if call.request_id else None
+        entry = snapshot.entry_for_request(call.request_id) if call.request_id else None
         if entry is None:
             return False
         if trigger_of(snapshot.records_at(entry.revision)) != self.trigger:

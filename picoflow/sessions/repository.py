@@ -8,7 +8,7 @@ from typing import TypeVar
 from picoflow.backoff import AFTER_LOST_RACE, AFTER_STORE_ERROR
 from picoflow.document.change import Change, Version
 from picoflow.document.draft import Draft
-from picoflow.document.records import Kind
+from picoflow.document.journal import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, SessionConflict, SessionNotFound, StoreUnavailable
 from picoflow.sessions.cache import SnapshotCache
@@ -62,7 +62,7 @@ class SessionRepository:
     async def reload(self, earlier: Snapshot) -> Snapshot:
         """The same session now. One that was deleted is not found, even if its id is in use again."""
         snapshot = await self.load_or_none(earlier.head.id, earlier)
-        if snapshot is None or not snapshot.includes(1, earlier.entry(1).commit_id):
+        if snapshot is None or not snapshot.includes(1, earlier.entry_at(1).commit_id):
             raise SessionNotFound(earlier.head.id)
         return snapshot
 

@@ -43,7 +43,9 @@ def _first(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
 def _next(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
     draft = Draft(base, "message", base.head.updated_at + timedelta(microseconds=1))
     draft.messages.append(
-        Message(role="user", content=text, memory=memory, number=base.next_number, revision=draft.revision)
+        Message(
+            role="user", content=text, memory=memory, number=base.next_message_number, revision=draft.revision
+        )
     )
     draft.sequence.append(Visit(step="a", revision=draft.revision))
     draft.log("info", text)
@@ -99,7 +101,7 @@ class StoreContract:
         saved = first.base.extend(first.build_commit())
         for _ in range(3):
             saved = saved.extend(_next(saved).build_commit())
-        assert await store.save(Change(saved.head, saved.commits()), expected=None)
+        assert await store.save(Change(saved.head, saved.all_records()), expected=None)
         saved = await _save(store, _next(saved))
         assert await _stored(store) == saved.session()
 

@@ -8,7 +8,8 @@ model calls and actions. Nothing is stored for this: what a chain has spent is r
 from dataclasses import dataclass, field
 
 from picoflow.document.actions import Action
-from picoflow.document.records import Failure, JournalEntry
+from picoflow.document.failure import Failure
+from picoflow.document.journal import JournalEntry
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import LimitExceeded
 from picoflow.limits import Limits
@@ -51,7 +52,7 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
     def start_at(revision: int) -> int:
         """The revision that began the chain to which this one belongs."""
         walked = []
-        while revision not in starts and (entry := snapshot.entry(revision)).kind == "delivery":
+        while revision not in starts and (entry := snapshot.entry_at(revision)).kind == "delivery":
             walked.append(revision)
             revision = _cause_of(actions.get(entry.input["action_id"]), entry.follows, revision)
         start = starts.get(revision, revision)
@@ -60,7 +61,7 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
 
     start = start_at(_cause_of(actions.get(action_id), follows, snapshot.revision + 1))
     chain = [
-        snapshot.entry(revision)
+        snapshot.entry_at(revision)
         for revision in range(start, snapshot.revision + 1)
         if start_at(revision) == start
     ]

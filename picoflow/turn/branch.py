@@ -11,7 +11,7 @@ from picoflow.actions.proposals import supersede_all_changed
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window
-from picoflow.document.records import Attachment, Message, Role, Visit, answers_in
+from picoflow.document.records import Attachment, Message, Role, Visit, assistant_replies
 from picoflow.errors import FlowError
 from picoflow.events import Progress
 from picoflow.flow.flow import Flow
@@ -92,7 +92,7 @@ class Branch:
             role=role,
             content=content,
             author=author,
-            number=base.next_number + len(self.messages),
+            number=base.next_message_number + len(self.messages),
             revision=base.revision + 1,
             memory=self.memory,
             branch=self.path,
@@ -104,7 +104,7 @@ class Branch:
         self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
 
     def reply_text(self) -> str:
-        return join_texts(*[message.content for message in answers_in(self.messages)])
+        return join_texts(*[message.content for message in assistant_replies(self.messages)])
 
     def announce(self, event: Progress) -> None:
         if self.turn.stream and not self.path:
@@ -119,7 +119,7 @@ class Branch:
     def withdrawing_on_error(self) -> Iterator[None]:
         """If the block raises, cancel what it proposed. The turn may go on, as it does after a `Retry`."""
         draft = self.turn.draft
-        known = draft.actions.count
+        known = draft.actions.action_count
         try:
             yield
         except BaseException:
@@ -141,7 +141,7 @@ class Branch:
 
     def append(self, messages: Sequence[Message]) -> None:
         self.lease.check()
-        first = self.turn.draft.base.next_number + len(self.messages)
+        first = self.turn.draft.base.next_message_number + len(self.messages)
         self.messages += [m.model_copy(update={"number": first + i}) for i, m in enumerate(messages)]
 
     def adopt(self, child: "Branch") -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from picoflow.actions import cancellation, proposals
 from picoflow.document.actions import Action
-from picoflow.document.records import Attachment, Level, Reading
+from picoflow.document.journal import Reading
+from picoflow.document.records import Attachment, Level
 from picoflow.errors import LimitExceeded
 from picoflow.flow.callables import call_sync
 from picoflow.flow.context import Log, StepOf

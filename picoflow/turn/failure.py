@@ -19,8 +19,9 @@ from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import back_off, transition, update_action
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
+from picoflow.document.failure import Failure
 from picoflow.document.head import Head
-from picoflow.document.records import Failure, Message
+from picoflow.document.records import Message
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     BudgetExceeded,

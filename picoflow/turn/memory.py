@@ -99,7 +99,7 @@ class StepMemory:
 
     def clear(self) -> None:
         self._check_writable()
-        self._branch.set_window(Window(start=self._branch.turn.draft.base.next_number))
+        self._branch.set_window(Window(start=self._branch.turn.draft.base.next_message_number))
 
     def _check_writable(self) -> None:
         self._branch.lease.check()

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from picoflow.document.draft import Draft
+from picoflow.document.failure import Failure
 from picoflow.document.frozen import frozen
+from picoflow.document.journal import ModelCall
 from picoflow.document.json_values import names_a_secret, replace_surrogates, to_json_value
-from picoflow.document.records import Call, Failure, Message, ModelCall, Usage
+from picoflow.document.records import Call, Message, Usage
 from picoflow.errors import BudgetExceeded, InvalidInput
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.branch import Branch, Turn

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from picoflow.actions.lifecycle import update_action
 from picoflow.concurrency import call_on_loop
 from picoflow.document.actions import Action
-from picoflow.document.json_form import shown
+from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import (
     as_text,
     replace_surrogates,
@@ -94,7 +94,7 @@ def notice_of(flow: Flow, action: Action) -> str:
     if function := flow.find_action(action.name):
         signature, result = function.signature, action.result
         if result is not None and action.result_whole:
-            result = signature.result.show_stored(result)
+            result = signature.result.display_stored(result)
         action = action.model_copy(update={"args": signature.show(action.args), "result": result})
     return describe(action)
 
@@ -114,7 +114,7 @@ async def _validate_reply(branch: Branch, ctx: StepContext, index: int) -> Route
     if step.output:
         try:
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
-            branch.amend_message(index, data=shown(output, "output"))
+            branch.amend_message(index, data=to_display_json(output, "output"))
         except (ValidationError, InvalidInput) as error:
             cause = (
                 f"{safe_error_summary(error)} {validator_messages(error)}"

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from picoflow.document import patch
-from picoflow.document.json_form import shown
+from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text
 from picoflow.errors import LimitExceeded
 from picoflow.turn.branch import Branch
@@ -29,7 +29,7 @@ def child_for(parent: Branch, name: str, input: Any) -> Branch:
     child = parent.child()
     child.step, child.level = turn.flow.require_step(name, "ctx.run"), parent.level + 1
     if input is not None:
-        child.message, child.attachments = as_text(shown(input, "the input of ctx.run")), ()
+        child.message, child.attachments = as_text(to_display_json(input, "the input of ctx.run")), ()
     if child.step.state:
         child.owns.add(name)
     return child

@@ -8,7 +8,7 @@ from picoflow.actions.lifecycle import update_action
 from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
 from picoflow.document.actions import Action
-from picoflow.document.json_form import shown
+from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text, replace_surrogates, truncate
 from picoflow.document.records import Visit
 from picoflow.errors import LimitExceeded
@@ -179,7 +179,7 @@ def _finalize_draft(root: Branch) -> None:
 async def _apply_route(root: Branch, route: Route) -> Route | None:
     """Do what a route says. Entering a step may give another."""
     turn = root.turn
-    data = shown(route.data, f"the data of {route.kind}", turn.limits.json_depth)
+    data = to_display_json(route.data, f"the data of {route.kind}", turn.limits.json_depth)
     if route.kind != "goto" and (route.text or data is not None):
         root.add("assistant", replace_surrogates(route.text), "flow", data=data)
     if route.kind == "finish":

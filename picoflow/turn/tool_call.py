@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from picoflow.concurrency import call_on_loop
-from picoflow.document.json_form import shown
+from picoflow.document.failure import Failure, message_of
+from picoflow.document.journal import Proposal, RouteRecord, ToolCall
+from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value, truncate
-from picoflow.document.records import Failure, Proposal, RouteRecord, ToolCall, message_of
 from picoflow.errors import LimitExceeded
 from picoflow.events import ToolStarted
 from picoflow.flow.functions import Tool
@@ -104,7 +105,7 @@ def _record_result(
 ) -> Any:
     route = result if isinstance(result, Route) else None
     name, codec = tool.name, tool.signature.result
-    write = shown if route else codec.show if for_model else codec.keep_result
+    write = to_display_json if route else codec.display if for_model else codec.encode_result
     value = kept = write(route.data if route else result, f"the result of {name}", limits.json_depth)
     if for_model and (route is None or route.kind == "goto"):
         # It is stored once, in the message that answers the call.

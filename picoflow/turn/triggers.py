@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from picoflow.document.records import Attachment, CommitRecords, TurnKind
+from picoflow.document.journal import CommitRecords, TurnKind
+from picoflow.document.records import Attachment
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def _codec(model: type[BaseModel]) -> Codec:
 
 def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
     try:
-        state: BaseModel = _codec(model).read(stored)
+        state: BaseModel = _codec(model).decode(stored)
     except ValidationError as error:
         raise InvalidInput(f"{path} does not fit {model.__name__}. {safe_error_summary(error)}") from None
     return state
@@ -30,7 +30,7 @@ def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
 
 def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
     """A state in the form in which it is stored, whether or not it will come back from that."""
-    return _codec(type(state)).write(state, path, depth)
+    return _codec(type(state)).encode_unchecked(state, path, depth)
 
 
 class TypedState:
@@ -60,11 +60,11 @@ class TypedState:
 
     def check(self) -> None:
         """Refuse a value that JSON would change. One that does not validate may yet be put right."""
-        self._each(lambda state, path, depth: _codec(type(state)).keep(state, path, depth))
+        self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
 
     def settled(self) -> dict[str, Any]:
         """The dump that the next turn will get. A wrong assignment must fail this turn, not that one."""
-        return self._each(lambda state, path, depth: _codec(type(state)).settle(state, path, depth))
+        return self._each(lambda state, path, depth: _codec(type(state)).encode_validated(state, path, depth))
 
     def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
         steps = {name: write(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}

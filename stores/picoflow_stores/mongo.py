@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from picoflow.document import mongo_format
 from picoflow.document.change import check_version
 from picoflow.document.head import Head
-from picoflow.document.records import CommitRecords
+from picoflow.document.journal import CommitRecords
 from picoflow.errors import InvalidDocument, InvalidInput, MissingExtra
 from picoflow.exception_log import logger
 from picoflow.store import Change, Query, Summary, Version

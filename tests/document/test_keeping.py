@@ -114,14 +114,14 @@ def classes(value):
     return type(value), classes(vars(value)) if isinstance(value, BaseModel | k.Point) else None
 
 
-WAYS = st.sampled_from(["keep", "settle", "keep_result"])
+WAYS = st.sampled_from(["encode", "encode_validated", "encode_result"])
 
 
 @settings(max_examples=300)
 @given(typed_values(SAFE), WAYS)
 def test_what_json_can_hold_is_never_refused(typed, way):
     codec, value = Codec(typed[0]), typed[1]
-    back = codec.read(getattr(codec, way)(value, "it"))
+    back = codec.decode(getattr(codec, way)(value, "it"))
     assert (back, classes(back)) == (value, classes(value))
 
 
@@ -135,7 +135,7 @@ def test_anything_else_comes_back_equal_or_is_refused(typed, way):
         assert str(refusal).startswith("it")
         return
     if codec.accepts(stored):
-        back = codec.read(stored)
+        back = codec.decode(stored)
         assert (back, classes(back)) == (value, classes(value))
 
 
@@ -277,7 +277,7 @@ async def test_a_value_that_would_change_never_arrives(engines, kind, value, pla
 def test_loosely_assigned_state_comes_back_as_validation_makes_it(kind, value, expected):
     model = create_model("State", it=(kind, None))
     codec = Codec(model, is_state=True)
-    assert codec.read(codec.settle(model.model_construct(it=value), "state")).it == expected
+    assert codec.decode(codec.encode_validated(model.model_construct(it=value), "state")).it == expected
 
 
 def test_a_states_own_private_attributes_are_scratch_space():
@@ -290,17 +290,17 @@ def test_a_states_own_private_attributes_are_scratch_space():
 
     state = State(guarded=Guarded())
     state._seen = 3
-    assert Codec(State, is_state=True).settle(state, "state") == {"guarded": {}}
+    assert Codec(State, is_state=True).encode_validated(state, "state") == {"guarded": {}}
 
 
 def test_a_value_that_its_validator_changes_on_every_reading_is_refused():
     model = create_model("Money", cents=(Annotated[int, AfterValidator(lambda amount: amount * 100)], ...))
     with pytest.raises(InvalidInput, match=r"it\.cents would change"):
-        Codec(model).keep_result(model(cents=5), "it")
+        Codec(model).encode_result(model(cents=5), "it")
 
 
 def test_a_key_that_a_typed_dict_lacks_is_refused_except_in_a_result():
     line = {"entry": k.Charge(amount=1), "more": 2}
     with pytest.raises(InvalidInput, match=r"it\.more is not declared"):
-        Codec(k.Line).keep(line, "it")
-    assert Codec(k.Line).keep_result(line, "it") == {"entry": {"amount": 1}, "more": 2}
+        Codec(k.Line).encode(line, "it")
+    assert Codec(k.Line).encode_result(line, "it") == {"entry": {"amount": 1}, "more": 2}

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from picoflow import Flow, Session, say
 from picoflow.document import patch
-from picoflow.operations.copies import with_edit
+from picoflow.operations.copies import record_manual_edit
 from picoflow.operations.redaction import redact
 from tests.kit import replay_here
 
@@ -74,7 +74,7 @@ async def test_a_sorted_dict_stays_sorted(engines, store, by):
 @pytest.mark.parametrize("by", ["logic", "tool"])
 async def test_a_file_with_sorted_keys_is_the_same_session(engines, by):
     session = await recorded(engines(ranking(by)), "fill", "rank", "list")
-    opened = with_edit(Session.from_json(json.dumps(json.loads(session.to_json()), sort_keys=True)))
+    opened = record_manual_edit(Session.from_json(json.dumps(json.loads(session.to_json()), sort_keys=True)))
     assert opened == session
     assert (await replay_here(ranking(by), opened)).status == "same"
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from pydantic import BaseModel, SecretStr, computed_field, create_model
 
 from picoflow import Flow, finish, goto, say
-from picoflow.document.json_form import shown
+from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import canonical
 from picoflow.testing import FunctionModel, call
 from tests.document import kinds as k
@@ -38,17 +38,20 @@ def unordered(value):
 @given(typed_values(SAFE))
 def test_a_model_is_shown_as_its_own_dump_has_it(typed):
     value = create_model("Result", it=(typed[0], ...)).model_construct(it=typed[1])
-    assert unordered(shown([value], "it")) == [unordered(json.loads(value.model_dump_json()))]
+    assert unordered(to_display_json([value], "it")) == [unordered(json.loads(value.model_dump_json()))]
 
 
 def test_sets_are_in_a_stable_order_and_secrets_are_asterisks():
     blob = k.Blob(data=b"\xff", tags=set("hgfedcba"))
-    assert shown([blob, SecretStr("x")], "it") == [{"data": "_w==", "tags": list("abcdefgh")}, "*" * 10]
+    assert to_display_json([blob, SecretStr("x")], "it") == [
+        {"data": "_w==", "tags": list("abcdefgh")},
+        "*" * 10,
+    ]
 
 
 def test_a_lone_surrogate_in_a_model_is_replaced():
-    assert shown(k.Open(loose="a\ud800"), "it") == {"loose": "a\ufffd"}
-    assert shown(k.Tip.model_construct(amount=1, waiter="\ud800"), "it")["waiter"] == "\ufffd"
+    assert to_display_json(k.Open(loose="a\ud800"), "it") == {"loose": "a\ufffd"}
+    assert to_display_json(k.Tip.model_construct(amount=1, waiter="\ud800"), "it")["waiter"] == "\ufffd"
 
 
 def listening(first_call=None):

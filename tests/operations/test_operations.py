@@ -6,9 +6,11 @@ import pytest
 
 from picoflow import Session, TurnFailed
 from picoflow.actions.proposals import digest_of
-from picoflow.operations import bulk, copies
+from picoflow.operations import copies
 from picoflow.operations.explain import explain
+from picoflow.operations.migrate import MigrationReport, migrate
 from picoflow.operations.placeholders import Placeholders
+from picoflow.operations.purge import purge
 from picoflow.replay import redact
 from picoflow.store import Query
 from picoflow.testing import ScriptedModel
@@ -100,15 +102,15 @@ async def test_migrating_can_be_interrupted_and_run_again(engines, store, clock)
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        await bulk.migrate(source, store, interrupt)
+        await migrate(source, store, interrupt)
     await counting.run("count", "two", session_id="c")
-    assert await bulk.migrate(source, store, lambda *_: None) == bulk.MigrationReport(
+    assert await migrate(source, store, lambda *_: None) == MigrationReport(
         copied=3, already_there=1, verified=4
     )
     assert await engines(store=store).get("c") == await counting.get("c")
     await desk.restart(store=store).work()
     assert len(await desk.booked()) == 1
-    assert list((await bulk.migrate(source, store, lambda *_: None)).problems) == ["s"]
+    assert list((await migrate(source, store, lambda *_: None)).problems) == ["s"]
 
 
 async def test_purging_spares_what_became_active_or_is_unsettled(desk, engines, clock):
@@ -118,9 +120,9 @@ async def test_purging_spares_what_became_active_or_is_unsettled(desk, engines, 
     counting = engines(counting_flow(), store=desk.store, clock=clock)
     for name in ("waking", "zombie"):
         await counting.run("count", "one", session_id=name)
-    assert len([each async for each in bulk.purge(desk.store, Query(), dry_run=True)]) == 3
+    assert len([each async for each in purge(desk.store, Query(), dry_run=True)]) == 3
     results = {}
-    async for name, why in bulk.purge(desk.store, Query(), dry_run=False):
+    async for name, why in purge(desk.store, Query(), dry_run=False):
         results[name] = why
         await counting.run("count", "two", session_id="waking")
     assert results == {"zombie": None, "waking": "it became active", "s": "it has an unsettled effect"}

@@ -107,7 +107,7 @@ async def record(folder, mongo, postgres):
     import pymongo
     from bson import json_util
 
-    from picoflow.operations.bulk import migrate
+    from picoflow.operations.migrate import migrate
     from tests.kit import ROOT, Clock
 
     folder.mkdir()

@@ -16,7 +16,7 @@ from picoflow.flow.functions import Effect, Job
 from picoflow.flow.step import Step
 from picoflow.http.app import ENDPOINTS
 from picoflow.operations.explain import Explanation
-from picoflow.replay.sandbox import Options
+from picoflow.replay import ReplayOptions
 from picoflow.runtime.validation import RunOptions
 
 FILE = Path(__file__).with_name("api.txt")
@@ -25,7 +25,7 @@ MODULES = [
     *(f"picoflow_stores.{name}" for name in ("memory", "sqlite", "mongo", "postgres")),
     *(f"picoflow_flows.{name}" for name in ("hotel", "maintenance", "report")),
 ]
-HANDED_OUT = [Step, Effect, Job, Log, MemoryView, RunOptions, Options, Explanation]
+HANDED_OUT = [Step, Effect, Job, Log, MemoryView, RunOptions, Explanation]
 """Never imported by users, who use their members all the same."""
 HANDED_OUT += [
     *typing.get_args(picoflow.Event),
@@ -95,6 +95,7 @@ def commands(name, command):
 
 def surface():
     lines = {line for kind in HANDED_OUT for line in members(kind.__name__, kind)}
+    lines |= set(members("Options", ReplayOptions))  # api.txt also lists its keys under this name.
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"

@@ -13,7 +13,8 @@ from bson import DatetimeMS
 from picoflow import Flow
 from picoflow.errors import IncompatibleSession, InvalidDocument
 from picoflow.http import create_app
-from picoflow.operations import bulk
+from picoflow.operations.migrate import migrate
+from picoflow.operations.purge import purge
 from picoflow.store import Query, search_all
 from picoflow_stores.memory import MemoryStore
 from tests.conftest import sql
@@ -96,7 +97,7 @@ async def test_all_else_carries_on_around_a_bad_row(engines, clock, caplog, kind
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test") as client:
         assert (await client.get("/healthz")).status_code == 200
 
-    moved = await bulk.migrate(engine.store, MemoryStore(), lambda *_: None)
+    moved = await migrate(engine.store, MemoryStore(), lambda *_: None)
     assert (moved.verified, list(moved.problems)) == (3, ["bad"])
 
     clock.advance(minutes=2)
@@ -104,7 +105,7 @@ async def test_all_else_carries_on_around_a_bad_row(engines, clock, caplog, kind
     assert {summary.id for summary in await engine.sessions(status="expired")} >= set(GOOD)
     assert "session bad: " in caplog.text
 
-    purged = dict([result async for result in bulk.purge(engine.store, Query(), dry_run=False)])
+    purged = dict([result async for result in purge(engine.store, Query(), dry_run=False)])
     assert purged.keys() == {*GOOD, "bad"}
     assert [purged[session_id] for session_id in GOOD] == [None] * 3
 

@@ -51,7 +51,7 @@ def updates_response(caller: Caller, snapshot: Snapshot, after: int, seconds: fl
 
     async def frames() -> AsyncIterator[dict[str, Any]]:
         current, seen, deadline = snapshot, after, time.monotonic() + seconds
-        first_commit = snapshot.entry(1).commit_id
+        first_commit = snapshot.entry_at(1).commit_id
         yield {"id": str(seen), "retry": 1000}
         while True:
             if current.revision > seen:

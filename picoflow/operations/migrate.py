@@ -1,12 +1,10 @@
-"""Work on many sessions at once: moving them to another store, and purging them."""
+"""Copying every session to another store."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from picoflow.document.actions import ActionIndex
 from picoflow.document.change import Change, Version
 from picoflow.errors import IncompatibleSession, InvalidDocument
-from picoflow.sessions.queries import head_of
 from picoflow.store import Query, Store, search_all
 
 
@@ -64,20 +62,3 @@ async def _verify(whole: Change, target: Store, moved: MigrationReport) -> None:
         moved.verified += 1
     else:
         moved.problems[whole.head.id] = "It differs in the target. Stop whatever still writes, and run again."
-
-
-async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[tuple[str, str | None]]:
-    """Delete what a query finds. Yields each id, with the reason if it was spared."""
-    unreadable: dict[str, str] = {}
-    async for found in search_all(store, query, unreadable):
-        head = await head_of(store, found)
-        if head is None:
-            yield found.id, "it is gone, or cannot be read"
-        elif any(action.unsettled for action in ActionIndex(head).open()):
-            yield found.id, "it has an unsettled effect"
-        elif dry_run or await store.delete(found.id, expected=Version(found.revision, found.commit_id)):
-            yield found.id, None
-        else:
-            yield found.id, "it became active"
-    for name, why in unreadable.items():
-        yield name, why

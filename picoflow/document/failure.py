@@ -1,0 +1,62 @@
+"""How an exception is stored in the journal."""
+
+import os
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import pydantic
+
+from picoflow.document.json_values import replace_surrogates, truncate
+from picoflow.document.records import Record
+from picoflow.errors import PicoflowError
+
+DETAIL_MARK = " Detail: "
+"""In a recorded failure, it parts the message of one of picoflow's errors from its `detail`."""
+
+
+class Failure(Record):
+    """An exception as the journal keeps it. Its message may quote the user."""
+
+    type: str
+    message: str
+    code: str | None = None
+    where: str | None = None
+    """The file, line and function of the application's innermost frame."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        detail = error.detail if isinstance(error, PicoflowError) else ""
+        text = f"{error}{DETAIL_MARK}{detail}" if detail else message_of(error)
+        code = error.code if isinstance(error, PicoflowError) else None
+        return cls(
+            type=type(error).__name__,
+            message=truncate(replace_surrogates(text), 2000),
+            code=code,
+            where=_where(error),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def message_of(error: BaseException) -> str:
+    """An exception's message. A mistake in its own `__str__` must not hide it."""
+    with suppress(Exception):
+        return str(error)
+    return "(its __str__ raised)"
+
+
+def _where(error: BaseException) -> str | None:
+    libraries = (
+        str(Path(__file__).parents[1]) + os.sep,
+        os.path.dirname(os.__file__),
+        os.path.dirname(pydantic.__path__[0]),
+    )
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_code.co_filename.startswith(libraries):
+            return replace_surrogates(
+                f"{Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}"
+            )
+    return None
