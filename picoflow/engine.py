@@ -20,7 +20,6 @@ from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.errors import FlowError, InvalidInput, PicoflowError, suggest
 from picoflow.events import Event, Failed, Reply
-from picoflow.flow.checks import FlowChecker
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Model
@@ -77,12 +76,6 @@ class Engine:
             raise InvalidInput("Give the engine deps or deps_factory, not both.")
         validation.choice(dispatch, "dispatch", ("inline", "worker"))
         self.flows: dict[str, Flow] = {}
-        self._checker = FlowChecker(model)
-        for flow in flows:
-            self._checker.check(flow)
-            if self.flows.setdefault(flow.name, flow) is not flow:
-                raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
-        self.store = open_store(store) if isinstance(store, str) else store
         self.limits, self.clock = limits, clock
         self.config = EngineConfig(
             flows=self.flows,
@@ -94,6 +87,12 @@ class Engine:
             limits=limits,
         )
         """What the engine was built with. It is for picoflow's own front ends, and is not promised."""
+        checker = self.config.checker
+        for flow in flows:
+            checker.check(flow)
+            if self.flows.setdefault(flow.name, flow) is not flow:
+                raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
+        self.store = open_store(store) if isinstance(store, str) else store
         self._repository = SessionRepository(self.store, self.config.now, limits.cache_bytes)
         self.queries = SessionQueries(self._repository)
         """Reads that share the engine's cache. It is for picoflow's own front ends, and is not promised."""
@@ -371,7 +370,7 @@ class Engine:
     def _validate_message(self, name: str, message: str | None, options: RunOptions) -> IncomingMessage:
         if (flow := self.flows.get(name)) is None:
             raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
-        self._checker.check(flow)  # It may have gained a declaration since the engine was built.
+        self.config.checker.check(flow)
         return validation.incoming_message(flow, message, options, self.limits)
 
 

@@ -55,7 +55,11 @@ async def open_engine(
     loaded = [load_app(app) for app in apps if app]
     given = next((app for app in loaded if isinstance(app, Engine)), None)
     flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
-    settings = {name: value for name, value in vars(given.config).items() if name != "flows"} if given else {}
+    settings = (
+        {name: value for name, value in vars(given.config).items() if name not in ("flows", "checker")}
+        if given
+        else {}
+    )
     if model:
         settings["model"] = model
     engine = Engine(flows, store=store or (given.store if given else DEFAULT_STORE), **settings)
