@@ -4,7 +4,7 @@ from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.records import Actor, Attachment, Message, Usage
 from picoflow.document.session import Session
-from picoflow.engine import Engine
+from picoflow.engine import Engine, SyncEngine
 from picoflow.errors import (
     NotAuthorized,
     PicoflowError,
@@ -16,14 +16,16 @@ from picoflow.errors import (
     TurnCancelled,
     TurnFailed,
 )
-from picoflow.events import Event, Reply
-from picoflow.flow.context import ActionContext, Context
+from picoflow.events import Done, Event, Failed, Reply, Restart, StepEntered, TextDelta, ToolStarted
+from picoflow.flow.context import ActionContext, Context, Log, MemoryView
 from picoflow.flow.flow import Budget, Flow, Migration
-from picoflow.flow.functions import Approval, EffectFailed
-from picoflow.flow.outcome import Outcome
+from picoflow.flow.functions import Approval, Effect, EffectFailed, Job, Tool
+from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Retry, Route, finish, goto, say
+from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
+from picoflow.runtime.validation import RunOptions
 
 __all__ = [
     "Action",
@@ -35,12 +37,18 @@ __all__ = [
     "Budget",
     "Cancellation",
     "Context",
+    "Done",
+    "Effect",
     "EffectFailed",
     "Engine",
     "Event",
+    "Failed",
     "Flow",
     "Identity",
+    "Job",
     "Limits",
+    "Log",
+    "MemoryView",
     "Message",
     "Migration",
     "NotAuthorized",
@@ -48,15 +56,25 @@ __all__ = [
     "PicoflowError",
     "Reply",
     "RequestInProgress",
+    "Restart",
     "Retry",
     "Route",
+    "RunOptions",
     "Session",
     "SessionConflict",
     "SessionEnded",
     "SessionNotFound",
     "StaleDecision",
+    "Step",
+    "StepEntered",
+    "Succeeded",
+    "SyncEngine",
+    "TextDelta",
+    "Tool",
+    "ToolStarted",
     "TurnCancelled",
     "TurnFailed",
+    "Unsuccessful",
     "Usage",
     "finish",
     "goto",

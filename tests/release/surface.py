@@ -26,12 +26,20 @@ MODULES = [
     *(f"picoflow_flows.{name}" for name in ("hotel", "maintenance", "report")),
 ]
 HANDED_OUT = [Step, Effect, Job, Log, MemoryView, RunOptions, Explanation]
-"""Never imported by users, who use their members all the same."""
+"""The engine makes these and users only receive them, so their constructors are not promised."""
+HANDED_OUT += [picoflow.Tool, picoflow.SyncEngine]
 HANDED_OUT += [
     *typing.get_args(picoflow.Event),
     *map(typing.get_origin, typing.get_args(picoflow.Outcome)[:1]),
 ]
 HANDED_OUT += typing.get_args(picoflow.Outcome)[1:]
+# A user's own store reads these from a `Change`. They are cached properties, which `members` does not list.
+HANDED_OUT += [
+    dataclasses.make_dataclass(
+        "picoflow.store.Change",
+        [name for name in ("head", "commits", "head_json", "rows") if hasattr(picoflow.store.Change, name)],
+    )
+]
 ENGINES_OWN = {
     "find_step",
     "require_step",
