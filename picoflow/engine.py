@@ -87,9 +87,9 @@ class Engine:
             limits=limits,
         )
         """What the engine was built with. It is for picoflow's own front ends, and is not promised."""
-        checker = self.config.checker
+        validator = self.config.validator
         for flow in flows:
-            checker.check(flow)
+            validator.validate(flow)
             if self.flows.setdefault(flow.name, flow) is not flow:
                 raise FlowError(f'Two flows are named "{flow.name}". Rename one.')
         self.store = open_store(store) if isinstance(store, str) else store
@@ -370,7 +370,7 @@ class Engine:
     def _validate_message(self, name: str, message: str | None, options: RunOptions) -> IncomingMessage:
         if (flow := self.flows.get(name)) is None:
             raise InvalidInput(f"This engine has no such flow. {suggest(str(name), self.flows)}")
-        self.config.checker.check(flow)
+        self.config.validator.validate(flow)
         return validation.incoming_message(flow, message, options, self.limits)
 
 

@@ -56,7 +56,7 @@ async def open_engine(
     given = next((app for app in loaded if isinstance(app, Engine)), None)
     flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
     settings = (
-        {name: value for name, value in vars(given.config).items() if name not in ("flows", "checker")}
+        {name: value for name, value in vars(given.config).items() if name not in ("flows", "validator")}
         if given
         else {}
     )

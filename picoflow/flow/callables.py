@@ -1,4 +1,4 @@
-"""Reading an author's callable, through any partials and decorators: its name, parameters and docstring."""
+"""Reads the name, parameters and docstring of an author's callable, through partials and decorators."""
 
 import inspect
 from collections.abc import Callable
@@ -13,14 +13,14 @@ from picoflow.flow.docstrings import split_docstring
 
 @dataclass(frozen=True)
 class Inspected:
-    """What a tool, an effect, a job or an event's hook says about itself."""
+    """The parameters, return type and documentation of a tool, an effect, a job or an event's hook."""
 
     parameters: list[inspect.Parameter]
     """The parameters after `ctx`, without those that a partial has bound."""
     returns: Any
     """The return annotation, as it was written."""
     description: str
-    """All of the docstring that is not in `notes`."""
+    """The docstring, without the parts that are in `notes`."""
     notes: dict[str, str]
     """What the docstring says of each argument."""
     scope: dict[str, Any]
@@ -38,6 +38,7 @@ class Inspected:
 
 
 def inspect_callable(fn: Callable[..., Any], name: str) -> Inspected:
+    """Describe `fn`. Raises `FlowError` if it has no signature, or does not take the context first."""
     signature, bound = signature_of(fn), bound_keywords(fn)
     if signature is None:
         raise FlowError(f'the arguments of "{name}" cannot be read. Call it from a function of your own.')
@@ -55,7 +56,7 @@ def inspect_callable(fn: Callable[..., Any], name: str) -> Inspected:
 
 
 def layers_of(fn: Any) -> list[Any]:
-    """The callable, and then each one that it hands the call on to, down to the author's own function."""
+    """List the callable and each one that it wraps, from the outermost to the author's own function."""
     layers = [fn]
     while (inner := _inner(layers[-1])) is not None and not any(inner is each for each in layers):
         layers.append(inner)
@@ -76,14 +77,14 @@ def _inner(fn: Any) -> Any:
 
 
 def name_of(fn: Any) -> str:
-    """A partial goes by the name of its function, and a callable object by that of its class."""
+    """Return a callable's name. A partial has its function's name, and a callable object has its class's."""
     if isinstance(name := getattr(fn, "__name__", None), str):
         return name
     return name_of(fn.func) if isinstance(fn, partial) else type(fn).__name__
 
 
 def signature_of(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature | None:
-    """The callable's signature, or None for a built-in that has none."""
+    """Return the callable's signature, or None for a built-in that has none."""
     if follow_wrapped:
         fn = inspect.unwrap(fn, stop=_has_own_signature)
     if isinstance(fn, partial):  # After `update_wrapper`, inspect would overlook what the partial binds.
@@ -99,12 +100,12 @@ def _has_own_signature(fn: Any) -> bool:
 
 
 def bound_keywords(fn: Any) -> set[str]:
-    """The arguments that a partial has fixed. Python lets a caller override them, and the engine must not."""
+    """Return the keywords that a partial has fixed. Python lets a caller override them; we must not."""
     return {name for layer in layers_of(fn) if isinstance(layer, partial) for name in layer.keywords}
 
 
 def docstring_of(fn: Any) -> str:
-    """What the author wrote, and never the text that `partial` or `dataclass` supplies."""
+    """Return the docstring that the author wrote, never the one that `partial` or `dataclass` supplies."""
     if isinstance(fn, partial):
         return inspect.cleandoc(vars(fn).get("__doc__") or "") or docstring_of(fn.func)
     text, inner = inspect.getdoc(fn) or "", _inner(fn)
@@ -127,6 +128,7 @@ def call_sync(fn: Callable[..., Any], what: str, /, *args: Any, **kwargs: Any) -
 
 
 def names_context(name: str) -> bool:
+    """Say whether a parameter with this name is meant to receive the context."""
     return name.strip("_") in ("ctx", "context", "")
 
 
@@ -140,6 +142,6 @@ def _takes_context_first(parameters: list[inspect.Parameter]) -> bool:
 
 
 def _binds_context(fn: Any) -> bool:
-    """True for `partial(orders, "ours")`, whose value would take the place of `ctx`."""
+    """Say whether a partial has filled the place of `ctx`, as `partial(orders, "ours")` does."""
     signature = signature_of(fn.func) if isinstance(fn, partial) else None
     return signature is not None and "ctx" in list(signature.parameters)[: len(fn.args)]

@@ -26,7 +26,7 @@ Output = TypeVar("Output", covariant=True)
 
 
 class StepOf(Protocol[Own, Output]):
-    """A step, by the types of its own state and of its output."""
+    """A step, as type checkers need to know it here: by the types of its own state and of its output."""
 
     @property
     def name(self) -> str: ...
@@ -37,7 +37,13 @@ class StepOf(Protocol[Own, Output]):
 
 
 class Log:
-    """Writes to the session's `logs`. Keyword arguments are kept as JSON, or as the reason they cannot be."""
+    """`ctx.log`, which adds entries to the `logs` of the session's document.
+
+    Each method takes a message, and keyword arguments that are stored with it as JSON. A value that JSON
+    cannot hold raises nothing: the reason is stored in its place.
+
+        ctx.log.info("Searched.", city=city, found=len(hotels))
+    """
 
     def __init__(self, keep: Callable[[Level, str, Any], None]) -> None:
         self._keep = keep
@@ -46,66 +52,90 @@ class Log:
         for name, value in data.items():
             try:
                 data[name] = to_json_value(value, name)
-            except InvalidInput as error:  # a log line must not turn a booking that was made into "unknown"
+            except InvalidInput as error:
+                # If this raised inside an effect that had done its work, the action would become "unknown".
                 data[name] = str(error)
         self._keep(level, replace_surrogates(str(message)), data or None)
 
     def verbose(self, message: str, /, **data: Any) -> None:
+        """Log `message` at the level "verbose", with `data` as JSON."""
         self._write("verbose", message, data)
 
     def debug(self, message: str, /, **data: Any) -> None:
+        """Log `message` at the level "debug", with `data` as JSON."""
         self._write("debug", message, data)
 
     def info(self, message: str, /, **data: Any) -> None:
+        """Log `message` at the level "info", with `data` as JSON."""
         self._write("info", message, data)
 
     def warning(self, message: str, /, **data: Any) -> None:
+        """Log `message` at the level "warning", with `data` as JSON."""
         self._write("warning", message, data)
 
     def error(self, message: str, /, **data: Any) -> None:
+        """Log `message` at the level "error", with `data` as JSON."""
         self._write("error", message, data)
 
 
 class MemoryView(Protocol):
-    """The current step's memory, as its model is shown it. Only flow code may change it."""
+    """`ctx.memory`: the current step's message history, as its model is shown it.
+
+    Only flow code may change it. In an ordinary tool, `note` and `clear` raise `FlowError`.
+    """
 
     @property
-    def messages(self) -> Sequence[Message]: ...
+    def messages(self) -> Sequence[Message]:
+        """The messages that are inside the memory's window, oldest first."""
+
     @property
-    def summary(self) -> str | None: ...
+    def summary(self) -> str | None:
+        """The summary of the messages that have left the window, or None if there is none."""
 
     def note(self, text: str) -> None:
-        """Tell the model something that the user does not see."""
+        """Add `text` as a notice, which the model is shown and the user is not."""
 
     def clear(self) -> None:
-        """Show the model nothing from before this turn. Every message stays in the document."""
+        """Stop showing the model the messages from before this turn. They stay in the document."""
 
 
 class Context(Protocol[State, Deps]):
-    """A turn, as prompts, hooks, logic steps and tools see it. The turn implements it."""
+    """The `ctx` that prompts, hooks, logic steps and tools are given: their view of the current turn.
+
+    Annotate it as `Context[State]` or `Context[State, Deps]` to type `ctx.state` and `ctx.deps`.
+
+    Prompts, hooks, logic steps and pure tools are *flow code*. They do no I/O, so that replay can run them
+    again. Any other tool is *ordinary*: it has `deps`, and cannot use `call`, `run` or `gather`. A context
+    that is used after its turn has ended, or after its ordinary tool has returned, raises `FlowError`.
+    """
 
     @property
     def state(self) -> State:
-        """The flow's state. Change its fields; they are saved if the turn commits."""
+        """The flow's state. Assign to its fields, and the changes are saved if the turn commits."""
 
     @property
     def deps(self) -> Deps:
-        """The application's connections. Only an ordinary tool has them: in flow code this raises."""
+        """The application's clients and connections. In flow code, reading this raises `FlowError`."""
 
     @property
-    def session_id(self) -> str: ...
+    def session_id(self) -> str:
+        """The id of this session."""
+
     @property
-    def owner(self) -> str | None: ...
+    def owner(self) -> str | None:
+        """The id of the user whose session this is, if one was given when it was created."""
+
     @property
-    def tenant(self) -> str | None: ...
+    def tenant(self) -> str | None:
+        """The owner's organisation, if one was given when the session was created."""
 
     @property
     def context(self) -> Mapping[str, Any]:
-        """What the application gave when the session was created."""
+        """The JSON that the application passed as `context=` when the session was created. It is frozen."""
 
     @property
     def message(self) -> str | None:
-        """The user's message, if one began this turn. In a nested step, its input as text."""
+        """The user's message, or None if none began this turn. In a nested step, it is the input as text."""
 
     @property
     def attachments(self) -> Sequence[Attachment]:
@@ -113,44 +143,89 @@ class Context(Protocol[State, Deps]):
 
     @property
     def actions(self) -> Sequence[Action]:
-        """Copies of the session's effects and jobs, oldest first."""
+        """Copies of the records of the session's effects and jobs, oldest first."""
 
     @property
-    def memory(self) -> MemoryView: ...
+    def memory(self) -> MemoryView:
+        """The current step's message history."""
+
     @property
-    def log(self) -> Log: ...
+    def log(self) -> Log:
+        """The session's log, which is kept in its document."""
 
     def state_of(self, step: StepOf[T, Any]) -> T:
-        """A step's own state."""
+        """Return the state that `step` declared with `state=`. Changes to it are saved with the turn.
+
+        Raises:
+            FlowError: The step is not in this flow.
+        """
 
     def now(self) -> datetime:
-        """The engine's clock. Replay gives the same reading."""
+        """Return the engine's time. Use it in place of `datetime.now`, so that replay can repeat it."""
 
     def new_id(self) -> str:
-        """A random id. Replay gives the same one."""
+        """Return a random id. Use it in place of `uuid4`, so that replay can repeat it."""
 
     @overload
     async def call(self, tool: Tool[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     @overload
     async def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def call(self, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Run a tool from flow code, and record it. The result goes through JSON and its declared type."""
+        """Run `tool` from flow code with these arguments, record the call, and return its result.
+
+        The result is converted to JSON and back to the tool's return type, so that a live run and a replay
+        get the same value.
+
+            hotels = await ctx.call(search, city="Lisbon")
+
+        Raises:
+            FlowError: `tool` is not a tool, the caller is an ordinary tool, or the result is not of the
+                declared type.
+            InvalidInput: The arguments do not fit the tool.
+            LimitExceeded: The result is over `Limits.result_bytes`.
+        """
 
     def propose(self, action: ActionDefinition[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Action:
-        """Ask for an effect or a job, to run after this turn commits. Raises `Retry` if one excludes it."""
+        """Ask for the effect or job `action` to be run with these arguments after the turn commits.
+
+        It returns a copy of the action's record. Proposing what is already open returns that action.
+
+        Raises:
+            Retry: The function is `exclusive`, and a rival action is running or has an unknown outcome.
+            FlowError: `action` is not an effect or a job of this flow, or the caller is nested or gathered.
+            InvalidInput: The arguments do not fit the function.
+            LimitExceeded: The message or event has already led to `Limits.actions` actions.
+        """
 
     @overload
     def result_of(self, job: Job[..., Awaitable[T]]) -> T | None: ...
     @overload
     def result_of(self, job: Job[..., T]) -> T | None: ...
     def result_of(self, job: Any) -> Any:
-        """The job's latest result, or None if there is none for which its `depends_on` still holds."""
+        """Return the latest result of `job`, or None if it has none or its `depends_on` has since changed.
+
+        Raises:
+            FlowError: The job is not in this flow.
+            LimitExceeded: The result could not be stored whole.
+        """
 
     def cancel(self, reason: str) -> None:
-        """Withdraw every action that is not yet claimed, and every unused approval."""
+        """Withdraw every action that is not yet claimed, and every unused approval, and record `reason`.
+
+        Raises:
+            FlowError: The caller is nested or gathered.
+        """
 
     async def run(self, step: StepOf[Any, T], input: Any = None) -> T:
-        """Run a nested step on `input`, or on the user's message, and return its output."""
+        """Run `step` as a nested step, without moving the conversation to it, and return its output.
+
+        The step is shown `input`, or else the user's message, and no history unless it names a memory. It may
+        change its own state, but cannot route, propose or change any other state.
+
+        Raises:
+            FlowError: The step is not in this flow or breaks those rules, or the caller is an ordinary tool.
+            LimitExceeded: Steps are nested more than `Limits.nesting` deep.
+        """
 
     @overload
     async def gather(self, a: Awaitable[T], b: Awaitable[U], /) -> tuple[T, U]: ...
@@ -163,26 +238,37 @@ class Context(Protocol[State, Deps]):
         self, *children: Awaitable[T], return_exceptions: Literal[True]
     ) -> tuple[T | Exception, ...]: ...
     async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
-        """Await several `run`s or `call`s at once, and return their results in the order given.
+        """Await several `ctx.run` or `ctx.call` calls at once, and return their results in the order given.
 
-        Each runs to its end. Then the first failure in that order is raised, unless `return_exceptions`.
+        At most `Limits.parallel` run at a time, and each runs to its end. Then the first failure in that
+        order is raised. With `return_exceptions`, each failure is returned in place of its result. Only flow
+        code may use this.
+
+            urgent, angry = await ctx.gather(ctx.run(is_urgent), ctx.run(is_angry))
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActionContext(Identity, Generic[Deps]):
-    """What an effect or a job has besides its arguments. No state: what was approved is all it acts on."""
+    """The `ctx` that an effect, a job, a `check` or a `reconcile` is given.
+
+    It has the session's `Identity` and none of its state, so that an effect acts only on the arguments that
+    were approved. Annotate it as `ActionContext[Deps]` to type `ctx.deps`.
+    """
 
     deps: Deps
+    """The application's clients and connections."""
     action_id: str
+    """The id of the action that is being run."""
     idempotency_key: str
-    """Random, and the same for every attempt at this action. Pass it to the vendor."""
+    """A random key that is the same for every attempt at this action. Pass it to the service you call."""
     log: Log
+    """The session's log, which is kept in its document."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunningContext(ActionContext[Any]):
-    """The `ActionContext` that the engine makes. With it, code cannot call an effect past its safeguards."""
+    """The `ActionContext` that the engine makes. An effect reads it to refuse an unsafe direct call."""
 
     running: tuple[str, str]
-    """What is being called: "effect", "job", "check" or "reconcile", and the action's name."""
+    """The role of the running function ("effect", "job", "check" or "reconcile"), and its action's name."""

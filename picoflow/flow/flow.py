@@ -16,7 +16,7 @@ from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
 from picoflow.flow.validation.duplicates import warn_if_replaced
-from picoflow.flow.validation.options import check_whole_number
+from picoflow.flow.validation.options import validate_whole_number
 from picoflow.models.protocol import Model
 
 State = TypeVar("State", bound=BaseModel, default=Any)
@@ -38,24 +38,34 @@ class NoState(BaseModel, defer_build=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """What a session may spend. Once it has, no model is asked and turns raise `BudgetExceeded`."""
+    """The most that one session may spend on models.
+
+    It is checked before each model call, so the last call may overshoot. Once it is spent, a turn that needs
+    a model raises `BudgetExceeded`.
+    """
 
     tokens: int | None = None
+    """The most tokens, input and output together. None sets no limit."""
     cost: float | None = None
-    """In US dollars. A session whose cost is unknown counts as having spent it."""
+    """The most US dollars, or None for no limit. A session whose cost is unknown counts as over it."""
 
 
 @dataclass
 class Migration:
-    """A session's standing as plain JSON. Change it to fit the next version of the flow."""
+    """A stored session's step and state, as plain JSON. A `Flow.migrate` function changes it in place."""
 
     step: str
+    """The name of the step that the session is at."""
     state: dict[str, Any]
+    """The flow's state."""
     step_states: dict[str, Any]
+    """Each step's own state, by the step's name."""
 
 
 @dataclass(frozen=True)
 class MemoryPolicy:
+    """What `Flow.memory` declared. `summariser` is the hidden step that writes summaries, if any."""
+
     window: int
     summarize: bool | str
     model: Model | str | None
@@ -67,16 +77,26 @@ class _DeclareLogic(Protocol[State, Own]):
 
 
 class Flow(FunctionRegistry[State]):
-    """One kind of conversation. The first step declared is the entry.
+    """One kind of conversation: a set of steps that share a typed state.
+
+    A session starts at the first step declared. Most mistakes in declarations raise `FlowError` when an
+    `Engine` is built.
+
+        hotel = Flow("hotel", state=Trip, model="openai/gpt-5-mini")
+        explore = hotel.step("explore", prompt="Find out the city and the number of nights.")
 
     Args:
-        state: A pydantic model, with a default for each field.
-        model: A LiteLLM name or a `Model`, for the steps that name none. So too `fallback` and `params`.
-        version: Raise it, and add a `migrate`, when stored sessions no longer fit.
-        idle_ttl: A session that takes no turn for this long is expired.
-        abort_on_error: A failed turn ends the session.
-        sensitive: The names of fields and arguments whose values an export redacts.
-        deps: What tools get as `ctx.deps` from an engine that was given none.
+        name: What callers and stored sessions call the flow: 1 to 64 letters, digits, "_" or "-".
+        state: The class of `ctx.state`. It is a pydantic model with a default for each field.
+        model: A LiteLLM name or a `Model`, for the steps that name none.
+        fallback: The model to ask when the first one fails or refuses, for the steps that name none.
+        params: Options for every request to a model, such as `temperature`. A step may override each.
+        version: Increase it, and declare a `migrate` function, when stored sessions no longer fit the code.
+        budget: The most that one session may spend on models.
+        idle_ttl: A session that takes no turn for this long expires. By default, none does.
+        abort_on_error: Whether a failed turn ends the session.
+        sensitive: The names of the fields and arguments whose values an export redacts.
+        deps: What tools, effects and jobs get as `ctx.deps` from an engine that was given none.
     """
 
     def __init__(
@@ -118,7 +138,23 @@ class Flow(FunctionRegistry[State]):
         state: type[Own] | None = None,
         output: type[Output] | None = None,
     ) -> Step[State, Own, Output]:
-        """Declare a step that a model runs. With `output`, its reply must be JSON of that type."""
+        """Declare a step in which a model answers the user, and return it.
+
+        Args:
+            name: What routes and stored sessions call the step. It must be unique in the flow.
+            prompt: The model's instructions, or flow code that takes `ctx` and returns them.
+            model: A LiteLLM name or a `Model`, in place of the flow's.
+            fallback: The model to ask when the first one fails or refuses, in place of the flow's.
+            params: Options for the model, which are merged over the flow's.
+            memory: The name of the message history that the model is shown. Steps that name the same one
+                share it.
+            tools: Tools, effects and jobs that were declared elsewhere, to offer to this step's model too.
+            state: A pydantic model class for the step's own state, which `ctx.state_of(step)` gives.
+            output: A type that the model's reply must fit, as JSON. A reply that does not is asked for again.
+
+        Raises:
+            FlowError: `params` is not a mapping from names to values.
+        """
         for given in (self.params, params or {}):
             if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
                 raise FlowError(f'Flow "{self.name}", step "{name}": params= must map names to values.')
@@ -140,7 +176,23 @@ class Flow(FunctionRegistry[State]):
     def logic(
         self, fn: Any = None, /, *, name: str | None = None, memory: str = "main", state: Any = None
     ) -> Any:
-        """Make a step of a function, with no model. It returns a route, or None to wait in silence."""
+        """Declare a step that runs a function in place of a model, and return the step.
+
+        The function is flow code, so it does no I/O. It takes `ctx`, and returns a route, or None to wait for
+        the next message without answering. Under `ctx.run`, what it returns is its output.
+
+            @hotel.logic
+            def greet(ctx: Context[Trip]) -> Route:
+                return say("Where would you like to go?", goto=explore)
+
+        Args:
+            name: The step's name. The default is the function's.
+            memory: The name of the message history that the step uses.
+            state: A pydantic model class for the step's own state, which `ctx.state_of(step)` gives.
+
+        Raises:
+            FlowError: What was decorated is not callable.
+        """
 
         def declare(fn: Callable[[Context[State, Any]], Any]) -> Step[State, Any, Any]:
             if not callable(fn):
@@ -158,9 +210,17 @@ class Flow(FunctionRegistry[State]):
         summarize: bool | str = False,
         model: Model | str | None = None,
     ) -> None:
-        """Show models about the last `window` messages of a memory. Every message stays in the document.
+        """Limit how much of a memory, which is a named message history, models are shown.
 
-        With `summarize` (True, or a prompt of your own), `model` sums up what falls out of the window.
+        When the window fills, its older half is dropped at once, so that the provider's cache keeps hitting
+        in between. Every message stays in the session's document.
+
+        Args:
+            name: The memory, as steps name it in `memory=`.
+            window: About how many of the latest messages to show. It is at least 2.
+            summarize: True shows a summary in place of the dropped messages. A string does too, and is the
+                prompt for writing it.
+            model: The model that writes the summary. The default is the flow's.
         """
         prompt = summarize if isinstance(summarize, str) else SUMMARY_PROMPT
         summariser = Step("summary", prompt, model or self.model, self.fallback) if summarize else None
@@ -169,7 +229,18 @@ class Flow(FunctionRegistry[State]):
         self.memories[name] = policy
 
     def on_event(self, name: str) -> Callable[[EventHook[State, T]], EventHook[State, T]]:
-        """Flow code for `engine.send`. It gets `ctx` and the data, validated by its annotation."""
+        """Return a decorator that declares the hook for the event `name`, as `Engine.send` delivers it.
+
+        The hook is flow code. It takes `ctx` and the event's data, which is validated against the parameter's
+        annotation, and it may return a route.
+
+            @shop.on_event("paid")
+            def paid(ctx: Context, payment: Payment) -> Route:
+                return finish("Thank you.")
+
+        Raises:
+            FlowError: `name` is empty or is not a string.
+        """
         if not (isinstance(name, str) and name):
             raise FlowError(f'Flow "{self.name}": on_event needs a name, as in @flow.on_event("paid").')
 
@@ -182,17 +253,28 @@ class Flow(FunctionRegistry[State]):
         return declare
 
     def on_error(self, hook: ErrorHook[State]) -> ErrorHook[State]:
-        """Flow code that runs after a message or an event failed and was rolled back.
+        """Declare the hook that runs after the turn for a message or an event failed and was rolled back.
 
-        If it returns a route, the turn follows it and raises nothing.
+        The hook is flow code, and takes `ctx` and the exception. If it returns a route, the turn follows it
+        and the caller sees no error.
         """
         warn_if_replaced(self.error_hook, hook, f'The `on_error` of flow "{self.name}"')
         self.error_hook = hook
         return hook
 
     def migrate(self, version: int) -> Callable[[Callable[[Migration], None]], Callable[[Migration], None]]:
-        """Declare how a session of `version` becomes one of the next."""
-        check_whole_number(version, f'Flow "{self.name}": the version in @flow.migrate(version)', 0)
+        """Return a decorator that declares how a session stored at `version` becomes one of `version + 1`.
+
+        The function must be sync. It takes a `Migration`, and changes it in place.
+
+            @hotel.migrate(1)
+            def days_became_nights(old: Migration) -> None:
+                old.state["nights"] = old.state.pop("days")
+
+        Raises:
+            FlowError: `version` is negative or is not a whole number.
+        """
+        validate_whole_number(version, f'Flow "{self.name}": the version in @flow.migrate(version)', 0)
 
         def declare(fn: Callable[[Migration], None]) -> Callable[[Migration], None]:
             warn_if_replaced(self.migrations.get(version), fn, f'Migration {version} of flow "{self.name}"')
@@ -202,10 +284,14 @@ class Flow(FunctionRegistry[State]):
         return declare
 
     def find_step(self, name: str) -> Step[State, Any, Any] | None:
+        """Return the step with this name, or None if there is none."""
         return next((step for step in self.steps if step.name == name), None)
 
     def require_step(self, wanted: Named | str, asker: str) -> Step[State, Any, Any]:
-        """The step with this name, or this very step. One of another flow never stands for its namesake."""
+        """Return the step that `wanted` is or names, or raise a `FlowError` that blames `asker`.
+
+        A step of another flow is refused, even if this flow has one of the same name.
+        """
         name = wanted if isinstance(wanted, str) else wanted.name
         if isinstance(wanted, Step | DeclaredFunction | Flow) and wanted not in self.steps:
             raise FlowError(
@@ -218,13 +304,19 @@ class Flow(FunctionRegistry[State]):
         raise FlowError(f'Flow "{self.name}": {asker} went to step "{name}", which is not declared. {hint}')
 
     def functions(self) -> list[DeclaredFunction[..., Any]]:
+        """List the tools, effects and jobs of the flow and of its steps. One may appear several times."""
         return [*self.declared, *(each for step in self.steps for each in (*step.tools, *step.declared))]
 
     def find_action(self, name: str) -> ActionDefinition[..., Any] | None:
+        """Return the effect or job with this name, or None if there is none."""
         return next((f for f in self.functions() if f.name == name and isinstance(f, ActionDefinition)), None)
 
     def require_action(self, wanted: Any, asker: str) -> ActionDefinition[..., Any]:
-        """This flow's effect or job, given itself, its name, or another declaration of the same function."""
+        """Return this flow's effect or job for `wanted`, or raise a `FlowError` that blames `asker`.
+
+        `wanted` is the effect or job, its name, or another declaration of the same function. The last is
+        refused if this flow's declaration lacks its approval or one of its checks.
+        """
         name = wanted if isinstance(wanted, str) else getattr(wanted, "name", None) or name_of(wanted)
         own = self.find_action(name)
         if own and (wanted is own or isinstance(wanted, str)):

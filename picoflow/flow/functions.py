@@ -19,29 +19,42 @@ R = TypeVar("R", covariant=True)
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Routed = Route | Awaitable[Route | None] | None
+"""What a hook may return: a route or None, either at once or when awaited."""
 OutcomeHook = Callable[[Any, Outcome[T]], Routed]
 
 UNDECLARED: Any = object()
+"""The default of an effect's `depends_on`. An effect with an approval must pass one, if only None."""
 
 
 class EffectFailed(Exception):
-    """Says that nothing happened, and that nothing will. Raise it only when that is certain."""
+    """Raise this from an effect to say that it changed nothing, and never will.
+
+    Raise it only when that is certain. Any other exception leaves the action "unknown". From a `check` it
+    blocks the action, and from a `reconcile` it settles the action as failed. Its message becomes the
+    outcome's `reason`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
-    """Who must agree before an effect runs: someone other than the owner with `role`, or else the owner."""
+    """Makes an effect wait until a person agrees to it, through `Engine.decide`.
+
+    @desk.effect(approval=Approval(role="supervisor"), depends_on=lambda state: state.office)
+    async def book(ctx: ActionContext, office: str) -> str: ...
+    """
 
     role: str | None = None
+    """The role that the reviewer needs, who then cannot be the session's owner. None asks the owner."""
     expires: timedelta = timedelta(days=1)
+    """How long after it was requested the approval expires, if it has not been used."""
     when: Callable[..., bool] | None = None
-    """Called as `when(ctx, **args)`. The effect needs no approval when it returns False."""
+    """A sync function, called as `when(ctx, **args)`, that returns False if no approval is needed."""
     editable: Sequence[str] = ()
-    """The arguments that a reviewer may correct or bound."""
+    """The names of the arguments that a reviewer may correct, or set bounds on."""
 
 
 class DeclaredFunction(Generic[P, R]):
-    """A declared function. It can still be called as it was written."""
+    """The base of tools, effects and jobs: an author's function, with the options of its decorator."""
 
     kind: ClassVar[str]
     schema: Mapping[str, Any] | None = None
@@ -49,7 +62,7 @@ class DeclaredFunction(Generic[P, R]):
 
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
         functools.update_wrapper(self, fn, updated=())
-        # The function's own attributes stay readable, but none of them may pass for an option.
+        # The function's attributes stay readable, but must not be mistaken for a decorator's options.
         for key, value in getattr(fn, "__dict__", {}).items():
             if not hasattr(type(self), key):
                 vars(self).setdefault(key, value)
@@ -62,24 +75,30 @@ class DeclaredFunction(Generic[P, R]):
 
     @functools.cached_property
     def signature(self) -> Signature:
+        """The function's arguments and result, as a model is told of them and as they are validated."""
         if self.schema is None:
             return Signature(self.fn, self.name, self.description)
         return SchemaSignature(self.fn, self.name, self.description, self.schema)
 
     def keeps_guards_of(self, other: "DeclaredFunction[..., Any]") -> bool:
-        """Whether this declaration has an approval if `other` has, and each of its checks."""
+        """Say whether this declaration has each check of `other`, and an approval if `other` has one."""
         return True
 
 
 class Tool(DeclaredFunction[P, R]):
-    """Runs inside a turn, and may run again: it only reads the world. A pure one is flow code."""
+    """A function that runs inside a turn, as `@step.tool` or `@flow.tool` returns it.
+
+    A turn may run again, so a tool only reads the outside world. A model calls it by name, and flow code with
+    `ctx.call`. It can still be called as a plain function, as in a unit test. In an annotation, `Tool[P, R]`
+    gives its parameters after `ctx` and its return type.
+    """
 
     kind = "tool"
     pure = False
 
 
 class ActionDefinition(DeclaredFunction[P, R]):
-    """What effects and jobs share: a turn only proposes them, and they run after it commits."""
+    """The base of effects and jobs. A turn only proposes one, and it runs after the turn commits."""
 
     kind: ClassVar[Literal["effect", "job"]]
     approval: Approval | None = None
@@ -97,6 +116,7 @@ class ActionDefinition(DeclaredFunction[P, R]):
 
     @property
     def hooks(self) -> tuple[Any, Any, Any]:
+        """The `on_outcome`, the checks and the `reconcile` that have been declared so far."""
         return self.outcome_hook, self.checkers, self.reconciler
 
     def keeps_guards_of(self, other: DeclaredFunction[..., Any]) -> bool:
@@ -106,7 +126,9 @@ class ActionDefinition(DeclaredFunction[P, R]):
         return has_approval and all(checker in self.checkers for checker in other.checkers)
 
     def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if hasattr(type(ctx), "propose"):  # a turn's context: it would run with no approval, claim or record
+        """Call the function as it was written, as in a unit test. Raises `FlowError` inside a turn."""
+        # Only a turn's context can propose. There, a plain call would have no approval, claim or record.
+        if hasattr(type(ctx), "propose"):
             raise FlowError(
                 f'A turn cannot call {self.kind} "{self.name}". Use ctx.propose({self.name}, ...).'
             )
@@ -117,13 +139,21 @@ class ActionDefinition(DeclaredFunction[P, R]):
     @overload
     def on_outcome(self: "ActionDefinition[P, T]", hook: OutcomeHook[T]) -> OutcomeHook[T]: ...
     def on_outcome(self, hook: OutcomeHook[Any]) -> OutcomeHook[Any]:
-        """Flow code that gets `ctx` and each `Outcome`. If it returns no route, the model answers."""
+        """Declare the hook that is told how each action of this effect or job ended.
+
+        The hook is flow code, and runs in a turn of its own. It takes `ctx` and the `Outcome`. If it returns
+        no route, the step's model is told the outcome and answers.
+
+            @book.on_outcome
+            def tell(ctx: Context, outcome: Outcome[str]) -> Route | None:
+                return say(f"Booked: {outcome.result}") if outcome.status == "succeeded" else None
+        """
         warn_if_replaced(self.outcome_hook, hook, f'The `on_outcome` of {self.kind} "{self.name}"')
         self.outcome_hook = hook
         return hook
 
     def exclusive_key(self, args: Mapping[str, Any]) -> Any:
-        """Two actions with the same key cannot both be open. None when there is no such rule."""
+        """Return the key that no two open actions may share, or None if this is not `exclusive`."""
         if isinstance(self.exclusive, bool):
             return [] if self.exclusive else None
         wanted = self.exclusive_on
@@ -132,7 +162,7 @@ class ActionDefinition(DeclaredFunction[P, R]):
 
     @property
     def exclusive_on(self) -> list[str] | None:
-        """The arguments that `exclusive` takes, or None if it takes them all."""
+        """The names of the arguments that the `exclusive` function takes, or None if it takes them all."""
         if isinstance(self.exclusive, bool) or (signature := signature_of(self.exclusive)) is None:
             return []
         if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
@@ -141,24 +171,35 @@ class ActionDefinition(DeclaredFunction[P, R]):
 
 
 class Job(ActionDefinition[P, R]):
-    """Slow reading, done in the background. It may run again."""
+    """Slow reading that runs in the background, as `@step.job` or `@flow.job` returns it.
+
+    It may run more than once, so it must not change the outside world. Start it with `ctx.propose`, or offer
+    it to a model, and read its result with `ctx.result_of` or in `on_outcome`. In an annotation, `Job[P, R]`
+    gives its parameters after `ctx` and its return type.
+    """
 
     kind = "job"
 
 
 class Effect(ActionDefinition[P, R]):
-    """A change to the world. It runs under a claim, and only once unless it is `idempotent`."""
+    """A function that changes the outside world, as `@step.effect` or `@flow.effect` returns it.
+
+    A turn only proposes it. After the turn commits, one process claims the action with a further commit, and
+    then calls the function. It is called at most once, unless it is `idempotent`. In an annotation,
+    `Effect[P, R]` gives its parameters after `ctx` and its return type.
+    """
 
     kind = "effect"
     idempotent = False
     declares_dependency = False
 
     def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function as written. Raises `FlowError` if that would skip an approval or a claim."""
         role, name = getattr(ctx, "__dict__", {}).get("running", (None, None))
         # One effect may use another as a plain function, under its own claim, if that skips no approval.
-        as_helper = role == "effect" and (self.approval is None or name == self.name)
+        inside_effect = role == "effect" and (self.approval is None or name == self.name)
         safe_repeat = role == "reconcile" and name == self.name and self.idempotent
-        if role and not (as_helper or safe_repeat):
+        if role and not (inside_effect or safe_repeat):
             raise FlowError(
                 f'The {role} "{name}" cannot call effect "{self.name}", which would run with no approval, '
                 "claim or record of its own. Propose it from on_outcome."
@@ -166,19 +207,22 @@ class Effect(ActionDefinition[P, R]):
         return super().__call__(ctx, *args, **kwargs)
 
     def check(self, fn: F) -> F:
-        """Asked just before the claim, with the effect's arguments.
+        """Declare a function that decides, just before the claim, whether the effect may still run.
 
-        It blocks the action by raising `EffectFailed` or returning False. Several checks run in the order
-        declared, and each must pass.
+        It takes an `ActionContext` and the effect's arguments, and may read the outside world. It blocks the
+        action by raising `EffectFailed` or returning False. After any other exception it is tried again
+        later, and the fifth blocks the action. Several checks run in the order declared, and each must pass.
         """
         self.checkers = (*self.checkers, fn)
         return fn
 
     def reconcile(self, fn: F) -> F:
-        """Asked when the outcome is unknown, with the effect's arguments.
+        """Declare the function that finds out what happened when the effect's outcome is unknown.
 
-        It returns the result if the effect happened, and raises `EffectFailed` only if it no longer can.
-        Any other exception means "not yet".
+        It takes an `ActionContext` and the effect's arguments, and returns the effect's result if the effect
+        happened. It raises `EffectFailed` only if the effect can no longer happen: "not found" is not enough,
+        because the request may still be on its way. After any other exception, `Engine.work` asks again
+        later.
         """
         warn_if_replaced(self.reconciler, fn, f'The `reconcile` of effect "{self.name}"')
         self.reconciler = fn

@@ -29,7 +29,11 @@ class _DeclareJob(Protocol):
 
 
 class FunctionRegistry(Generic[State]):
-    """What is declared on a step is offered to its model; on a flow, only where a step lists it."""
+    """The base of `Flow` and `Step`, which gives both the decorators `tool`, `effect` and `job`.
+
+    A function that is declared on a step is offered to that step's model. One that is declared on a flow is
+    offered only by the steps that list it in `tools=`.
+    """
 
     def __init__(self) -> None:
         self.declared: list[DeclaredFunction[..., Any]] = []
@@ -56,10 +60,25 @@ class FunctionRegistry(Generic[State]):
         schema: Mapping[str, Any] | None = None,
         pure: bool = False,
     ) -> Any:
-        """Declare a function that reads the world. A `pure` one does no I/O, and replay runs it for real.
+        """Declare a tool: a function that runs inside a turn, and only reads the outside world.
 
-        A model is shown the function's name, docstring and signature. `name`, `description` and `schema` (a
-        JSON Schema of the arguments) take their places, here and for effects and jobs.
+        It takes a `Context` and then the arguments that the model gives, and may be sync or async. It may
+        change `ctx.state`, return a result or a route, or raise `Retry`. A step's model is offered the tools
+        that are declared on the step or listed in its `tools=`.
+
+            @explore.tool
+            async def search(ctx: Context[Trip, Vendor], city: str) -> list[str]:
+                return await ctx.deps.search(city)
+
+        Args:
+            name: What the model and the session's document call it. The default is the function's name.
+            description: What the model is told that it does. The default is the function's docstring.
+            schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            pure: True says that it does no I/O. It is then flow code: it has no `ctx.deps`, and replay runs
+                it.
+
+        Raises:
+            FlowError: What was decorated is not callable.
         """
         return self._declare(Tool, fn, name, description=description, schema=schema, pure=pure)
 
@@ -93,11 +112,28 @@ class FunctionRegistry(Generic[State]):
         idempotent: bool = False,
         timeout: timedelta = timedelta(minutes=1),
     ) -> Any:
-        """Declare a function that changes the world.
+        """Declare an effect: a function that changes the outside world, after the turn has committed.
 
-        An unclaimed action is superseded when `depends_on(state)` changes, or, if it is `exclusive`, when
-        another is proposed. One that outlives `timeout` is unknown. Say `idempotent` only if the vendor
-        ignores a repeated `ctx.idempotency_key`.
+        It takes an `ActionContext` and then its arguments, and may be sync or async. A model proposes it by
+        calling it, and code with `ctx.propose`. It raises `EffectFailed` if it is certain that nothing
+        happened. Any other exception leaves its outcome unknown.
+
+        Args:
+            name: What the model and the session's document call it. The default is the function's name.
+            description: What the model is told that it does. The default is the function's docstring.
+            schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            approval: Who must agree before it runs. With this, `depends_on` must be given too, if only as
+                None.
+            depends_on: A function of the flow's state. When its value changes, an unclaimed action is
+                withdrawn.
+            exclusive: With True, a new proposal replaces an unclaimed one. With a function of some of the
+                arguments, it does so only if the function gives both the same value.
+            idempotent: True lets the engine call it again after an unknown outcome. Say so only if the
+                service that it calls ignores a repeated `ctx.idempotency_key`.
+            timeout: How long it may run before its outcome counts as unknown.
+
+        Raises:
+            FlowError: What was decorated is not callable.
         """
         return self._declare(
             Effect,
@@ -139,7 +175,24 @@ class FunctionRegistry(Generic[State]):
         exclusive: bool | Callable[..., Any] = False,
         timeout: timedelta = timedelta(minutes=5),
     ) -> Any:
-        """Declare slow reading for the background. Its result is usable while `depends_on(state)` holds."""
+        """Declare a job: a function that does slow reading in the background, after the turn has committed.
+
+        It takes an `ActionContext` and then its arguments, and may be sync or async. It may run more than
+        once, so it must not change the outside world. It is proposed as an effect is.
+
+        Args:
+            name: What the model and the session's document call it. The default is the function's name.
+            description: What the model is told that it does. The default is the function's docstring.
+            schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            depends_on: A function of the flow's state. When its value changes, an unclaimed action is
+                withdrawn, and `ctx.result_of` no longer gives an earlier result.
+            exclusive: With True, a new proposal replaces an unclaimed one. With a function of some of the
+                arguments, it does so only if the function gives both the same value.
+            timeout: How long one attempt may run.
+
+        Raises:
+            FlowError: What was decorated is not callable.
+        """
         return self._declare(
             Job,
             fn,

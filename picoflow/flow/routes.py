@@ -9,6 +9,8 @@ from picoflow.errors import FlowError
 
 
 class Named(Protocol):
+    """A step, as far as a route needs to know it. `Step` itself cannot be imported here without a cycle."""
+
     @property
     def name(self) -> str: ...
 
@@ -18,31 +20,56 @@ class Route:
     """Where the conversation goes next. Make one with `goto`, `say` or `finish`, and return it."""
 
     kind: Literal["goto", "say", "finish"]
+    """The name of the function that made the route."""
     step: str | None = None
+    """The name of the step to move to, if there is one."""
     text: str = ""
+    """What to say to the user."""
     data: Any = None
-    """For `goto`, its result."""
+    """The `data` of `say` or `finish`, or the `result` of `goto`."""
     target: Named | str | None = field(default=None, compare=False, repr=False, kw_only=True)
     """The step as the author gave it. Its name alone would not show that it belongs to another flow."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        # So that data is never read as a Route when a tool returns `Route | something`.
+        # Only an instance is accepted, or a tool that returns `Route | dict` could have data read as a route.
         return core_schema.is_instance_schema(cls)
 
 
 def goto(step: Named | str, result: Any = None) -> Route:
-    """Move to a step and carry on in this turn. Its model is shown `result`."""
+    """Return a route that moves to another step, and runs that step in the same turn.
+
+    Args:
+        step: A step of this flow, or its name.
+        result: A value that the new step's model is shown, such as what a tool found.
+
+    Raises:
+        FlowError: `step` is neither a step nor a name.
+    """
     return Route("goto", _name(step), data=result, target=step)
 
 
 def say(text: str, data: Any = None, goto: Named | str | None = None) -> Route:
-    """Answer with exactly this, and ask no model. The next message goes to `goto`, if it is given."""
+    """Return a route that answers the user and ends the turn, with no further model call.
+
+    Args:
+        text: The exact words of the answer.
+        data: A value for the application, which gets it as JSON in `Reply.data`.
+        goto: The step that gets the next message, or its name. By default the session stays where it is.
+
+    Raises:
+        FlowError: `goto` is neither a step nor a name.
+    """
     return Route("say", None if goto is None else _name(goto), text, data, target=goto)
 
 
 def finish(text: str = "", data: Any = None) -> Route:
-    """Answer with exactly this, and complete the session. Open actions carry on."""
+    """Return a route that answers the user and completes the session. Open actions carry on.
+
+    Args:
+        text: The exact words of the answer.
+        data: A value for the application, which gets it as JSON in `Reply.data`.
+    """
     return Route("finish", None, text, data)
 
 
@@ -53,4 +80,7 @@ def _name(step: Named | str) -> str:
 
 
 class Retry(Exception):
-    """Raised in a tool or in `on_reply`: the model is shown the message, and tries again."""
+    """Raise this from a tool or an `on_reply` hook to show the model the message and let it try again.
+
+    raise Retry("A stay is at least one night.")
+    """

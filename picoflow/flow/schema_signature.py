@@ -1,4 +1,4 @@
-"""Arguments that a JSON Schema describes, for a function such as `fn(ctx, **args)`."""
+"""The signature of a function that was declared with `schema=`, such as `fn(ctx, **args)`."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,10 @@ _FORMATS = ("date", "email", "uuid", "ipv4", "ipv6")
 
 
 class SchemaSignature(Signature):
-    """The function gets plain JSON, and only the arguments that were given: a `default` is not filled in."""
+    """A `Signature` whose arguments are described and validated by the author's JSON Schema.
+
+    The function gets plain JSON, and only the arguments that were given: a `default` is not filled in.
+    """
 
     def __init__(
         self, fn: Callable[..., Any], name: str, description: str | None, schema: Mapping[str, Any]
@@ -50,7 +53,7 @@ class SchemaSignature(Signature):
             ) from None
         # With an empty registry, a reference is never fetched.
         self._validator = kind(schema, registry=Registry(), format_checker=jsonschema.FormatChecker(_FORMATS))
-        parts = _parts_of(schema)
+        parts = _included_schemas(schema)
         self.required = [name for part in parts for name in part.get("required", ())]
         described = [*(name for part in parts for name in part.get("properties", ())), *self.required]
         # Arguments given by position follow the function's own order, where it names them.
@@ -59,11 +62,11 @@ class SchemaSignature(Signature):
         strict = kind.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
         self._strict = jsonschema.validators.extend(kind, type_checker=strict)(schema, registry=Registry())
         for given in (self.names, self.required):
-            if misfit := self._misfit(dict.fromkeys(given)):
-                raise FlowError(f'"{self._name}" cannot take what its schema allows: {misfit}.')
+            if problem := self._why_call_would_fail(dict.fromkeys(given)):
+                raise FlowError(f'"{self._name}" cannot take what its schema allows: {problem}.')
         return schema
 
-    def _misfit(self, args: Mapping[str, Any]) -> str | None:
+    def _why_call_would_fail(self, args: Mapping[str, Any]) -> str | None:
         if overridden := sorted(self._bound.intersection(args)):
             return f'"{overridden[0]}" is fixed by the application'
         try:
@@ -76,9 +79,10 @@ class SchemaSignature(Signature):
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = to_json_value(args, self._name)
         self._raise_for(self._validator.iter_errors(values))
-        if misfit := self._misfit(values):  # The schema allows other properties, and the function does not.
+        # The schema may allow other properties that the function does not take.
+        if problem := self._why_call_would_fail(values):
             wrong = InvalidInput(f'"{self._name}" was given an argument that it does not take.')
-            wrong.detail = misfit
+            wrong.detail = problem
             raise wrong
         # JSON Schema counts 2.0 as an integer, and some providers send it. Python code wants 2.
         for error in list(self._strict.iter_errors(values)):
@@ -89,7 +93,8 @@ class SchemaSignature(Signature):
 
     def validate_one(self, name: str, value: Any) -> Any:
         errors = self._validator.iter_errors({name: value})
-        self._raise_for(error for error in errors if error.path)  # The others are missing, as expected.
+        # An error with no path is about the whole object, which lacks the other arguments on purpose.
+        self._raise_for(error for error in errors if error.path)
         return value
 
     def _raise_for(self, errors: Iterator[Any]) -> None:
@@ -99,15 +104,14 @@ class SchemaSignature(Signature):
                 for error in found
             )
             wrong = InvalidInput(f'The arguments of "{self._name}" are wrong. {places}.')
-            wrong.detail = "; ".join(
-                truncate(replace_surrogates(error.message), 300) for error in found
-            )  # These quote values.
+            # The validator's messages quote the values, so they stay out of the error's own message.
+            wrong.detail = "; ".join(truncate(replace_surrogates(error.message), 300) for error in found)
             raise wrong
 
 
-def _parts_of(schema: dict[str, Any]) -> list[dict[str, Any]]:
-    """The schema, and each schema that it includes whole with `allOf` or `$ref`."""
-    parts, resolver = [schema], _root_of(schema)[1]
+def _included_schemas(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """List the schema, and each schema that it includes whole with `allOf` or `$ref`."""
+    parts, resolver = [schema], _resource_and_resolver(schema)[1]
     for part in parts:  # The list grows as it is read.
         included = [
             *part.get("allOf", ()),
@@ -117,7 +121,7 @@ def _parts_of(schema: dict[str, Any]) -> list[dict[str, Any]]:
     return parts
 
 
-def _root_of(schema: dict[str, Any]) -> tuple[Any, Any]:
+def _resource_and_resolver(schema: dict[str, Any]) -> tuple[Any, Any]:
     from referencing import Registry, Resource
     from referencing.jsonschema import DRAFT202012
 
@@ -126,10 +130,10 @@ def _root_of(schema: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _check_references(schema: dict[str, Any]) -> None:
-    """Refuse now a `$ref` that leads outside the schema or nowhere, and not when a call first reaches it."""
+    """Refuse a `$ref` that does not point inside the schema, before any call can reach it."""
     from referencing.exceptions import Unresolvable
 
-    pending = [_root_of(schema)]
+    pending = [_resource_and_resolver(schema)]
     for resource, resolver in pending:  # The list grows as it is read.
         if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
             try:

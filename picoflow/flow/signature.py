@@ -1,4 +1,4 @@
-"""A function's arguments and result, as schemas and as validators."""
+"""Describes a function's arguments to a model, and converts its arguments and result to and from JSON."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ _UNTYPED = Codec(Any)
 
 
 class Signature:
-    """What follows `ctx` in a function's signature, described by its annotations and its docstring."""
+    """The arguments after `ctx` and the result of a function, as its annotations and docstring give them."""
 
     def __init__(self, fn: Callable[..., Any], name: str, description: str | None = None) -> None:
         self._fn, self._name = fn, name
@@ -57,7 +57,7 @@ class Signature:
 
     @property
     def always_given(self) -> Sequence[str]:
-        """The arguments that every call has. Here that is all of them, since defaults are filled in."""
+        """The names of the arguments that every call has. Defaults are filled in, so that is all of them."""
         return self.names
 
     def _type_of(self, parameter: inspect.Parameter) -> Any:
@@ -72,7 +72,10 @@ class Signature:
             ) from None
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], depth: int = 64) -> dict[str, Any]:
-        """A call from code, as JSON arguments by name. One that would not arrive equal is refused."""
+        """Convert the arguments of a call from code to JSON, by name.
+
+        Raises `InvalidInput` if there are too many, or if one would not be equal when it is read back.
+        """
         if len(args) > len(self.names):
             raise InvalidInput(f'"{self._name}" takes {len(self.names)} arguments, not {len(args)}.')
         named = dict(zip(self.names, args, strict=False), **kwargs)
@@ -82,18 +85,21 @@ class Signature:
         }
 
     def keep(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Arguments that `validate` gave, as the JSON from which it gives them again."""
+        """Convert arguments that `validate` returned to the JSON that is stored for them."""
         return {
             name: self._codec(name).encode(value, f"{self._name}.{name}", validated=True)
             for name, value in values.items()
         }
 
     def drift(self, args: Mapping[str, Any]) -> str | None:
-        """The path of a value that today's function would get, and that these kept arguments do not have."""
+        """Return the path of the first value that changes when stored arguments are validated again, if any.
+
+        A new default or validator can cause this. The function would then get something that nobody approved.
+        """
         return first_difference(dict(args), self.keep(self.validate(args)), self._name)
 
     def show(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """Kept arguments as a model may see them."""
+        """Convert stored arguments to the form that a model is shown."""
         return {name: self._codec(name).display_stored(value) for name, value in args.items()}
 
     def _codec(self, name: str) -> Codec:
@@ -104,7 +110,7 @@ class Signature:
         return {name: Codec(kind) for name, kind in self._types.items()}
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """Fresh, typed arguments from JSON ones, with the defaults filled in."""
+        """Return new, typed arguments for JSON ones, with defaults filled in, or raise `InvalidInput`."""
         try:
             values = vars(self._model.model_validate_json(to_json(args), by_name=True))
         except ValidationError as error:
@@ -114,6 +120,7 @@ class Signature:
         return dict(zip(self.names, values.values(), strict=True))
 
     def validate_one(self, name: str, value: Any) -> Any:
+        """Return the typed value for the JSON of the argument `name`, or raise `InvalidInput`."""
         try:
             return self._codec(name).decode(value)
         except ValidationError as error:
@@ -122,12 +129,13 @@ class Signature:
             ) from None
 
     def may_return_none(self) -> bool:
+        """Say whether the function's return annotation allows None."""
         with suppress(FlowError):
             return self.typed_result(None) is None
         return False
 
     def typed_result(self, result: Any) -> Any:
-        """A recorded result as the type that the function says it returns. Live runs get this too."""
+        """Convert a JSON result to the declared return type, in live runs and in replay alike."""
         try:
             return self.result.decode(result)
         except ValidationError as error:
@@ -137,7 +145,7 @@ class Signature:
 
     @cached_property
     def result(self) -> Codec:
-        """Keeps and shows what the function returns."""
+        """The codec that converts the function's result to JSON and back."""
         with suppress(NameError, PydanticUserError):
             return Codec(self._inspected.resolve(self._inspected.returns))
         return _UNTYPED

@@ -24,7 +24,15 @@ ReplyHook = Callable[[Context[State, Any], Output], Routed]
 
 @dataclass(eq=False, repr=False)
 class Step(FunctionRegistry[State], Generic[State, Own, Output]):
-    """Made by `Flow.step` or `Flow.logic`. Its types are the flow's state, its own, and its output."""
+    """One place in a conversation, where a model or a function answers the user.
+
+    Make one with `Flow.step` or `@flow.logic`, which describe its fields. Its decorators declare its hooks,
+    and the tools, effects and jobs that its model may call. In an annotation, `Step[State, Own, Output]`
+    gives the types of the flow's state, of the step's own state and of its output.
+
+    A hook is flow code: it may be sync or async, and does no I/O. A second `on_enter` or `on_exit` replaces
+    the first, with a `UserWarning`.
+    """
 
     name: str
     prompt: Prompt[State] = ""
@@ -44,7 +52,7 @@ class Step(FunctionRegistry[State], Generic[State, Own, Output]):
         self.reply_hooks: tuple[ReplyHook[State, Output], ...] = ()
 
     def __call__(self, ctx: Context[State, Any]) -> Any:
-        """Call a logic step's function as it was written."""
+        """Call a logic step's function as it was written. Raises `TypeError` for a step that has a model."""
         if self.logic is None:
             raise TypeError(
                 f'Step "{self.name}" is run by a model. For a step that is a function, use @flow.logic.'
@@ -52,38 +60,52 @@ class Step(FunctionRegistry[State], Generic[State, Own, Output]):
         return self.logic(ctx)
 
     def on_enter(self, hook: Hook[State]) -> Hook[State]:
-        """Flow code that runs each time the step is entered. It may return a route."""
+        """Declare the hook that runs whenever the step is entered. It takes `ctx`, and may route."""
         warn_if_replaced(self.enter_hook, hook, f'The `on_enter` of step "{self.name}"')
         self.enter_hook = hook
         return hook
 
     def on_exit(self, hook: Hook[State]) -> Hook[State]:
-        """Flow code that runs when the step is left, or the session finishes in it. It cannot route."""
+        """Declare the hook that runs when the step is left, or when the session finishes in it.
+
+        It takes `ctx`, and cannot return a route.
+        """
         warn_if_replaced(self.exit_hook, hook, f'The `on_exit` of step "{self.name}"')
         self.exit_hook = hook
         return hook
 
     def on_reply(self, hook: ReplyHook[State, Output]) -> ReplyHook[State, Output]:
-        """Flow code that gets the model's text, or its parsed `output`, before the user does.
+        """Declare a hook that sees the model's reply before the user does.
 
-        Return None to let it through, a route to set it aside, or raise `Retry` to ask again. Several
-        hooks run in the order declared, and a reply reaches the user only if each lets it through.
+        It takes `ctx` and the reply's text, or its parsed `output`. It returns None to let the reply through,
+        returns a route to follow, or raises `Retry` to ask the model again. A `goto`, or a route with text of
+        its own, discards the reply. Several hooks run in the order declared, and a reply reaches the user
+        only if each lets it through.
+
+            @explore.on_reply
+            def no_prices(ctx: Context, text: str) -> None:
+                if "$" in text:
+                    raise Retry("Do not quote prices.")
         """
         self.reply_hooks = (*self.reply_hooks, hook)
         return hook
 
     @property
     def offered(self) -> dict[str, DeclaredFunction[..., Any]]:
+        """The tools, effects and jobs that this step's model may call, by name."""
         return {function.name: function for function in (*self.tools, *self.declared)}
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
+        """The descriptions of the `offered` functions that are sent to the model."""
         return tuple(function.signature.spec for function in self.offered.values())
 
     @cached_property
     def output_adapter(self) -> TypeAdapter[Any]:
+        """The validator for the step's `output`, or for plain text if it has none."""
         return TypeAdapter(str if self.output is None else self.output)
 
     @cached_property
     def output_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of the step's `output`, or None if it has none."""
         return None if self.output is None else self.output_adapter.json_schema()

@@ -15,7 +15,7 @@ from picoflow.errors import InvalidInput, PicoflowError, suggest
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.step import Step
-from picoflow.flow.validation.flows import check_flow
+from picoflow.flow.validation.flows import validate_flow
 from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.loader import load_app, load_object
@@ -55,7 +55,7 @@ class SandboxProcess:
             raise InvalidInput(
                 f'The session is of flow "{session.flow}", and {plan.app} has {", ".join(flows)}.'
             )
-        check_flow(flow, needs_model=False)
+        validate_flow(flow, needs_model=False)
         stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
         _check_overrides(flow, stubs, plan.live)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from picoflow.document.head import Head
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.flow import Flow
-from picoflow.flow.validation.flows import FlowChecker
+from picoflow.flow.validation.flows import FlowValidator
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity, Model
 
@@ -30,11 +30,11 @@ class EngineConfig:
     limits: Limits
 
     @cached_property
-    def checker(self) -> FlowChecker:
+    def validator(self) -> FlowValidator:
         """Finds the mistakes in a flow. It is asked before each call too, since a flow may gain
         declarations.
         """
-        return FlowChecker(self.model)
+        return FlowValidator(self.model)
 
     def now(self) -> datetime:
         """The clock's time, in UTC."""

@@ -67,7 +67,7 @@ class Conversations:
             snapshot = await services.repository.load(session_id)
             token.update_from(snapshot)
             # Only the session can say which flow it has, and so which events.
-            services.config.checker.check(flow := services.config.flow_of(snapshot.head))
+            services.config.validator.validate(flow := services.config.flow_of(snapshot.head))
             trigger = validation.event(flow, name, data, services.config.limits)
             snapshot = await TurnRunner(services, call, trigger).run(snapshot, token)
             return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))

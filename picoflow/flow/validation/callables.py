@@ -1,4 +1,4 @@
-"""Whether the engine can call an author's callable in the way that its place in the flow requires."""
+"""Validates that the engine can call an author's callable in the way that its role requires."""
 
 import contextlib
 import inspect
@@ -12,22 +12,26 @@ from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
 
 
-def check_hook(fn: Any, what: str, takes: Sequence[str], **allowed: bool) -> None:
-    """Check flow code that is called with the positional arguments in `takes`. Also see `check_kind`."""
-    check_kind(fn, what, **allowed)
+def validate_hook(fn: Any, what: str, takes: Sequence[str], **allowed: bool) -> None:
+    """Validate flow code that is called with the positional arguments named in `takes`.
+
+    `allowed` holds the keyword arguments of `validate_kind`.
+    """
+    validate_kind(fn, what, **allowed)
     refuse_action(fn, what)
-    check_arguments(fn.logic if isinstance(fn, Step) else fn, what, takes)
+    validate_arguments(fn.logic if isinstance(fn, Step) else fn, what, takes)
 
 
-def check_kind(
-    fn: Any, what: str, *, sync: bool = False, cache: bool = True, makes_value: bool = False
+def validate_kind(
+    fn: Any, what: str, *, sync: bool = False, cache: bool = True, allow_class: bool = False
 ) -> None:
-    """Refuse a callable whose body a call would not run.
+    """Refuse a callable whose body would not run when it is called, such as a generator.
 
     Args:
-        sync: The engine cannot await the result.
-        cache: The arguments can be hashed, so `functools.lru_cache` does no harm.
-        makes_value: Only the result matters, so a class such as `dict` will do.
+        what: The words that name the callable in the error.
+        sync: The engine cannot await the result, so an async function is refused.
+        cache: The arguments can be hashed, so `functools.lru_cache` is allowed.
+        allow_class: Only the result matters, so a class such as `dict` is allowed.
     """
     if isinstance(fn, Step):
         if fn.logic is None:
@@ -35,8 +39,8 @@ def check_kind(
         fn = fn.logic
     if not callable(fn):
         raise FlowError(f"{what} must be a function, and is a {type(fn).__name__}.")
-    called, what = _first_called(fn), _named(fn, what)
-    if inspect.isclass(called) and not makes_value:
+    called, what = _first_called(fn), _with_name(fn, what)
+    if inspect.isclass(called) and not allow_class:
         raise FlowError(f"{what} is a class. Pass a function, or an instance that has __call__.")
     if inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
         raise FlowError(f"{what} is a generator, so a call would not run its body. Use return, not yield.")
@@ -57,34 +61,34 @@ def _is_lru_cache(layer: Any) -> bool:
 
 
 def refuse_action(fn: Any, what: str, kind: type[ActionDefinition[..., Any]] = ActionDefinition) -> None:
-    """An effect or a job that another declaration called would run with no approval, claim or record."""
+    """Refuse an effect or a job in place of a function: it would run with no approval, claim or record."""
     for layer in layers_of(fn):
         if isinstance(layer, kind):
             raise FlowError(f'{what} is the {layer.kind} "{layer.name}", which only ctx.propose may start.')
 
 
-def check_arguments(fn: Any, what: str, takes: Sequence[str]) -> None:
+def validate_arguments(fn: Any, what: str, takes: Sequence[str]) -> None:
     """Refuse a callable that cannot be called with these one or two positional arguments."""
-    if misfit := _misfit(fn, len(takes), (), may_inject=True):
+    if problem := _why_call_would_fail(fn, len(takes), (), may_inject=True):
         count = "one argument" if len(takes) == 1 else "two arguments"
-        raise FlowError(f"{_named(fn, what)} must take {count} ({', '.join(takes)}): {misfit}.")
+        raise FlowError(f"{_with_name(fn, what)} must take {count} ({', '.join(takes)}): {problem}.")
 
 
-def check_keywords(fn: Any, what: str, of: str, names: Collection[str], *, positional: int = 1) -> None:
+def validate_keywords(fn: Any, what: str, of: str, names: Collection[str], *, positional: int = 1) -> None:
     """Refuse a callable that cannot be called with `ctx` and these arguments of the function named `of`."""
     if overridden := sorted(bound_keywords(fn).intersection(names)):
         raise FlowError(
-            f'{_named(fn, what)} binds "{overridden[0]}", which "{of}" would override. Rename it.'
+            f'{_with_name(fn, what)} binds "{overridden[0]}", which "{of}" would override. Rename it.'
         )
-    if misfit := _misfit(fn, positional, names, may_inject=False):
+    if problem := _why_call_would_fail(fn, positional, names, may_inject=False):
         given = ", ".join([*["ctx"] * positional, *names])
         raise FlowError(
-            f'{_named(fn, what)} must take the same arguments as "{of}", and may get ({given}): {misfit}.'
+            f'{_with_name(fn, what)} must take the same arguments as "{of}", and may get ({given}): {problem}.'
         )
 
 
-def _misfit(fn: Any, positional: int, names: Collection[str], *, may_inject: bool) -> str | None:
-    """Why the call would fail, if it would. With `may_inject`, a decorator may supply missing arguments."""
+def _why_call_would_fail(fn: Any, positional: int, names: Collection[str], *, may_inject: bool) -> str | None:
+    """Return the reason, or None. With `may_inject`, a decorator may supply missing arguments."""
     args, kwargs = [None] * positional, dict.fromkeys(names)
     outer, inner = signature_of(fn, follow_wrapped=False), signature_of(fn)
     try:
@@ -102,7 +106,7 @@ def _is_variadic(signature: inspect.Signature) -> bool:
 
 
 def _first_called(fn: Any) -> Any:
-    """The first function that a call enters. What a decorator does with the one under it cannot be seen."""
+    """Return the first function that a call enters. We cannot see what a decorator does after that."""
     for layer in layers_of(fn):
         if inspect.isfunction(layer) or inspect.isclass(layer):
             return layer
@@ -115,10 +119,10 @@ def _first_called(fn: Any) -> Any:
 
 
 def _makes_context_manager(fn: Any) -> bool:
-    """Both of contextlib's decorators return a function that is called "helper" in their source."""
+    """Recognise contextlib's two decorators, which each return a function named "helper" in its source."""
     return inspect.isfunction(fn) and fn.__globals__ is vars(contextlib) and fn.__code__.co_name == "helper"
 
 
-def _named(fn: Any, what: str) -> str:
+def _with_name(fn: Any, what: str) -> str:
     name = name_of(fn)
     return what if name == "<lambda>" or f'"{name}"' in what else f'{what} ("{name}")'

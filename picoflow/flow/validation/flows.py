@@ -1,4 +1,4 @@
-"""Mistakes in a flow's declarations, found when an engine is built."""
+"""Validates a whole flow: its options, hooks, steps, memories and functions."""
 
 from collections.abc import Collection
 from typing import Any
@@ -11,28 +11,29 @@ from picoflow.flow.flow import Budget, Flow
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
 from picoflow.flow.validation import options
-from picoflow.flow.validation.callables import check_hook, refuse_action
-from picoflow.flow.validation.functions import check_cached_arguments, check_function
+from picoflow.flow.validation.callables import refuse_action, validate_hook
+from picoflow.flow.validation.functions import validate_cached_arguments, validate_function
 
 
-class FlowChecker:
-    """Checks an engine's flows, and checks one again when more has been declared on it."""
+class FlowValidator:
+    """Validates an engine's flows. `model` is the engine's own model, with which a step needs none."""
 
     def __init__(self, model: Any) -> None:
-        options.check_model(model, "The engine's model")
+        options.validate_model(model, "The engine's model")
         self._needs_model = model is None
-        self._checked: dict[Flow, list[object]] = {}
+        self._validated: dict[Flow, list[object]] = {}
 
-    def check(self, flow: Flow) -> None:
+    def validate(self, flow: Flow) -> None:
+        """Raise `FlowError` for a mistake in `flow`. A flow that passed and has not changed is skipped."""
         if not isinstance(flow, Flow):
             raise FlowError(f"Engine takes a list of flows, and was given a {type(flow).__name__} in it.")
-        if flow not in self._checked or self._checked[flow] != _declarations(flow):
-            check_flow(flow, needs_model=self._needs_model)
-            self._checked[flow] = _declarations(flow)
+        if flow not in self._validated or self._validated[flow] != _declarations(flow):
+            validate_flow(flow, needs_model=self._needs_model)
+            self._validated[flow] = _declarations(flow)
 
 
 def _declarations(flow: Flow) -> list[object]:
-    """Everything that a decorator or a method can add to a flow. It is cheap enough to list at each turn."""
+    """List all that a decorator or a method can add to a flow. This is cheap enough to do at each turn."""
     found: list[object] = [flow.error_hook, *flow.events.items(), *flow.migrations.items()]
     found += [*flow.memories.items(), *flow.declared]
     for step in flow.steps:
@@ -42,92 +43,92 @@ def _declarations(flow: Flow) -> list[object]:
     return found + hooks
 
 
-def check_flow(flow: Flow, *, needs_model: bool) -> None:
-    """Raise a `FlowError` that names the place and the fix."""
+def validate_flow(flow: Flow, *, needs_model: bool) -> None:
+    """Raise a `FlowError` for the first mistake in `flow`, which says where it is and how to fix it."""
     place = f'Flow "{flow.name}"'
     try:
-        _check_options(flow)
-        _check_hooks(flow)
-        _check_functions(flow.declared)
+        _validate_options(flow)
+        _validate_hooks(flow)
+        _validate_functions(flow.declared)
         for step in flow.steps:
             place = f'Flow "{flow.name}", step "{step.name}"'
-            _check_step(step, needs_model)
+            _validate_step(step, needs_model)
         place = f'Flow "{flow.name}"'
-        _check_memories(flow, needs_model)
+        _validate_memories(flow, needs_model)
         functions = set(flow.functions())
         actions = {function.name for function in functions if isinstance(function, ActionDefinition)}
-        options.check_names("effect or job", [each.name for each in functions if each.name in actions])
+        options.validate_names("effect or job", [each.name for each in functions if each.name in actions])
     except FlowError as error:
         raise FlowError(f"{place}: {error}") from None
 
 
-def _check_options(flow: Flow) -> None:
+def _validate_options(flow: Flow) -> None:
     if not flow.steps:
         raise FlowError("it has no steps. Declare one with flow.step(...) or @flow.logic.")
-    options.check_names("flow", [flow.name])
-    options.check_names("step", [step.name for step in flow.steps])
-    _check_state(flow.state)
-    options.check_model(flow.model, "model=")
-    options.check_model(flow.fallback, "fallback=")
-    options.check_whole_number(flow.version, "version=", 0)
-    options.check_flag(flow.abort_on_error, "abort_on_error=")
-    options.check_list_of_names(flow.sensitive, "sensitive")
+    options.validate_names("flow", [flow.name])
+    options.validate_names("step", [step.name for step in flow.steps])
+    _validate_state(flow.state)
+    options.validate_model(flow.model, "model=")
+    options.validate_model(flow.fallback, "fallback=")
+    options.validate_whole_number(flow.version, "version=", 0)
+    options.validate_flag(flow.abort_on_error, "abort_on_error=")
+    options.validate_list_of_names(flow.sensitive, "sensitive")
     if flow.idle_ttl is not None:
-        options.check_duration(flow.idle_ttl, "idle_ttl")
+        options.validate_duration(flow.idle_ttl, "idle_ttl")
     if not isinstance(flow.budget, Budget | None):
         raise FlowError("budget= must be Budget(tokens=..., cost=...).")
     if flow.budget:
-        options.check_amount(flow.budget.tokens, "the `tokens` of its budget")
-        options.check_amount(flow.budget.cost, "the `cost` of its budget")
+        options.validate_amount(flow.budget.tokens, "the `tokens` of its budget")
+        options.validate_amount(flow.budget.cost, "the `cost` of its budget")
 
 
-def _check_hooks(flow: Flow) -> None:
+def _validate_hooks(flow: Flow) -> None:
     if flow.error_hook is not None:
-        check_hook(flow.error_hook, "its `on_error`", ["ctx", "error"])
+        validate_hook(flow.error_hook, "its `on_error`", ["ctx", "error"])
     for name, hook in flow.events.items():
         what = f'the hook for event "{name}"'
         refuse_action(hook, what)
-        check_hook(hook.fn, what, ["ctx", "data"])
+        validate_hook(hook.fn, what, ["ctx", "data"])
         if len(hook.signature.names) != 1:
             raise FlowError(f"{what} must take two arguments: ctx and the data.")
-        check_cached_arguments(hook, what)
+        validate_cached_arguments(hook, what)
     for version, migration in flow.migrations.items():
         if version >= flow.version:
             raise FlowError(f"it migrates from version {version}, so pass Flow(version={version + 1}).")
-        check_hook(migration, f"its `migrate({version})`", ["old"], sync=True, cache=False)
+        validate_hook(migration, f"its `migrate({version})`", ["old"], sync=True, cache=False)
 
 
-def _check_memories(flow: Flow, needs_model: bool) -> None:
+def _validate_memories(flow: Flow, needs_model: bool) -> None:
     used = {step.memory for step in flow.steps}
     for name, policy in flow.memories.items():
         if name not in used:
             raise FlowError(f'no step uses memory "{name}". {suggest(str(name), used)}')
-        options.check_whole_number(policy.window, f'the window of memory "{name}"', 2)
+        options.validate_whole_number(policy.window, f'the window of memory "{name}"', 2)
         if not isinstance(policy.summarize, str | int | None):
             raise FlowError(
                 f'the `summarize` of memory "{name}" must be True, False or a prompt as a string.'
             )
-        options.check_model(policy.model, f'the model of memory "{name}"')
+        options.validate_model(policy.model, f'the model of memory "{name}"')
         if policy.summariser and not policy.summariser.model and needs_model:
             raise FlowError(f'the summary of memory "{name}" has no model. Pass model= to it or to the Flow.')
 
 
-def _check_step(step: Step, needs_model: bool) -> None:
+def _validate_step(step: Step, needs_model: bool) -> None:
     if step.logic is not None:
         if step.declared or step.reply_hooks:
             raise FlowError("a logic step has no model to use tools or to reply. Declare tools on the flow.")
-        check_hook(step.logic, "its function", ["ctx"])
+        validate_hook(step.logic, "its function", ["ctx"])
     elif not step.model and needs_model:
         raise FlowError("it has no model. Pass model= to the step, the Flow or the Engine.")
-    options.check_model(step.model, "model=")
-    options.check_model(step.fallback, "fallback=")
-    options.check_names("memory", [step.memory])
+    options.validate_model(step.model, "model=")
+    options.validate_model(step.fallback, "fallback=")
+    options.validate_names("memory", [step.memory])
     if step.state is not None:
-        _check_state(step.state)
+        _validate_state(step.state)
     if not isinstance(step.tools, Collection) or isinstance(step.tools, str):
         raise FlowError("tools= must be a list of declared tools, effects and jobs.")
-    _check_functions([*step.tools, *step.declared])
-    _check_step_hooks(step)
+    _validate_functions([*step.tools, *step.declared])
+    _validate_step_hooks(step)
     try:
         _ = step.output_schema
     except (PydanticUserError, NameError, SchemaError, TypeError, KeyError, AttributeError) as error:
@@ -135,27 +136,27 @@ def _check_step(step: Step, needs_model: bool) -> None:
         raise FlowError(f"its output has no JSON form. {cause}") from None
 
 
-def _check_step_hooks(step: Step) -> None:
+def _validate_step_hooks(step: Step) -> None:
     if not isinstance(step.prompt, str):
         if not callable(step.prompt):
             raise FlowError("its prompt must be a string or a function of ctx.")
-        check_hook(step.prompt, "its prompt", ["ctx"])
+        validate_hook(step.prompt, "its prompt", ["ctx"])
     for role, hook in (("on_enter", step.enter_hook), ("on_exit", step.exit_hook)):
         if hook is not None:
-            check_hook(hook, f"its `{role}`", ["ctx"])
+            validate_hook(hook, f"its `{role}`", ["ctx"])
     for guard in step.reply_hooks:
-        check_hook(guard, "its `on_reply`", ["ctx", "reply"])
+        validate_hook(guard, "its `on_reply`", ["ctx", "reply"])
 
 
-def _check_state(state: Any) -> None:
+def _validate_state(state: Any) -> None:
     if not (isinstance(state, type) and issubclass(state, BaseModel)):
         raise FlowError("state= must be a pydantic model class.")
 
 
-def _check_functions(functions: list[DeclaredFunction[..., Any]]) -> None:
+def _validate_functions(functions: list[DeclaredFunction[..., Any]]) -> None:
     for function in functions:
         if not isinstance(function, DeclaredFunction):
             raise FlowError(f"{function!r} is not declared. Decorate it with @flow.tool, effect or job.")
-    options.check_names("tool", [function.name for function in set(functions)])
+    options.validate_names("tool", [function.name for function in set(functions)])
     for function in functions:
-        check_function(function)
+        validate_function(function)

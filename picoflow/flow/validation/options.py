@@ -1,4 +1,7 @@
-"""Checks of the plain values that declarations take as options."""
+"""Validates the plain values that declarations take as options.
+
+Each function raises `FlowError`. Its `what` is the words that name the option in the message.
+"""
 
 import inspect
 import re
@@ -10,11 +13,11 @@ from typing import Any
 
 from picoflow.errors import FlowError
 
-_LONGEST = timedelta(days=5_000 * 365)
-"""A longer time, added to today, may be past the last date that Python can hold."""
+_MAX_DURATION = timedelta(days=5_000 * 365)
+"""A longer duration, added to today, may be past the last date that Python can hold."""
 
 
-def check_names(what: str, names: Sequence[Any]) -> None:
+def validate_names(what: str, names: Sequence[Any]) -> None:
     for name in names:
         if name == "<lambda>":
             raise FlowError(f"a lambda has no name to use as a {what} name. Pass name=.")
@@ -25,35 +28,35 @@ def check_names(what: str, names: Sequence[Any]) -> None:
             raise FlowError(f'the {what} name "{name}" is declared {count} times. Rename all but one.')
 
 
-def check_flag(value: Any, what: str) -> None:
+def validate_flag(value: Any, what: str) -> None:
     if value not in (True, False, None):
         raise FlowError(f"{what} must be True or False.")
 
 
-def check_whole_number(value: Any, what: str, least: int) -> None:
+def validate_whole_number(value: Any, what: str, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise FlowError(f"{what} must be a whole number, and at least {least}.")
 
 
-def check_amount(value: Any, what: str) -> None:
+def validate_amount(value: Any, what: str) -> None:
     is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
     if value is not None and not (is_number and float(value) >= 0):
         raise FlowError(f"{what} must be a number that is not negative, or None.")
 
 
-def check_duration(value: Any, what: str) -> None:
-    if not (isinstance(value, timedelta) and timedelta(0) < value <= _LONGEST):
+def validate_duration(value: Any, what: str) -> None:
+    if not (isinstance(value, timedelta) and timedelta(0) < value <= _MAX_DURATION):
         raise FlowError(f"{what} must be a positive timedelta, of 5,000 years at most.")
 
 
-def check_list_of_names(value: Any, what: str) -> None:
+def validate_list_of_names(value: Any, what: str) -> None:
     if isinstance(value, str):
         raise FlowError(f'{what} must be a list of names: ["{value}"].')
     if not (isinstance(value, Collection) and all(isinstance(each, str) for each in value)):
         raise FlowError(f"{what} must be a list of names.")
 
 
-def check_model(model: Any, what: str) -> None:
+def validate_model(model: Any, what: str) -> None:
     if model is None or isinstance(model, str):
         return
     if inspect.isclass(model):
