@@ -192,7 +192,7 @@ class Engine:
             TurnFailed: The decision stands, and the turn that tells the user about it failed.
         """
         validation.choice(decision, "decision", get_args(Decision))
-        note, by = validation.remark(note, "note"), validation.actor(by)
+        note, by = validation.short_text(note, "note"), validation.actor(by)
         validation.mapping(args, "args", self.limits)  # Only the effect's own types can turn these into JSON.
         bounds = validation.mapping(bounds, "bounds", self.limits)
         return await (await self._started()).commands.decide(
@@ -233,7 +233,7 @@ class Engine:
             TurnFailed: The resolution stands, and the turn that tells the user about it failed.
         """
         validation.choice(resolution, "resolution", get_args(Resolution))
-        note, by = validation.remark(note, "note"), validation.actor(by)
+        note, by = validation.short_text(note, "note"), validation.actor(by)
         validation.payload(result, "result", self.limits)  # Only the effect's own type can turn it into JSON.
         return await (await self._started()).commands.resolve(
             check_name(session_id, "session_id"), action_id, resolution, by=by, result=result, note=note
@@ -250,7 +250,7 @@ class Engine:
             by: Who asks. Someone of another tenant gets `NotAuthorized`.
             end: Also end the session, so that it takes no more messages.
         """
-        reason, by = validation.remark(reason, "reason"), None if by is None else validation.actor(by)
+        reason, by = validation.short_text(reason, "reason"), None if by is None else validation.actor(by)
         return await (await self._started()).commands.cancel(
             check_name(session_id, "session_id"), reason, by, end=end
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from picoflow.actions import bounds as bounding
+from picoflow.actions.bounds import check_bounds
 from picoflow.actions.lifecycle import transition, update_approval
 from picoflow.actions.proposals import propose
 from picoflow.document.actions import Action, ApprovalRequest
@@ -46,7 +46,7 @@ def decide(
     bounds: Mapping[str, Any] | None,
 ) -> None:
     """Record the decision and move its action. Only corrections and bounds need the flow."""
-    approval, action = _open_to(draft, approval_id, decision, by)
+    approval, action = _decidable_approval(draft, approval_id, decision, by)
     if decision != "approve":
         if args or bounds:
             raise InvalidInput('args= and bounds= go only with "approve".')
@@ -72,7 +72,7 @@ def decide(
             raise InvalidInput(f'"{fixed[0][:64]}" cannot be corrected or bounded. Editable: {allowed}.')
         if corrected:
             approval, action = _correct(draft, function, approval, action, corrected)
-        bounding.check(function, bounds or {}, action.args)
+        check_bounds(function, bounds or {}, action.args)
     update_approval(
         draft,
         approval,
@@ -85,7 +85,9 @@ def decide(
     transition(draft, action, "queued", note)
 
 
-def _open_to(draft: Draft, approval_id: str, decision: Decision, by: Actor) -> tuple[ApprovalRequest, Action]:
+def _decidable_approval(
+    draft: Draft, approval_id: str, decision: Decision, by: Actor
+) -> tuple[ApprovalRequest, Action]:
     head = draft.head
     check_tenant(head, by)
     approval = draft.actions.approval(approval_id)

@@ -11,7 +11,9 @@ from picoflow.errors import InvalidInput
 from picoflow.flow.functions import ActionDefinition
 
 
-def check(function: ActionDefinition[..., Any], bounds: Mapping[str, Any], args: Mapping[str, Any]) -> None:
+def check_bounds(
+    function: ActionDefinition[..., Any], bounds: Mapping[str, Any], args: Mapping[str, Any]
+) -> None:
     """Refuse bounds that are malformed, or that the arguments being approved are outside of."""
     for name, bound in bounds.items():
         shaped = isinstance(bound, dict) and bound and bound.keys() <= {"min", "max", "in"}
@@ -21,7 +23,7 @@ def check(function: ActionDefinition[..., Any], bounds: Mapping[str, Any], args:
             raise InvalidInput(f'The value of "{name}" being approved is outside its bound. Correct it too.')
 
 
-def covering(
+def approval_covering(
     draft: Draft, function: ActionDefinition[..., Any], args: Mapping[str, Any]
 ) -> tuple[ApprovalRequest, Action] | None:
     """An unused approval whose bounds hold these arguments, and the action that has it now."""

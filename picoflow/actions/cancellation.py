@@ -17,7 +17,7 @@ def cancel_unclaimed(draft: Draft, reason: str) -> None:
         update_approval(draft, approval, status="revoked")
 
 
-def withdraw_repeats(draft: Draft) -> None:
+def bar_further_claims(draft: Draft) -> None:
     """Keep an effect that is running or unknown from being claimed again, even if it is idempotent."""
     for action in draft.actions.in_play():
         if action.unsettled and all(line.reason != NOT_AGAIN for line in action.trail):

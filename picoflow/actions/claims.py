@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from picoflow.actions.lifecycle import append_note, back_off, can_transition, transition, was_cut_off
+from picoflow.actions.lifecycle import append_note, can_transition, retry_time, transition, was_cut_off
 from picoflow.actions.proposals import digest_of
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
@@ -85,7 +85,7 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
 def postpone(draft: Draft, action: Action, function: ActionDefinition[..., Any], reason: str) -> None:
     """Try again later, if anything could come of it."""
     waits_for_operator = action.status == "unknown" and not _recoverable(draft, action, function)
-    due_at = None if waits_for_operator else back_off(draft, action.setbacks)
+    due_at = None if waits_for_operator else retry_time(draft, action.setbacks)
     append_note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
 
 
@@ -96,30 +96,30 @@ def _recoverable(draft: Draft, action: Action, function: ActionDefinition[..., A
     return function.reconciler is not None or (function.idempotent and not claim_blocker(draft, released))
 
 
-def record_result(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
+def record_result(draft: Draft, action: Action, attempt: int, ending: AttemptResult) -> None:
     """Record how the claim numbered `attempt` ended, however late that is."""
     latest = attempt == action.claims
-    if answer.kind == "succeeded" and can_transition(action, "succeeded"):
-        transition(draft, action, "succeeded", answer.reason, result=answer.result, result_whole=answer.whole)
-    elif answer.kind == "succeeded":
+    if ending.kind == "succeeded" and can_transition(action, "succeeded"):
+        transition(draft, action, "succeeded", ending.reason, result=ending.result, result_whole=ending.whole)
+    elif ending.kind == "succeeded":
         append_note(
-            draft, action, f"attempt {attempt} returned, and nothing acts on it", result=answer.result
+            draft, action, f"attempt {attempt} returned, and nothing acts on it", result=ending.result
         )
     elif action.kind == "job" and latest and action.status == "running":
-        transition(draft, action, "failed", answer.reason)
-    elif action.unsettled and answer.kind == "failed" and action.claims == 1:
+        transition(draft, action, "failed", ending.reason)
+    elif action.unsettled and ending.kind == "failed" and action.claims == 1:
         # After a second claim, "nothing happened" speaks for one attempt only.
-        transition(draft, action, "failed", answer.reason)
+        transition(draft, action, "failed", ending.reason)
     elif action.unsettled and latest and action.status == "running":
         transition(
             draft,
             action,
             "unknown",
-            answer.reason,
-            due_at=back_off(draft, attempt) if attempt > 1 else draft.now,
+            ending.reason,
+            due_at=retry_time(draft, attempt) if attempt > 1 else draft.now,
         )
     elif action.open:
-        append_note(draft, action, f"attempt {attempt} ended late: {answer.reason}")
+        append_note(draft, action, f"attempt {attempt} ended late: {ending.reason}")
 
 
 def expire_claim(draft: Draft, action: Action) -> None:
@@ -138,12 +138,12 @@ def return_job(draft: Draft, action: Action, attempt: int) -> None:
         transition(draft, action, "queued", "its worker stopped")
 
 
-def reconcile(draft: Draft, action: Action, attempt: int, answer: AttemptResult) -> None:
+def reconcile(draft: Draft, action: Action, attempt: int, ending: AttemptResult) -> None:
     """Record a definite answer about an action that was unknown after `attempt` claims."""
-    if answer.kind == "succeeded" and can_transition(action, "succeeded"):
-        transition(draft, action, "succeeded", "reconciled", result=answer.result, result_whole=answer.whole)
-    elif answer.kind == "failed" and action.status == "unknown" and action.claims == attempt:
-        transition(draft, action, "failed", answer.reason)
+    if ending.kind == "succeeded" and can_transition(action, "succeeded"):
+        transition(draft, action, "succeeded", "reconciled", result=ending.result, result_whole=ending.whole)
+    elif ending.kind == "failed" and action.status == "unknown" and action.claims == attempt:
+        transition(draft, action, "failed", ending.reason)
 
 
 Resolution = Literal["succeeded", "failed", "redeliver"]

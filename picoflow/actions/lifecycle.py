@@ -94,5 +94,5 @@ def was_cut_off(head: Head, action: Action) -> bool:
     return copied or action.stops < head.stop_count or head.status not in ("running", "completed")
 
 
-def back_off(draft: Draft, tries: int) -> datetime:
+def retry_time(draft: Draft, tries: int) -> datetime:
     return draft.now + timedelta(seconds=AFTER_ACTION_SETBACK.seconds(tries))

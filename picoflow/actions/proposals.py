@@ -99,7 +99,7 @@ def propose(
     held, approval, reason = head.held and draft.kind == "delivery", None, ""
     if correcting:
         held, reason = correcting.held, f"a reviewer's correction of action {correcting.id}"
-    if rule and not correcting and (found := bounds.covering(draft, function, args)):
+    if rule and not correcting and (found := bounds.approval_covering(draft, function, args)):
         approval, original = found
         if original.unclaimed:
             transition(draft, original, "superseded", "a proposal within the bounds took over its approval")

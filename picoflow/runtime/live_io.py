@@ -42,7 +42,7 @@ class LiveIO:
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
-        setbacks: list[str] = []
+        failures_so_far: list[str] = []
         spent: list[Usage] = []
         crashes: list[Exception] = []
         name = ""
@@ -51,28 +51,30 @@ class LiveIO:
             model = LiteLLM(choice) if isinstance(choice, str) else choice
             name = model.name
             for attempt in range(self.limits.model_retries + 1):
-                if setbacks:
+                if failures_so_far:
                     retract()
                 try:
-                    reply = await self._once(model, request)
+                    reply = await self._request_once(model, request)
                 except Exception as error:
                     failure = error
                 else:
                     spent.append(reply.usage)
                     if (incomplete := _incomplete(reply, name)) is None:
                         usage = Usage.total(spent) if spent[1:] else reply.usage
-                        return ModelResult(name, reply, usage, tuple(setbacks), tuple(crashes))
+                        return ModelResult(name, reply, usage, tuple(failures_so_far), tuple(crashes))
                     failure = incomplete
                 known = isinstance(failure, ModelError | ModelRefused | ReplyCutShort | ReplyMalformed)
-                setbacks.append(str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.')
+                failures_so_far.append(
+                    str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.'
+                )
                 crashes += [] if known else [failure]
-                wait = _wait(failure, attempt)
+                wait = _seconds_until_retry(failure, attempt)
                 if wait is None or attempt == self.limits.model_retries:
                     break
                 await asyncio.sleep(wait)
-        return ModelResult(name, failure, Usage.total(spent), tuple(setbacks[:-1]))
+        return ModelResult(name, failure, Usage.total(spent), tuple(failures_so_far[:-1]))
 
-    async def _once(self, model: Model, request: ModelRequest) -> ModelReply:
+    async def _request_once(self, model: Model, request: ModelRequest) -> ModelReply:
         if isinstance(model, LiteLLM):
             await model.load()  # seconds, the first time, which are not the provider's
         with span(f"chat {model.name}", request_attributes(model, request), client=True) as attributes:
@@ -102,7 +104,7 @@ def _incomplete(reply: ModelReply, name: str) -> TurnFailed | None:
     return None
 
 
-def _wait(failure: Exception, attempt: int) -> float | None:
+def _seconds_until_retry(failure: Exception, attempt: int) -> float | None:
     """Seconds until the same model is worth asking again, or None if it is not."""
     if isinstance(failure, ReplyMalformed):  # the provider is well, and another sample may be too
         return 0

@@ -78,7 +78,7 @@ def text(value: object, what: str, limit: int) -> str:
     return value
 
 
-def remark(value: object, what: str) -> str:
+def short_text(value: object, what: str) -> str:
     return text(value, what, 2_000)
 
 

@@ -20,7 +20,7 @@ from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
 from picoflow.turn.allowance import Allowance
-from picoflow.turn.in_place import updated
+from picoflow.turn.in_place import update_in_place
 from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
 from picoflow.turn.reply_stream import ReplyStream, join_texts
@@ -85,7 +85,7 @@ class Branch:
         earlier += [m for m in self.messages if m.memory == memory and not m.hidden and m.number >= start]
         return earlier
 
-    def add(self, role: Role, content: str, author: str, **fields: Any) -> None:
+    def add_message(self, role: Role, content: str, author: str, **fields: Any) -> None:
         self.lease.check()
         base = self.turn.draft.base
         message = Message(
@@ -100,7 +100,7 @@ class Branch:
         )
         self.messages.append(freeze_payloads(message))
 
-    def amend_message(self, index: int, **fields: Any) -> None:
+    def update_message(self, index: int, **fields: Any) -> None:
         self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
 
     def reply_text(self) -> str:
@@ -110,7 +110,7 @@ class Branch:
         if self.turn.stream and not self.path:
             self.turn.stream.send(event)
 
-    def supersede(self) -> None:
+    def supersede_stale_actions(self) -> None:
         """Withdraw the actions that the state has moved away from."""
         if self.turn.draft.head.requests and not self.path:
             supersede_all_changed(self.turn.draft, self.turn.flow, self.states.copy().state)
@@ -132,25 +132,25 @@ class Branch:
             raise
 
     def child(self) -> "Branch":
-        self.states.check()  # The child's copy is made through JSON.
+        self.states.check_storable()  # The child's copy is made through JSON.
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
         return replace(
             self, states=self.states.copy(), messages=[], visits=[], path=path, children=0, owns=set()
         )
 
-    def append(self, messages: Sequence[Message]) -> None:
+    def append_renumbered(self, messages: Sequence[Message]) -> None:
         self.lease.check()
         first = self.turn.draft.base.next_message_number + len(self.messages)
         self.messages += [m.model_copy(update={"number": first + i}) for i, m in enumerate(messages)]
 
     def adopt(self, child: "Branch") -> None:
-        self.append(child.messages)
+        self.append_renumbered(child.messages)
         self.visits += child.visits
 
     def keep_own_states(self, child: "Branch") -> None:
         for name in child.owns:
-            updated(self.states.of(name), child.states.of(name))
+            update_in_place(self.states.of_step(name), child.states.of_step(name))
         self.owns |= child.owns
 
     def check_route(self, returned: Any, by: str) -> Route | None:

@@ -28,7 +28,7 @@ class FlowContext:
     recorder: ToolRecorder | None = None
 
     def __init__(self, branch: Branch) -> None:
-        self._home, self._turn = branch, branch.turn
+        self._own_branch, self._turn = branch, branch.turn
         self._lease = branch.lease
         self.session_id, self.owner = branch.turn.identity.session_id, branch.turn.identity.owner
         self.tenant: str | None = branch.turn.identity.tenant
@@ -37,7 +37,7 @@ class FlowContext:
     @property
     def _branch(self) -> Branch:
         self._lease.check()
-        return nested.current(self._home)
+        return nested.current_branch(self._own_branch)
 
     @property
     def state(self) -> Any:
@@ -64,7 +64,7 @@ class FlowContext:
     @property
     def actions(self) -> Sequence[Action]:
         with self._lease:
-            self._branch.supersede()
+            self._branch.supersede_stale_actions()
         return [action.model_copy(deep=True) for action in self._turn.draft.actions.all()]
 
     @property
@@ -80,7 +80,7 @@ class FlowContext:
             self._turn.draft.log(level, message, data, step=self._branch.step.name)
 
     def state_of(self, step: StepOf[Any, Any]) -> Any:
-        return self._branch.states.of(self._turn.flow.require_step(step, "ctx.state_of").name)
+        return self._branch.states.of_step(self._turn.flow.require_step(step, "ctx.state_of").name)
 
     def now(self) -> datetime:
         now = self._turn.io.now(self._branch.path)
@@ -97,7 +97,7 @@ class FlowContext:
             return self._propose(action, *args, **kwargs)
 
     def _propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
-        branch, draft = self._top("propose"), self._turn.draft
+        branch, draft = self._require_root("propose"), self._turn.draft
         function = self._turn.flow.require_action(action, "ctx.propose")
         values = function.signature.validate(function.signature.bind(args, kwargs))
         proposed = len(draft.new_actions())
@@ -119,7 +119,7 @@ class FlowContext:
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:
         job = self._turn.flow.require_action(job, "ctx.result_of")
         with self._lease:
-            self._branch.supersede()
+            self._branch.supersede_stale_actions()
         action = proposals.usable_result(self._turn.draft, job.name)
         if action and not action.result_whole:
             raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
@@ -127,11 +127,11 @@ class FlowContext:
 
     def cancel(self, reason: str) -> None:
         with self._lease:
-            self._top("cancel")
+            self._require_root("cancel")
             cancellation.cancel_unclaimed(self._turn.draft, reason)
-            cancellation.withdraw_repeats(self._turn.draft)
+            cancellation.bar_further_claims(self._turn.draft)
 
-    def _top(self, verb: str) -> Branch:
+    def _require_root(self, verb: str) -> Branch:
         if self._branch.path:
             raise self._branch.flow_error(
                 f"nested and gathered work cannot {verb}. Return a value to its parent."
@@ -156,7 +156,7 @@ class FlowContext:
         return await nested.run_child(self._branch, child, run_nested_step(child, FlowContext(child)))
 
     async def gather(self, *children: Any, return_exceptions: bool = False) -> Any:
-        return await nested.gather(self._home, children, return_exceptions)
+        return await nested.gather(self._own_branch, children, return_exceptions)
 
 
 class ToolContext(FlowContext):

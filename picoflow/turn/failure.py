@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 from picoflow.actions import cancellation
-from picoflow.actions.lifecycle import back_off, transition, update_action
+from picoflow.actions.lifecycle import retry_time, transition, update_action
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
 from picoflow.document.failure import Failure
@@ -151,7 +151,10 @@ def _deliver_later_or_park(draft: Draft, trigger: OutcomeTrigger, error: Excepti
         failures = action.delivery_failures + 1
         parks = failures >= _MOST_DELIVERIES or isinstance(error, SessionFull)
         update_action(
-            draft, action, delivery_failures=failures, deliver_at=None if parks else back_off(draft, failures)
+            draft,
+            action,
+            delivery_failures=failures,
+            deliver_at=None if parks else retry_time(draft, failures),
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 
-def updated(old: Any, new: Any) -> Any:
+def update_in_place(old: Any, new: Any) -> Any:
     """`old`, changed in place to equal `new`; or `new` itself, if `old` cannot be changed."""
     if type(old) is not type(new):
         return new
@@ -14,13 +14,15 @@ def updated(old: Any, new: Any) -> Any:
         old[:] = _updated_items(old, new)
     elif isinstance(old, dict | set):
         items = (
-            {key: updated(old.get(key), item) for key, item in new.items()} if isinstance(old, dict) else new
+            {key: update_in_place(old.get(key), item) for key, item in new.items()}
+            if isinstance(old, dict)
+            else new
         )
         old.clear()
         old.update(items)
     elif isinstance(old, BaseModel) and not old.model_config.get("frozen"):
-        updated(vars(old), vars(new))
-        updated(old.model_extra, new.model_extra)
+        update_in_place(vars(old), vars(new))
+        update_in_place(old.model_extra, new.model_extra)
     else:
         return new
     return old
@@ -36,4 +38,6 @@ def _updated_items(old: list[Any], new: list[Any]) -> list[Any]:
     sources = [
         index if source is None and index in unused else source for index, source in enumerate(sources)
     ]
-    return [item if at is None else updated(old[at], item) for at, item in zip(sources, new, strict=True)]
+    return [
+        item if at is None else update_in_place(old[at], item) for at, item in zip(sources, new, strict=True)
+    ]

@@ -95,7 +95,7 @@ class StepMemory:
 
     def note(self, text: str) -> None:
         self._check_writable()
-        self._branch.add("notice", replace_surrogates(text), "flow")
+        self._branch.add_message("notice", replace_surrogates(text), "flow")
 
     def clear(self) -> None:
         self._check_writable()

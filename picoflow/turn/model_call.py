@@ -19,8 +19,8 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
     turn, step = branch.turn, branch.step
     branch.lease.check()
     _check_budget(turn)
-    gated = step.output is not None or bool(step.reply_hooks)
-    stream = None if branch.path or gated or _withdrew_an_effect(turn.draft) else turn.stream
+    needs_validation = step.output is not None or bool(step.reply_hooks)
+    stream = None if branch.path or needs_validation or _withdrew_an_effect(turn.draft) else turn.stream
     request = ModelRequest(
         **vars(turn.identity),
         step=step.name,
@@ -32,36 +32,36 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
         on_text=stream.text_callback(branch.reply_text()) if stream else None,
     )
     started = turn.elapsed_ms()
-    asked = await turn.io.call_model(
+    result = await turn.io.call_model(
         branch.path, step, request, lambda: stream.retract(branch.reply_text()) if stream else None
     )
     branch.lease.check()
-    reply = asked.outcome
+    reply = result.outcome
     turn.draft.model_calls.append(
         ModelCall(
             step=step.name,
             branch=branch.path,
-            model=asked.model,
+            model=result.model,
             prompt=turn.draft.remember_prompt(prompt),
             params=_without_secrets(step.params) if step.params else None,
-            usage=asked.usage,
+            usage=result.usage,
             started_ms=started,
             latency_ms=turn.elapsed_ms(started),
-            retries=asked.retries,
+            retries=result.retries,
             error=Failure.of(reply) if isinstance(reply, Exception) else None,
         )
     )
-    for error in asked.rescued:
+    for error in result.rescued:
         turn.draft.record_exception("A model raised, and the fallback was asked", error)
     if isinstance(reply, Exception):
         raise reply
-    branch.add(
+    branch.add_message(
         "assistant",
         replace_surrogates(reply.text),
         "model",
         calls=_normalize_calls(branch, reply.calls, messages),
         provider_data=to_json_value(reply.provider_data, "provider_data"),
-        internal=gated,
+        internal=needs_validation,
     )
     return branch.messages[-1]
 

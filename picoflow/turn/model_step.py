@@ -74,22 +74,24 @@ async def run_model_step(branch: Branch, ctx: StepContext) -> Route | StepOutput
                 raise LimitExceeded(
                     f'Step "{step.name}" turned down {refusals} replies in a row (Limits.reply_retries).'
                 ) from refusal
-            branch.add("notice", f"{NOT_SENT} {replace_surrogates(str(refusal))} Reply again.", "engine")
+            branch.add_message(
+                "notice", f"{NOT_SENT} {replace_surrogates(str(refusal))} Reply again.", "engine"
+            )
 
 
 def add_action_notices(branch: Branch) -> None:
     """Bring the model up to date on every action whose status has moved."""
     if branch.path:
         return
-    branch.supersede()
+    branch.supersede_stale_actions()
     draft = branch.turn.draft
     for action in draft.actions.in_play():
         if needs_notice(action):
-            branch.add("notice", notice_of(branch.turn.flow, action), "engine")
+            branch.add_message("notice", action_notice(branch.turn.flow, action), "engine")
             update_action(draft, action, told=action.status)
 
 
-def notice_of(flow: Flow, action: Action) -> str:
+def action_notice(flow: Flow, action: Action) -> str:
     """The line about an action, with its arguments and its result as their types say to show them."""
     if function := flow.find_action(action.name):
         signature, result = function.signature, action.result
@@ -114,7 +116,7 @@ async def _validate_reply(branch: Branch, ctx: StepContext, index: int) -> Route
     if step.output:
         try:
             output = step.output_adapter.validate_json(output.strip().removeprefix("```json").strip("`"))
-            branch.amend_message(index, data=to_display_json(output, "output"))
+            branch.update_message(index, data=to_display_json(output, "output"))
         except (ValidationError, InvalidInput) as error:
             cause = (
                 f"{safe_error_summary(error)} {validator_messages(error)}"
@@ -129,7 +131,7 @@ async def _validate_reply(branch: Branch, ctx: StepContext, index: int) -> Route
             route, set_aside = given, True
             break
         route = route or given  # This route lets the reply through, so the later guards must still see it.
-    branch.amend_message(index, internal=set_aside, hidden=set_aside)
+    branch.update_message(index, internal=set_aside, hidden=set_aside)
     return route or StepOutput(output)
 
 
@@ -149,8 +151,8 @@ async def _run_calls(branch: Branch, ctx: StepContext, reply: Message) -> Route 
         # What a tool adds to the memory waits, so that nothing comes between a call and its result.
         added += branch.messages[before:]
         del branch.messages[before:]
-        branch.add("tool", result, call.name, call_id=call.id)
-    branch.append(added)
+        branch.add_message("tool", result, call.name, call_id=call.id)
+    branch.append_renumbered(added)
     if winner and winner.kind == "goto":
         target = branch.turn.flow.require_step(winner.step or "", f'a tool of step "{branch.step.name}"')
         if target.memory == branch.memory:  # its model will find the result there
@@ -180,6 +182,6 @@ async def _run_call(branch: Branch, ctx: StepContext, call: Call) -> Route | str
             )
             return result
         action = ctx.propose(function, **call.args)
-        return notice_of(branch.turn.flow, update_action(draft, action, told=action.status))
+        return action_notice(branch.turn.flow, update_action(draft, action, told=action.status))
     except Retry as retry:
         return truncate(f"Error: {replace_surrogates(str(retry))}", branch.turn.limits.result_bytes)

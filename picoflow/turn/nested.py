@@ -13,12 +13,12 @@ from picoflow.errors import LimitExceeded
 from picoflow.turn.branch import Branch
 
 # The children of `gather` share their parent's `ctx`. This tells each task which branch is its own.
-_lane: ContextVar[tuple[Branch, Branch] | None] = ContextVar("lane", default=None)
+_gathered: ContextVar[tuple[Branch, Branch] | None] = ContextVar("branch", default=None)
 
 
-def current(home: Branch) -> Branch:
-    lane = _lane.get()
-    return lane[1] if lane and lane[0] is home else home
+def current_branch(ctx_branch: Branch) -> Branch:
+    branch = _gathered.get()
+    return branch[1] if branch and branch[0] is ctx_branch else ctx_branch
 
 
 def child_for(parent: Branch, name: str, input: Any) -> Branch:
@@ -38,7 +38,7 @@ def child_for(parent: Branch, name: str, input: Any) -> Branch:
 async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
     """Await a child's work, and then give its messages and its own step's state to the parent."""
     try:
-        result = await _read_only(child, work)
+        result = await _await_read_only(child, work)
     finally:
         parent.adopt(child)
     parent.keep_own_states(child)
@@ -46,38 +46,38 @@ async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
 
 
 async def gather(
-    home: Branch, children: Sequence[Awaitable[Any]], return_exceptions: bool
+    ctx_branch: Branch, children: Sequence[Awaitable[Any]], return_exceptions: bool
 ) -> tuple[Any, ...]:
-    parent, slots = current(home), asyncio.Semaphore(home.turn.limits.parallel)
-    lanes = [(parent.child(), work) for work in children]
+    parent, slots = current_branch(ctx_branch), asyncio.Semaphore(ctx_branch.turn.limits.parallel)
+    branches = [(parent.child(), work) for work in children]
 
-    async def in_lane(lane: Branch, work: Awaitable[Any]) -> Any:
-        _lane.set((home, lane))
+    async def run_in(branch: Branch, work: Awaitable[Any]) -> Any:
+        _gathered.set((ctx_branch, branch))
         async with slots:
-            return await _read_only(lane, work)
+            return await _await_read_only(branch, work)
 
     try:
-        results = await asyncio.gather(*[in_lane(*each) for each in lanes], return_exceptions=True)
+        results = await asyncio.gather(*[run_in(*each) for each in branches], return_exceptions=True)
     finally:
-        for lane, work in lanes:
-            parent.adopt(lane)
+        for branch, work in branches:
+            parent.adopt(branch)
             if inspect.iscoroutine(work):
                 work.close()  # one that was cancelled before it got a slot
-    for (lane, _), result in zip(lanes, results, strict=True):
+    for (branch, _), result in zip(branches, results, strict=True):
         if not isinstance(result, BaseException):
-            parent.keep_own_states(lane)
+            parent.keep_own_states(branch)
         elif not (return_exceptions and isinstance(result, Exception)):
             raise result
     return tuple(results)
 
 
-async def _read_only(child: Branch, work: Awaitable[Any]) -> Any:
+async def _await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
     """Await a child, and refuse to drop in silence a change that it made to its copy of the state."""
     before = child.states.copy()
     result = await work
     after = child.states.dump()
     for name in after["step_states"]:
-        before.of(name)
+        before.of_step(name)
     for change in patch.diff(before.dump(), after):
         top, name = f"{change['path']}/".split("/")[1:3]
         if top == "state" or name not in child.owns:

@@ -23,8 +23,8 @@ from picoflow.turn.lease import Lease
 from picoflow.turn.model_step import (
     StepOutput,
     WaitingForEffect,
+    action_notice,
     add_action_notices,
-    notice_of,
 )
 from picoflow.turn.steps import enter_step, exit_step, run_step
 from picoflow.turn.triggers import OutcomeTrigger, SystemEvent, Trigger, UserMessage
@@ -70,7 +70,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
         add_action_notices(root)
     finally:
         if root.message is not None:
-            root.add("user", root.message, draft.head.owner or "user", attachments=root.attachments)
+            root.add_message("user", root.message, draft.head.owner or "user", attachments=root.attachments)
             cancellation.set_held(draft, False)
     if not draft.base.started:
         route = await enter_step(root, FlowContext(root))
@@ -120,7 +120,7 @@ async def _handle_outcome(root: Branch, trigger: OutcomeTrigger) -> Route | None
     if root.step.logic or answered_later:
         return _SAY_NOTHING
     if action and not root.messages:  # the model heard of it in an earlier turn, and is now to answer it
-        root.add("notice", notice_of(flow, action), "engine")
+        root.add_message("notice", action_notice(flow, action), "engine")
     return None
 
 
@@ -158,7 +158,7 @@ def _finalize_draft(root: Branch) -> None:
     """
     draft, flow = root.turn.draft, root.turn.flow
     add_action_notices(root)
-    dumped = root.states.settled()
+    dumped = root.states.dump_validated()
     if patch.diff({"state": draft.head.state, "step_states": draft.head.step_states}, dumped):
         draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
     draft.head.step = root.step.name
@@ -181,7 +181,7 @@ async def _apply_route(root: Branch, route: Route) -> Route | None:
     turn = root.turn
     data = to_display_json(route.data, f"the data of {route.kind}", turn.limits.json_depth)
     if route.kind != "goto" and (route.text or data is not None):
-        root.add("assistant", replace_surrogates(route.text), "flow", data=data)
+        root.add_message("assistant", replace_surrogates(route.text), "flow", data=data)
     if route.kind == "finish":
         await exit_step(root, FlowContext(root))
         cancellation.complete_session(turn.draft)
@@ -196,5 +196,5 @@ async def _apply_route(root: Branch, route: Route) -> Route | None:
     await exit_step(root, FlowContext(root))
     root.step = step
     if route.kind == "goto" and data is not None:
-        root.add("notice", truncate(as_text(data), turn.limits.result_bytes), "flow")
+        root.add_message("notice", truncate(as_text(data), turn.limits.result_bytes), "flow")
     return await enter_step(root, FlowContext(root))

@@ -42,7 +42,7 @@ async def exit_step(branch: Branch, ctx: StepContext) -> None:
 async def run_nested_step(child: Branch, ctx: StepContext) -> Any:
     """Run a nested step to its output."""
     if child.step.logic is None:
-        child.add("user", child.message or "", "flow", attachments=child.attachments)
+        child.add_message("user", child.message or "", "flow", attachments=child.attachments)
     result = await enter_step(child, ctx) or await run_step(child, ctx)
     if not isinstance(result, StepOutput):
         raise child.flow_error("a nested step cannot route. It returns a value to its parent.")

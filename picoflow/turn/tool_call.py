@@ -58,7 +58,7 @@ async def call_tool(
                         result = await turn.io.call_tool(
                             ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                         )
-                        branch.states.check()  # The patch could not record what JSON would change.
+                        branch.states.check_storable()  # The patch could not record what JSON would change.
                     finally:
                         ctx.close()
                         record["proposals"] = tuple(recorder.proposals)

@@ -12,7 +12,7 @@ from picoflow.document.codec import Codec
 from picoflow.document.json_values import safe_error_summary
 from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow
-from picoflow.turn.in_place import updated
+from picoflow.turn.in_place import update_in_place
 
 
 @lru_cache(maxsize=512)
@@ -44,7 +44,7 @@ class TypedState:
         self._tracked_fields: dict[str, Any] = {}
         self._tools_running = 0
 
-    def of(self, name: str) -> Any:
+    def of_step(self, name: str) -> Any:
         if name not in self._steps:
             model = self._flow.require_step(name, "ctx.state_of").state
             if model is None:
@@ -58,11 +58,11 @@ class TypedState:
         """The `state` and the `step_states`, as plain JSON."""
         return self._each(as_json)
 
-    def check(self) -> None:
+    def check_storable(self) -> None:
         """Refuse a value that JSON would change. One that does not validate may yet be put right."""
         self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
 
-    def settled(self) -> dict[str, Any]:
+    def dump_validated(self) -> dict[str, Any]:
         """The dump that the next turn will get. A wrong assignment must fail this turn, not that one."""
         return self._each(lambda state, path, depth: _codec(type(state)).encode_validated(state, path, depth))
 
@@ -109,23 +109,23 @@ class TypedState:
             if step.state and any(
                 f"{each['path']}/".startswith(f"/step_states/{step.name}/") for each in changes
             ):
-                self.of(step.name)
+                self.of_step(step.name)
         before = self.dump()
         after = patch.apply(before, changes)
         moved = [change["path"].rpartition("/") for change in changes if change["op"] == "move"]
-        _take_on(
+        _update_state(
             self.state, before["state"], after["state"], {name for at, _, name in moved if at == "/state"}
         )
         for name, own in self._steps.items():
             replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
-            _take_on(own, before["step_states"][name], after["step_states"][name], replaced)
+            _update_state(own, before["step_states"][name], after["step_states"][name], replaced)
 
     def copy(self) -> "TypedState":
         dumped = self.dump()
         return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth)
 
 
-def _take_on(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:
+def _update_state(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:
     """Change a state whose JSON is `before` into one whose JSON is `after`, touching only what differs.
 
     The fields named in `replaced` get new objects, and the others are changed in place.
@@ -142,6 +142,6 @@ def _take_on(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> N
         unchanged = isinstance(after, dict) and name in after and after[name] is before.get(name, ...)
         if not (excluded or unchanged):
             values = vars(state) if name in declared or state.model_extra is None else state.model_extra
-            values[name] = value if name in replaced else updated(values.get(name), value)
+            values[name] = value if name in replaced else update_in_place(values.get(name), value)
     for name in (state.model_extra or {}).keys() - fields.keys():
         delattr(state, name)
