@@ -1,1 +1,1 @@
-"""Effects, jobs, approvals and cancellation, as pure transitions on a draft. No I/O."""
+"""What may happen to an effect, a job or an approval. Each function here edits a draft, and does no I/O."""

@@ -1,4 +1,4 @@
-"""A person's decision on one approval."""
+"""Who may decide an approval, and what their decision does."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +21,7 @@ Decision = Literal["approve", "reject", "revoke"]
 
 
 def check_tenant(head: SessionFields, by: Actor) -> None:
+    """Raise `NotAuthorized` unless the actor belongs to the session's tenant."""
     if by.tenant != head.tenant:
         raise NotAuthorized(f'Session "{head.id}" belongs to another tenant.')
 
@@ -30,7 +31,10 @@ def may_decide(head: SessionFields, approval: ApprovalRequest, by: Actor) -> boo
 
 
 def has_authority(owner: str | None, approval: ApprovalRequest, by: Actor) -> bool:
-    """Within the session's tenant: the owner if no role is named, and else anyone else with that role."""
+    """Whether an actor of the session's tenant may decide.
+
+    With no role named, only the owner may. With a role, anyone who has it may, except the owner.
+    """
     return by.id == owner if approval.role is None else approval.role in by.roles and by.id != owner
 
 
@@ -45,7 +49,9 @@ def decide(
     args: Mapping[str, Any] | None,
     bounds: Mapping[str, Any] | None,
 ) -> None:
-    """Record the decision and move its action. Only corrections and bounds need the flow."""
+    """Record the decision, and move its action. Only corrections and bounds need the flow, to validate
+    them.
+    """
     approval, action = _decidable_approval(draft, approval_id, decision, by)
     if decision != "approve":
         if args or bounds:
@@ -88,6 +94,7 @@ def decide(
 def _decidable_approval(
     draft: Draft, approval_id: str, decision: Decision, by: Actor
 ) -> tuple[ApprovalRequest, Action]:
+    """The approval and its action, if this actor may make this decision now."""
     head = draft.head
     check_tenant(head, by)
     approval = draft.actions.approval(approval_id)
@@ -113,6 +120,7 @@ def _correct(
     action: Action,
     corrected: dict[str, Any],
 ) -> tuple[ApprovalRequest, Action]:
+    """Replace the action with one that has the corrected arguments, and return that with its approval."""
     values = function.signature.validate(action.args | corrected)
     args = function.signature.keep(values)
     unseen = first_difference(action.args | {name: args.get(name) for name in corrected}, args, action.name)

@@ -1,4 +1,4 @@
-"""Bounds: an approval for any arguments within a range."""
+"""Bounds let a reviewer approve a range of arguments, so that a small change needs no second approval."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -48,7 +48,7 @@ def _covers(approval: ApprovalRequest, function: ActionDefinition[..., Any], arg
 
 
 def _within(function: ActionDefinition[..., Any], name: str, bound: Mapping[str, Any], value: Any) -> bool:
-    def typed(json: Any) -> Any:  # as text, the Decimal "90" would be above "400"
+    def typed(json: Any) -> Any:  # As text, the Decimal "90" would be above "400".
         return function.signature.validate_one(name, json)
 
     try:

@@ -1,4 +1,4 @@
-"""What takes permission away: stops, holds, endings and the passing of time."""
+"""What keeps actions from running: a cancellation, a hold, the end of the session, or its being a copy."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from picoflow.document.head import Origin, Status, Stop
 
 
 def cancel_unclaimed(draft: Draft, reason: str) -> None:
-    """Cancel what is unclaimed, and revoke every unused approval, those with bounds included."""
+    """Cancel every action that is not yet claimed, and revoke every unused approval."""
     for action in draft.actions.in_play():
         if action.unclaimed:
             transition(draft, action, "cancelled", reason)
@@ -25,6 +25,7 @@ def bar_further_claims(draft: Draft) -> None:
 
 
 def _cancel_all_actions(draft: Draft, reason: str) -> None:
+    """Cancel running jobs as well as unclaimed actions, and deliver no more outcomes."""
     cancel_unclaimed(draft, reason)
     for action in draft.actions.in_play():
         if can_transition(action, "cancelled"):
@@ -34,13 +35,17 @@ def _cancel_all_actions(draft: Draft, reason: str) -> None:
 
 
 def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, full: bool) -> None:
-    """Add a durable stop. Even a repeat counts: another process may have begun a turn since the last."""
+    """Store a stop, which is the record of `Engine.cancel`, and cancel the session's actions.
+
+    Even a repeat is stored, because another process may have begun a turn since the last one. Repeats with no
+    successful turn between them share one record. `full` says that the document has no room for more.
+    """
     head = draft.head
     last = head.stops[-1] if head.stops else None
     newest = draft.actions.added_since(max(draft.actions.action_count - 1, 0))
     covered = all(action.stops < head.stop_count for action in newest)
     if last and covered and (full or head.status == "cancelled"):
-        return  # no turn can commit, so there is nothing new to stop
+        return  # No turn can commit, so there is nothing new to stop.
     since = [commit.journal[0] for commit in draft.base.records_after(last.revision)] if last else []
     if last and not any(entry.result in ("answered", "continuing") for entry in since):
         head.stops = [*head.stops[:-1], last.model_copy(update={"times": last.times + 1})]
@@ -58,14 +63,14 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
 
 
 def end_session(draft: Draft, status: Status, reason: str) -> None:
-    """End a running session by force."""
+    """End a session that is still running, and cancel its actions."""
     if draft.head.status == "running":
         draft.head.status, draft.head.status_reason = status, reason
         _cancel_all_actions(draft, f"the session is {status}")
 
 
 def mark_as_copy(draft: Draft, origin: Origin) -> None:
-    """Mark a copy, and leave nothing in it for a worker to do."""
+    """Mark the session as an import or a fork, and leave nothing in it for a worker to do."""
     draft.head.origin = origin
     _cancel_all_actions(draft, "this session is a copy")
     for action in draft.actions.in_play():
@@ -76,7 +81,7 @@ def mark_as_copy(draft: Draft, origin: Origin) -> None:
 
 
 def set_held(draft: Draft, held: bool) -> None:
-    """Keep effects from being claimed, or let them be."""
+    """Hold the open effects, which keeps them from being claimed, or release them."""
     draft.head.held = held
     for action in draft.actions.in_play():
         wanted = (
@@ -89,7 +94,9 @@ def set_held(draft: Draft, held: bool) -> None:
 
 
 def complete_session(draft: Draft) -> None:
-    """Finish a session. No message can release what is held now, so the flow is told instead."""
+    """Finish a session. No later message can release a held effect, so each is blocked, and the flow is
+    told.
+    """
     draft.head.status, draft.head.held = "completed", False
     for action in draft.actions.in_play():
         if action.held and action.unclaimed:
@@ -99,5 +106,6 @@ def complete_session(draft: Draft) -> None:
 
 
 def _keeps_bounds(draft: Draft, approval_id: str | None) -> bool:
+    """Whether an approval has outlived its action. A proposal that takes it over must inherit the hold."""
     approval = draft.actions.approval(approval_id)
     return approval is not None and approval.live

@@ -1,4 +1,8 @@
-"""The boundary, and what comes back across it: claims, outcomes and reconciliation."""
+"""Claiming an action, and recording what came of it.
+
+A *claim* is the commit that moves an action to "running". Only the process that made that commit may call the
+function, and it is made under the revision check. That is why an effect runs at most once.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -20,7 +24,11 @@ NOT_AGAIN = "the flow cancelled it, so it will not be called again"
 
 @dataclass(frozen=True)
 class AttemptResult:
-    """How one of the application's functions ended: it returned, raised `EffectFailed`, or neither."""
+    """How a call of an effect, a job, a check or a reconcile ended.
+
+    It succeeded if it returned, and failed if it raised `EffectFailed`. After anything else the outcome is
+    unknown. `whole` is false when the result had to be cut or left out.
+    """
 
     kind: Literal["succeeded", "failed", "unknown"]
     result: Any = None
@@ -29,7 +37,7 @@ class AttemptResult:
 
 
 def claim_blocker(draft: Draft, action: Action) -> str | None:
-    """Why this action must not be claimed now, if anything stands in the way."""
+    """Why this action must not be claimed now, or None if nothing stands in the way."""
     request = draft.head.requests.get(action.name)
     if was_cut_off(draft.head, action):
         return "the session was stopped or copied after the proposal"
@@ -58,7 +66,11 @@ def claim_blocker(draft: Draft, action: Action) -> str | None:
 
 
 def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], checked: AttemptResult) -> bool:
-    """Verify and claim in one step. Only whoever commits a draft for which this was true may act."""
+    """Claim the action if everything still allows it, and otherwise postpone or block it.
+
+    `checked` is how its checks ended. The function may be called only if this returns True and the draft then
+    commits.
+    """
     again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
     if not again and (action.status != "queued" or action.held):
         return False
@@ -83,13 +95,16 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
 
 
 def postpone(draft: Draft, action: Action, function: ActionDefinition[..., Any], reason: str) -> None:
-    """Try again later, if anything could come of it."""
+    """Note why nothing could be done, and set a time to try again unless only an operator can help."""
     waits_for_operator = action.status == "unknown" and not _recoverable(draft, action, function)
     due_at = None if waits_for_operator else retry_time(draft, action.setbacks)
     append_note(draft, action, reason, setbacks=action.setbacks + 1, due_at=due_at)
 
 
 def _recoverable(draft: Draft, action: Action, function: ActionDefinition[..., Any]) -> bool:
+    """Whether the engine can settle an unknown effect by itself, by asking the vendor or by calling it
+    again.
+    """
     if not isinstance(function, Effect):
         return False
     released = action.model_copy(update={"held": False})
@@ -97,7 +112,7 @@ def _recoverable(draft: Draft, action: Action, function: ActionDefinition[..., A
 
 
 def record_result(draft: Draft, action: Action, attempt: int, ending: AttemptResult) -> None:
-    """Record how the claim numbered `attempt` ended, however late that is."""
+    """Record how the call under claim number `attempt` ended, however late that is."""
     latest = attempt == action.claims
     if ending.kind == "succeeded" and can_transition(action, "succeeded"):
         transition(draft, action, "succeeded", ending.reason, result=ending.result, result_whole=ending.whole)
@@ -139,7 +154,7 @@ def return_job(draft: Draft, action: Action, attempt: int) -> None:
 
 
 def reconcile(draft: Draft, action: Action, attempt: int, ending: AttemptResult) -> None:
-    """Record a definite answer about an action that was unknown after `attempt` claims."""
+    """Record what the vendor said about an effect that was unknown after `attempt` claims."""
     if ending.kind == "succeeded" and can_transition(action, "succeeded"):
         transition(draft, action, "succeeded", "reconciled", result=ending.result, result_whole=ending.whole)
     elif ending.kind == "failed" and action.status == "unknown" and action.claims == attempt:
@@ -152,7 +167,7 @@ Resolution = Literal["succeeded", "failed", "redeliver"]
 def resolve(
     draft: Draft, flow: Flow | None, action_id: str, resolution: Resolution, result: Any, reason: str
 ) -> None:
-    """An operator's word on an unknown effect, or on an outcome whose delivery was parked."""
+    """Record an operator's word on an unknown effect, or have a parked outcome delivered again."""
     action = draft.actions.get(action_id)
     if action is None:
         raise StaleDecision(f'Session "{draft.head.id}" has no such action.')

@@ -1,4 +1,7 @@
-"""The one table of what an action may become, and the one function that moves it."""
+"""The one table of the statuses that an action may move between, and the one function that moves it.
+
+An action's *trail* is the list of all its transitions. A *note* is a line in the trail that keeps the status.
+"""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -17,7 +20,7 @@ TRANSITIONS: dict[tuple[str, ActionStatus], set[ActionStatus]] = {
     ("effect", "queued"):   {"running", *_WITHDRAWN},
     ("effect", "running"):  {"succeeded", "failed", "unknown"},
     ("effect", "unknown"):  {"succeeded", "failed", "running"},
-    ("effect", "failed"):   {"succeeded"},  # a late success outranks whoever called it failed
+    ("effect", "failed"):   {"succeeded"},  # A late success outranks whoever called it failed.
     ("job", "queued"):      {"running", "blocked", "superseded", "cancelled"},
     ("job", "running"):     {"succeeded", "failed", "queued", "superseded", "cancelled"},
 }
@@ -42,7 +45,11 @@ def can_transition(action: Action, status: ActionStatus) -> bool:
 
 
 def transition(draft: Draft, action: Action, status: ActionStatus, reason: str = "", **fields: Any) -> Action:
-    """Take an action along one line of the table, and its approval with it."""
+    """Move an action to another status, as the table allows, and end its approval if that status does.
+
+    It also sets when the action is next due: at once if it is queued, or if it has an outcome to deliver.
+    `fields` are further changes to the action.
+    """
     if not can_transition(action, status):
         raise RuntimeError(f"A {action.status} {action.kind} cannot become {status}.")
     approval = draft.actions.approval(action.approval_id)
@@ -62,13 +69,14 @@ def transition(draft: Draft, action: Action, status: ActionStatus, reason: str =
 
 
 def append_note(draft: Draft, action: Action, reason: str, *, result: Any = None, **fields: Any) -> Action:
-    """Add to an action's trail without moving it."""
+    """Add a line to an action's trail without changing its status."""
     return update_action(
         draft, action, trail=[*action.trail, make_transition(draft, action.status, reason, result)], **fields
     )
 
 
 def make_transition(draft: Draft, status: ActionStatus, reason: str, result: Any = None) -> Transition:
+    """A line for a trail, stamped with this commit's time, revision and actor."""
     actor = draft.actor.id if draft.actor else None
     reason = truncate(replace_surrogates(reason), 2000)
     return Transition(
@@ -77,6 +85,7 @@ def make_transition(draft: Draft, status: ActionStatus, reason: str, result: Any
 
 
 def update_action(draft: Draft, action: Action, **fields: Any) -> Action:
+    """Change fields of an action, and return the new record. Only `transition` may change its status."""
     changed = action.model_copy(update=fields)
     draft.actions.replace(changed)
     return changed
@@ -89,10 +98,14 @@ def update_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> A
 
 
 def was_cut_off(head: Head, action: Action) -> bool:
-    """Whether the session was stopped, ended by force, or copied since the action was proposed."""
+    """Whether the session was cancelled, ended by force or copied since the action was proposed.
+
+    Such an action can never be claimed, and its outcome is not delivered.
+    """
     copied = head.origin is not None and action.trail[0].revision <= head.origin.revision
     return copied or action.stops < head.stop_count or head.status not in ("running", "completed")
 
 
 def retry_time(draft: Draft, tries: int) -> datetime:
+    """When to try again, after this many tries that gave no result."""
     return draft.now + timedelta(seconds=AFTER_ACTION_SETBACK.seconds(tries))

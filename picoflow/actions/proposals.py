@@ -1,4 +1,8 @@
-"""How an action enters the document, and how a changed request supersedes it."""
+"""How an action enters the document, and how it is superseded when the state that it rests on changes.
+
+An effect's `depends_on` picks out that part of the state. The head keeps its latest value in `requests`, with
+a version that rises at each change, and each action names the version under which it was proposed.
+"""
 
 from typing import Any
 
@@ -22,11 +26,14 @@ from picoflow.flow.routes import Retry
 
 
 def digest_of(name: str, args: Any) -> str:
+    """A fingerprint of a proposal. It ties an approval to exactly these arguments."""
     return digest(canonical([name, args]))
 
 
 def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
-    """Compare what a function depends on with its last value, and supersede what rested on that."""
+    """If the value of the function's `depends_on` has changed, supersede the actions that rested on the old
+    one.
+    """
     name = function.name
     what = f"depends_on of {name}"
     value = to_json_value(call_sync(function.depends_on, what, state), what) if function.depends_on else None
@@ -62,7 +69,12 @@ def propose(
     *,
     correcting: Action | None = None,
 ) -> Action:
-    """Add an action with these validated arguments, unless the same one is open. `rule` says who approves."""
+    """Add an action with these validated arguments and return it, or return the same one if it is already
+    open.
+
+    `rule` says who must approve it, and is None if nobody need. `correcting` is the action that a reviewer's
+    correction replaces. Raises `Retry` if an exclusive rival has already been claimed.
+    """
     head = draft.head
     args = function.signature.keep(values)
     if path := function.signature.drift(args):
@@ -95,7 +107,7 @@ def propose(
         "request_version": version,
         "args": args,
     }
-    # An outcome's turn carries on the old request, so it is held as that is.
+    # An outcome's turn carries on from before the failed message, so what it proposes is held too.
     held, approval, reason = head.held and draft.kind == "delivery", None, ""
     if correcting:
         held, reason = correcting.held, f"a reviewer's correction of action {correcting.id}"
@@ -140,7 +152,7 @@ def propose(
 
 
 def usable_result(draft: Draft, name: str) -> Action | None:
-    """The latest finished job of this name for which the request has not changed."""
+    """The latest job of this name that succeeded, unless the state that it rested on has changed since."""
     request = draft.head.requests.get(name)
     action = draft.actions.latest_success(name)
     return action if action and request and action.request_version == request.version else None

@@ -1,1 +1,1 @@
-"""The parts of an engine that do I/O: loading, committing, queueing and dispatching."""
+"""What runs on an event loop: taking calls, running turns and actions, and looking for due work."""

@@ -32,7 +32,9 @@ _RETRY_ADVICE = (
 
 @dataclass
 class PendingRecords:
-    """What calls have left for the action's next commit to store."""
+    """The logs, the count of errors and the span that calls have left for the action's next commit to
+    store.
+    """
 
     logs: list[tuple[Level, str, Any]] = field(default_factory=list)
     errors: int = 0
@@ -41,8 +43,10 @@ class PendingRecords:
 
 @dataclass
 class Invocation:
-    """`prepare` does all that can fail before the function is entered. So a claim can come between the two
-    steps.
+    """One call, in two steps so that a claim can come between them.
+
+    `prepare` does all that can fail before the function is entered. So an effect that was claimed was also
+    called.
     """
 
     services: Services

@@ -1,4 +1,4 @@
-"""The turn's port to the real world: real models, with retries and a fallback, and real tools."""
+"""The turn's way to the real world: real models, with retries and a fallback, and real tools."""
 
 import asyncio
 import uuid
@@ -24,6 +24,8 @@ _LONGEST_WAIT = 30
 
 @dataclass
 class LiveIO:
+    """The `TurnIO` of a live turn. `model`, if it is set, replaces the step's own and its fallback."""
+
     clock: Callable[[], datetime]
     limits: Limits
     model: Model | str | None
@@ -76,7 +78,7 @@ class LiveIO:
 
     async def _request_once(self, model: Model, request: ModelRequest) -> ModelReply:
         if isinstance(model, LiteLLM):
-            await model.load()  # seconds, the first time, which are not the provider's
+            await model.load()  # The import takes seconds, which must not count against the deadline.
         with span(f"chat {model.name}", request_attributes(model, request), client=True) as attributes:
             try:
                 async with asyncio.timeout(self.limits.model_seconds):
@@ -106,7 +108,7 @@ def _incomplete(reply: ModelReply, name: str) -> TurnFailed | None:
 
 def _seconds_until_retry(failure: Exception, attempt: int) -> float | None:
     """Seconds until the same model is worth asking again, or None if it is not."""
-    if isinstance(failure, ReplyMalformed):  # the provider is well, and another sample may be too
+    if isinstance(failure, ReplyMalformed):  # The provider works, and its next reply may be sound.
         return 0
     if not isinstance(failure, ModelError) or not failure.retryable:
         return None

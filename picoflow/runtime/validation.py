@@ -1,4 +1,7 @@
-"""What callers pass in, checked before anything is loaded or saved."""
+"""Validating what callers pass in. Each function returns the value in the form that the engine uses.
+
+`what` is the argument's name, for the error.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -79,10 +82,12 @@ def text(value: object, what: str, limit: int) -> str:
 
 
 def short_text(value: object, what: str) -> str:
+    """A note or a reason."""
     return text(value, what, 2_000)
 
 
 def payload(value: Any, what: str, limits: Limits) -> Any:
+    """Any value, as JSON within the limits on depth and size."""
     data = to_json_value(value, what, limits.json_depth)
     text(as_text(data), what, limits.message_bytes)
     return data
@@ -133,6 +138,7 @@ def event(flow: Flow, name: str, data: Any, limits: Limits) -> SystemEvent:
 
 
 def check_claimed_identity(head: Head, flow: Flow, claimed: Identity) -> None:
+    """Refuse a caller who names another owner, tenant or flow than the session has."""
     if claimed.owner not in (None, head.owner) or claimed.tenant not in (None, head.tenant):
         raise NotAuthorized(f'Session "{head.id}" has another owner or tenant.')
     if head.flow != flow.name:

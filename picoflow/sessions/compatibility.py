@@ -1,4 +1,4 @@
-"""Starting a session of a flow, and making sure that a stored one still fits it."""
+"""Creating a session for a flow, migrating a stored one, and checking that it still fits the flow."""
 
 import copy
 from datetime import datetime
@@ -20,7 +20,7 @@ from picoflow.turn.typed_state import as_json, restore
 
 
 def first_commit(flow: Flow, identity: Identity, now: datetime) -> Draft:
-    """A new session's first commit."""
+    """The draft that creates a session."""
     try:
         state = as_json(restore(flow.state, {}, "an empty state"), "state")
     except InvalidInput as error:
@@ -102,6 +102,7 @@ def check_compatible(head: Head, flow: Flow) -> None:
 
 
 def _lost_field(stored: Any, kept: Any, path: str) -> str | None:
+    """The path of a stored field that today's model of the state would drop, if there is one."""
     if stored == kept:
         return None
     if isinstance(stored, dict) and isinstance(kept, dict):

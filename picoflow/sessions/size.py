@@ -1,4 +1,8 @@
-"""Whether a session can take more. The last sixteenth of a document is kept for what must be recorded."""
+"""Whether a session can take more.
+
+The last sixteenth of `Limits.document_bytes` is a *reserve*. Messages stop short of it, so that each open
+action can still be decided, recorded and cancelled.
+"""
 
 from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
@@ -14,9 +18,9 @@ def check_running(head: Head) -> None:
 
 
 def check_size(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: bool = False) -> None:
-    """Turns stop short of the limit, so that each open action can still be decided, settled and cancelled.
+    """Raise `SessionFull` if `more` bytes would reach into the reserve.
 
-    The turn that announces an outcome `uses_reserve`, and may take up to half of it.
+    The turn that announces an outcome sets `uses_reserve`, and may take up to half of it.
     """
     reserved = limits.document_bytes // (32 if uses_reserve else 16)
     reserved += _PER_OPEN_ACTION * len(snapshot.actions.open())
@@ -25,5 +29,7 @@ def check_size(snapshot: Snapshot, more: int, limits: Limits, *, uses_reserve: b
 
 
 def fits_in_reserve(snapshot: Snapshot, more: int, limits: Limits) -> bool:
-    """For what is worth keeping but can be done without, such as a result: it may use half the reserve."""
+    """Whether there is room for something that can be done without, such as a result. It may use half the
+    reserve.
+    """
     return snapshot.size + more < limits.document_bytes - limits.document_bytes // 32

@@ -1,4 +1,4 @@
-"""One line of work in a turn: the conversation itself, or a nested step."""
+"""What a running turn holds: `Turn` for the whole of it, and a `Branch` for each line of work within it."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -39,17 +39,24 @@ class Turn:
     stream: ReplyStream | None = None
     allowance: Allowance = field(default_factory=Allowance)
     moves: int = 0
+    """How often the turn has moved to another step."""
     unsummarised: set[str] = field(default_factory=set)
     """The memories whose summary failed in this turn."""
     began: float = field(default_factory=time.perf_counter)
 
     def elapsed_ms(self, since: float = 0) -> float:
+        """Milliseconds since the turn began, or since an earlier value of this."""
         return round((time.perf_counter() - self.began) * 1000 - since, 1)
 
 
 @dataclass
 class Branch:
-    """A child keeps its messages and visits to itself, until its parent adopts them in request order."""
+    """One line of work in a turn, with its step, its state and the messages that it has added.
+
+    The *root* branch is the conversation itself. Each nested step, and each child of `ctx.gather`, gets a
+    child branch with a copy of the state. A child keeps its messages to itself until its parent adopts them,
+    in the order in which the children were asked for, so the record does not depend on which finished first.
+    """
 
     turn: Turn
     step: Step
@@ -60,14 +67,16 @@ class Branch:
     message: str | None = None
     attachments: Sequence[Attachment] = ()
     path: str = ""
+    """It is empty for the root, "2" for the root's second child, "2.1" for that one's first, and so on."""
     level: int = 0
+    """How many nested steps deep this branch is."""
     children: int = 0
     owns: set[str] = field(default_factory=set)
     """The nested steps that ran here, whose own state this branch may therefore change."""
 
     @property
     def memory(self) -> str:
-        """A nested step sees only its input, unless it names a memory of its own."""
+        """The name of this branch's memory. A nested step sees only its input, unless it names a memory."""
         return f"nested:{self.step.name}" if self.level and self.step.memory == "main" else self.step.memory
 
     @property
@@ -104,14 +113,16 @@ class Branch:
         self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
 
     def reply_text(self) -> str:
+        """What this branch has said to the user so far."""
         return join_texts(*[message.content for message in assistant_replies(self.messages)])
 
     def announce(self, event: Progress) -> None:
+        """Send an event to whoever is streaming. Only the root branch does."""
         if self.turn.stream and not self.path:
             self.turn.stream.send(event)
 
     def supersede_stale_actions(self) -> None:
-        """Withdraw the actions that the state has moved away from."""
+        """Withdraw the actions whose `depends_on` no longer gives what it did."""
         if self.turn.draft.head.requests and not self.path:
             supersede_all_changed(self.turn.draft, self.turn.flow, self.states.copy().state)
 
@@ -145,15 +156,18 @@ class Branch:
         self.messages += [m.model_copy(update={"number": first + i}) for i, m in enumerate(messages)]
 
     def adopt(self, child: "Branch") -> None:
+        """Take a finished child's messages and visits as this branch's own."""
         self.append_renumbered(child.messages)
         self.visits += child.visits
 
     def keep_own_states(self, child: "Branch") -> None:
+        """Take over a child's changes to the states of the nested steps that it ran."""
         for name in child.owns:
             update_in_place(self.states.of_step(name), child.states.of_step(name))
         self.owns |= child.owns
 
     def check_route(self, returned: Any, by: str) -> Route | None:
+        """Return what the author's function `by` returned, if that is a route or None."""
         if returned is None or isinstance(returned, Route):
             return returned
         raise self.flow_error(f"{by} returned a {type(returned).__name__}. Return goto, say, finish or None.")

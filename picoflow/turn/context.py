@@ -1,4 +1,4 @@
-"""The `Context` that an author's code is given."""
+"""The `ctx` that an author's code is given. `Context`, in `flow/context.py`, describes each member."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from picoflow.turn.tool_call import ToolRecorder, call_tool
 
 
 class FlowContext:
-    """The `Context` of flow code."""
+    """The `ctx` of flow code: prompts, hooks, logic steps and pure tools. It has no `deps`."""
 
     recorder: ToolRecorder | None = None
 
@@ -110,7 +110,7 @@ class FlowContext:
                 FlowContext(branch),
                 **copy.deepcopy(values),
             )
-            if not isinstance(needed, bool):  # a forgotten `return` must not waive the approval
+            if not isinstance(needed, bool):  # A forgotten `return` must not waive the approval.
                 raise branch.flow_error(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
         proposals.supersede_if_changed(draft, function, branch.states.copy().state)
@@ -160,7 +160,7 @@ class FlowContext:
 
 
 class ToolContext(FlowContext):
-    """The `Context` of an ordinary tool. Replay will not run the tool, so all that it does is noted."""
+    """The `ctx` of an ordinary tool. Replay will not run the tool, so all that it does is recorded."""
 
     recorder: ToolRecorder
 

@@ -1,4 +1,4 @@
-"""The turn's single way to the outside. The engine has one implementation, and replay another."""
+"""The turn's only way to the outside. `LiveIO` calls real models and tools, and `ReplayIO` reads a record."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from picoflow.turn.typed_state import TypedState
 
 @dataclass(frozen=True)
 class ModelResult:
-    """How a question to a step's models went, retries and fallback included."""
+    """How a model call ended, after any retries and the fallback. `outcome` is the reply, or the last
+    error.
+    """
 
     model: str
     outcome: ModelReply | Exception
@@ -28,7 +30,7 @@ class ModelResult:
 
 @dataclass(frozen=True)
 class ToolInvocation:
-    """A call to an ordinary tool, with all that the tool could act on."""
+    """A call of an ordinary tool, with all that the tool could act on."""
 
     branch: str
     name: str
@@ -41,6 +43,8 @@ class ToolInvocation:
 
 
 class TurnIO(Protocol):
+    """Each method is given the path of the branch that asks, so that replay can match it to the record."""
+
     @property
     def deps(self) -> Any: ...
 

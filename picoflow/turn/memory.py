@@ -47,11 +47,12 @@ def _window_start(branch: Branch, messages: Sequence[Message], window: int) -> i
     if starts and starts[-1] >= first:
         return next(index for index in starts if index >= first)
     if starts and messages[starts[-1]].revision >= (draft.follows or draft.revision):
-        return starts[-1]  # a long turn keeps the message that it is answering
+        return starts[-1]  # A long turn keeps the message that it is answering.
     return next((index for index in range(first, 0, -1) if messages[index].role in ("user", "assistant")), 0)
 
 
 async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Message]) -> str | None:
+    """A summary of these messages and of the last summary. If the model fails, the answer is None."""
     turn = branch.turn
     if branch.memory in turn.unsummarised:
         return None
@@ -80,7 +81,7 @@ async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Messag
 
 @dataclass(frozen=True)
 class StepMemory:
-    """`ctx.memory`."""
+    """What an author's code gets as `ctx.memory`. `flow/context.py` describes its members."""
 
     _branch: Branch
     _writable: bool

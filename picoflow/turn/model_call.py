@@ -1,4 +1,4 @@
-"""One question to a step's model, within the turn's limits and the session's budget."""
+"""One call of a step's model, within the turn's limits and the session's budget."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from picoflow.turn.branch import Branch, Turn
 
 
 async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
-    """Ask, record the call, and add the answer to the branch's memory."""
+    """Call the model, record the call, and return its answer, which is added to the branch's memory."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
     _check_budget(turn)

@@ -1,4 +1,6 @@
-"""A model step: ask, run the calls, and ask again, until there is an answer or a route."""
+"""A step that a model runs: ask it, run the tools that it calls, and ask again, until it answers or one
+routes.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,6 +47,8 @@ class StepContext(Context, Protocol):
 
 @dataclass(frozen=True)
 class StepOutput:
+    """A step has answered, with its text, its parsed `output`, or what its function returned."""
+
     output: Any
 
 
@@ -80,7 +84,7 @@ async def run_model_step(branch: Branch, ctx: StepContext) -> Route | StepOutput
 
 
 def add_action_notices(branch: Branch) -> None:
-    """Bring the model up to date on every action whose status has moved."""
+    """Tell the model about every action whose status has changed since it last heard."""
     if branch.path:
         return
     branch.supersede_stale_actions()
@@ -109,7 +113,9 @@ def _has_ready_effect(branch: Branch) -> bool:
 
 
 async def _validate_reply(branch: Branch, ctx: StepContext, index: int) -> Route | StepOutput:
-    """Put a reply with no calls to the step's `output` and `on_reply`."""
+    """Parse the reply at `index` as the step's `output`, and run `on_reply`. Raises `Retry` if one refuses
+    it.
+    """
     step, output = branch.step, branch.messages[index].content
     if step.output is None and not step.reply_hooks:
         return StepOutput(output)
@@ -155,12 +161,15 @@ async def _run_calls(branch: Branch, ctx: StepContext, reply: Message) -> Route 
     branch.append_renumbered(added)
     if winner and winner.kind == "goto":
         target = branch.turn.flow.require_step(winner.step or "", f'a tool of step "{branch.step.name}"')
-        if target.memory == branch.memory:  # its model will find the result there
+        if target.memory == branch.memory:  # Its model will find the result in the memory.
             return Route("goto", winner.step)
     return winner
 
 
 async def _run_call(branch: Branch, ctx: StepContext, call: Call) -> Route | str:
+    """Run a tool or propose an action, and return a route or the text for the model. A mistake is text
+    too.
+    """
     draft = branch.turn.draft
     offered = branch.step.offered if draft.head.status == "running" else {}
     function = offered.get(call.name)

@@ -1,4 +1,4 @@
-"""Nested and parallel work. A child has a copy of the state, and gives back only a value."""
+"""Nested steps and `ctx.gather`. Each child works on a copy of the state, and gives back only a value."""
 
 import asyncio
 import inspect
@@ -17,6 +17,7 @@ _gathered: ContextVar[tuple[Branch, Branch] | None] = ContextVar("branch", defau
 
 
 def current_branch(ctx_branch: Branch) -> Branch:
+    """The branch that a `ctx` acts on. Within a child of `ctx.gather`, it is that child's."""
     branch = _gathered.get()
     return branch[1] if branch and branch[0] is ctx_branch else ctx_branch
 
@@ -48,6 +49,7 @@ async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
 async def gather(
     ctx_branch: Branch, children: Sequence[Awaitable[Any]], return_exceptions: bool
 ) -> tuple[Any, ...]:
+    """Await each child on a branch of its own, and return their results in the order given."""
     parent, slots = current_branch(ctx_branch), asyncio.Semaphore(ctx_branch.turn.limits.parallel)
     branches = [(parent.child(), work) for work in children]
 
@@ -62,7 +64,7 @@ async def gather(
         for branch, work in branches:
             parent.adopt(branch)
             if inspect.iscoroutine(work):
-                work.close()  # one that was cancelled before it got a slot
+                work.close()  # It may have been cancelled before it started.
     for (branch, _), result in zip(branches, results, strict=True):
         if not isinstance(result, BaseException):
             parent.keep_own_states(branch)

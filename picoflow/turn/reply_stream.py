@@ -1,4 +1,4 @@
-"""The events of a running turn, for whoever is watching."""
+"""Streaming a reply's text while the turn that makes it may still be run again."""
 
 from collections.abc import Callable
 
@@ -32,7 +32,7 @@ class ReplyStream:
                 piece, self._half = piece[:-1], piece[-1]
             if not piece:
                 return
-            piece = replace_surrogates(piece)  # as the stored text will be
+            piece = replace_surrogates(piece)  # The stored text gets the same treatment.
             if before and len(self._sent) == len(before):
                 piece = f"\n\n{piece}"
             self._sent += piece
@@ -41,14 +41,16 @@ class ReplyStream:
         return write
 
     def retract(self, uncommitted: str) -> None:
+        """Take back what a failed model call streamed, leaving what the turn had said before it."""
         self._show(join_texts(self.committed, uncommitted))
 
     def restart(self) -> None:
+        """Take back all that is not yet saved, because the turn is about to run again."""
         self._sent, self._half = self.committed, ""
         self.send(Restart(self.committed))
 
     def mark_saved(self, text: str) -> None:
-        """The reply so far is saved: send whatever of it has not been streamed."""
+        """Note that the reply so far is saved, and send whatever of it has not been streamed."""
         self.committed = text
         self._show(text)
 

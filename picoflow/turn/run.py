@@ -35,7 +35,11 @@ _SAY_NOTHING = Route("say")
 
 
 async def run_turn(turn: Turn, trigger: Trigger) -> None:
-    """Fill in the turn's draft. If this raises an `Exception`, the draft is the record of that failure."""
+    """Run the flow for one trigger, and fill in the turn's draft.
+
+    If this raises an `Exception`, the draft has become the record of that failure, and can still be
+    committed.
+    """
     if isinstance(trigger, OutcomeTrigger):
         turn.allowance = allowance_for_delivery(turn.draft.base, trigger.action_id, turn.draft.follows)
     try:
@@ -106,6 +110,9 @@ async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
 
 
 async def _handle_outcome(root: Branch, trigger: OutcomeTrigger) -> Route | None:
+    """Give an outcome to its `on_outcome`. If that gives no route, the answer is None and the model
+    replies.
+    """
     flow, draft = root.turn.flow, root.turn.draft
     action = draft.actions.get(trigger.action_id)
     function = flow.find_action(action.name) if action else None
@@ -119,7 +126,7 @@ async def _handle_outcome(root: Branch, trigger: OutcomeTrigger) -> Route | None
     answered_later = any(other and not other.outcome_hook for other in waiting)
     if root.step.logic or answered_later:
         return _SAY_NOTHING
-    if action and not root.messages:  # the model heard of it in an earlier turn, and is now to answer it
+    if action and not root.messages:  # The model heard of it in an earlier turn, and is now to answer it.
         root.add_message("notice", action_notice(flow, action), "engine")
     return None
 
@@ -133,7 +140,7 @@ def _outcome(function: ActionDefinition[..., Any], action: Action) -> Outcome[An
 
 
 async def _run_steps(root: Branch, route: Route | None) -> None:
-    """Run steps and follow their routes until the user has an answer, then close the draft."""
+    """Run steps and follow their routes, until the user has an answer or an effect must run first."""
     draft = root.turn.draft
     draft.result = "answered"
     while True:
@@ -177,7 +184,7 @@ def _finalize_draft(root: Branch) -> None:
 
 
 async def _apply_route(root: Branch, route: Route) -> Route | None:
-    """Do what a route says. Entering a step may give another."""
+    """Do what a route says. Entering a step may give another route, which is returned."""
     turn = root.turn
     data = to_display_json(route.data, f"the data of {route.kind}", turn.limits.json_depth)
     if route.kind != "goto" and (route.text or data is not None):

@@ -22,7 +22,7 @@ _OS_FIELDS = ("errno", "strerror", "filename")
 
 
 class ToolRecorder:
-    """What an ordinary tool has done so far, in order."""
+    """Records what an ordinary tool proposes and cancels, in order, with the state changes before each."""
 
     def __init__(self, states: TypedState) -> None:
         self.proposals: list[Proposal] = []
@@ -42,7 +42,11 @@ async def call_tool(
     values: dict[str, Any],
     call_id: str | None = None,
 ) -> Any:
-    """The tool's route or result. A result is plain JSON, or text when a model asked (`call_id`)."""
+    """Run a tool and return its route or its result.
+
+    `args` are the arguments as JSON, and `values` the same once validated. The result is text when a model
+    made the call, and so `call_id` is set. Otherwise it is plain JSON.
+    """
     turn, recorder = branch.turn, ctx.recorder
     branch.announce(ToolStarted(tool.name))
     started, record = turn.elapsed_ms(), dict[str, Any]()
@@ -103,6 +107,7 @@ def _simple_attributes(error: BaseException) -> dict[str, Any]:
 def _record_result(
     result: Any, tool: Tool[..., Any], for_model: bool, limits: Limits, record: dict[str, Any]
 ) -> Any:
+    """Turn what a tool returned into what its caller gets, and put into `record` what must be stored."""
     route = result if isinstance(result, Route) else None
     name, codec = tool.name, tool.signature.result
     write = to_display_json if route else codec.display if for_model else codec.encode_result

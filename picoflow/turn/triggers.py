@@ -9,7 +9,7 @@ from picoflow.document.records import Attachment
 
 @dataclass(frozen=True)
 class UserMessage:
-    """With no text, the flow speaks first."""
+    """A message from the user. With no text, the flow speaks first."""
 
     kind: ClassVar[TurnKind] = "message"
     text: str | None
@@ -19,6 +19,8 @@ class UserMessage:
 
 @dataclass(frozen=True)
 class SystemEvent:
+    """An event from `Engine.send`, for the flow's `on_event`."""
+
     kind: ClassVar[TurnKind] = "event"
     name: str
     data: Any
@@ -30,7 +32,10 @@ class SystemEvent:
 
 @dataclass(frozen=True)
 class OutcomeTrigger:
-    """An action's outcome. With no action, it only lets the model answer a turn that paused."""
+    """The delivery of an action's outcome.
+
+    With no action, it only lets the model answer a turn that stopped for an effect which then did not run.
+    """
 
     kind: ClassVar[TurnKind] = "delivery"
     action_id: str | None
@@ -44,7 +49,7 @@ Trigger = UserMessage | SystemEvent | OutcomeTrigger
 
 
 def trigger_of(commit: CommitRecords) -> Trigger:
-    """What began a recorded turn."""
+    """The trigger that began a recorded turn."""
     entry = commit.journal[0]
     if entry.kind == "event":
         return SystemEvent(entry.input["event"], entry.input["data"])

@@ -1,4 +1,4 @@
-"""The typed state of a flow and of its steps, between its JSON form and an author's code."""
+"""The flow's state and its steps' states: JSON in the document, and pydantic models for the author's code."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +21,7 @@ def _codec(model: type[BaseModel]) -> Codec:
 
 
 def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
+    """Build a state from its stored JSON. An error names the place by `path`."""
     try:
         state: BaseModel = _codec(model).decode(stored)
     except ValidationError as error:
@@ -34,7 +35,7 @@ def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
 
 
 class TypedState:
-    """Fresh models for one turn. A step's is made when it is first asked for."""
+    """The state models of one branch. They are its own, and a step's is built when it is first asked for."""
 
     def __init__(self, flow: Flow, state: Any, step_states: dict[str, Any], depth: int) -> None:
         self._flow, self._stored, self._depth = flow, step_states, depth
@@ -63,7 +64,9 @@ class TypedState:
         self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
 
     def dump_validated(self) -> dict[str, Any]:
-        """The dump that the next turn will get. A wrong assignment must fail this turn, not that one."""
+        """The states as the next turn will get them. A wrong assignment must fail this turn, and not that
+        one.
+        """
         return self._each(lambda state, path, depth: _codec(type(state)).encode_validated(state, path, depth))
 
     def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
