@@ -46,8 +46,7 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
     covered = all(action.stops < head.stop_count for action in newest)
     if last and covered and (full or head.status == "cancelled"):
         return  # No turn can commit, so there is nothing new to stop.
-    since = [commit.journal[0] for commit in draft.base.records_after(last.revision)] if last else []
-    if last and not any(entry.result in ("answered", "continuing") for entry in since):
+    if last and not draft.base.has_successful_turn_after(last.revision):
         head.stops = [*head.stops[:-1], last.model_copy(update={"times": last.times + 1})]
     else:
         actor = draft.actor.id if draft.actor else None

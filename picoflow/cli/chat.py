@@ -79,10 +79,7 @@ class _Chat:
         self.flow, self._me = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
         self._shown = snapshot.revision
         warn(f"Resuming session {head.id}, which is {head.status} at step {head.step}.")
-        recent = [
-            message for commit in snapshot.all_records() for message in commit.messages if message.spoken
-        ]
-        for message in recent[-4:] if self._prompt else ():
+        for message in snapshot.last_spoken_messages(4) if self._prompt else ():
             show(f"> {message.content}" if message.role == "user" else message.content)
 
     async def converse(self) -> None:

@@ -1,6 +1,4 @@
-"""Effects, jobs and approvals as the document stores them, and the index through which the engine reaches
-them.
-"""
+"""Effects, jobs and approvals as they are stored, and the index through which the engine reaches them."""
 
 from collections.abc import Collection
 from typing import Literal, Protocol
@@ -10,65 +8,102 @@ from pydantic import AwareDatetime
 from picoflow.document.records import Actor, Json, JsonObject, Record
 
 Withdrawal = Literal["rejected", "revoked", "expired", "superseded", "cancelled", "blocked"]
+"""The statuses of an action that was ended before it was claimed, or of a job whose result is unwanted."""
 ActionStatus = Literal["proposed", "queued", "running", "unknown", "succeeded", "failed"] | Withdrawal
 ApprovalStatus = Literal["pending", "approved", "rejected", "revoked", "expired", "superseded", "consumed"]
 
 
 class Transition(Record):
-    """A line in an action's trail. One that repeats the status before it is a note."""
+    """One entry in an action's trail, which is the history of its status.
+
+    An entry that repeats the status before it is a note: something happened that did not change the status.
+    """
 
     status: ActionStatus
+    """The action's status from this entry on."""
     at: AwareDatetime
+    """When it happened."""
     revision: int
+    """The revision that recorded it."""
     actor: str | None = None
+    """The id of the person who caused it, if a person did."""
     reason: str = ""
+    """Why it happened. The text may come from the engine, a reviewer or the application."""
     result: Json = None
+    """In a note, a result that arrived too late to be used."""
 
 
 class Action(Record):
-    """An effect or a job, from its proposal to its outcome."""
+    """One proposed effect or job, from its proposal to its outcome.
+
+    An effect changes something outside the session, and a job is a slow read. Neither runs inside a turn. A
+    process first *claims* the action in a commit, then calls its function, then commits the result. That
+    outcome is then *delivered* to the flow in a turn of its own.
+    """
 
     id: str
+    """The action's id, which `engine.resolve` takes."""
     kind: Literal["effect", "job"]
+    """Whether it is an effect or a job."""
     name: str
+    """The name of its function in the flow."""
     args: JsonObject
+    """The arguments that the function is called with, by name."""
     digest: str
+    """A hash of the name and the arguments. An approval covers only the action with its digest."""
     request_version: int
+    """The version of the function's `Request` at the time of the proposal."""
     idempotency_key: str
+    """A key that is the same for every attempt, by which another system can ignore repeats."""
     status: ActionStatus
+    """Where it stands.
+
+    It is "proposed" while it waits for approval, "queued" until it is claimed, and then "running". It ends as
+    "succeeded" or "failed", or is "unknown" while nobody can tell whether the effect happened. Any other
+    status says why it was withdrawn.
+    """
     trail: list[Transition]
+    """Every change of its status and every note, oldest first."""
     result: Json = None
+    """What the function returned, once it has succeeded."""
     result_whole: bool = True
-    """False when the result was cut, or could not be kept at all."""
+    """False if the result was truncated, or could not be stored as its declared type."""
     approval_id: str | None = None
+    """The id of the approval that it needs, or None if it needs none."""
     exclusive_key: Json = None
+    """A value that it shares with its rivals. A new proposal replaces an unclaimed rival."""
     stops: int = 0
-    """The number of stops that the session had at the proposal."""
+    """The session's `stop_count` at the proposal. If that is now higher, a stop came after it."""
     held: bool = False
-    """Kept from running because a message failed, and that message may have changed the request."""
+    """Whether it must wait because a message failed. That message may have changed the request."""
     claims: int = 0
+    """How many times it has been claimed, which is the number of the latest attempt."""
     setbacks: int = 0
-    """Checks and reconciliations that gave no answer. The wait doubles with each."""
+    """How many checks and reconciliations gave no answer. The wait for the next doubles with each."""
     due_at: AwareDatetime | None = None
-    """When to run it, reconcile it, or give up on its claim."""
+    """When to run it, to reconcile it or to give up on its claim, depending on its status."""
     deliver_at: AwareDatetime | None = None
+    """When to deliver its outcome to the flow, or None if no delivery is planned."""
     delivery_failures: int = 0
+    """How many turns have failed while delivering its present outcome."""
     told: ActionStatus | None = None
-    """The status that the model last heard of."""
+    """The status that the model was last told of, or None if it has been told nothing."""
     awaited_by: int | None = None
-    """The revision whose call runs it inline and replies with its outcome."""
+    """The first revision of the engine call that runs it inline and replies with its outcome."""
 
     @property
     def unclaimed(self) -> bool:
+        """Whether it is waiting for approval or waiting to run, and so can still be withdrawn."""
         return self.status in ("proposed", "queued")
 
     @property
     def open(self) -> bool:
+        """Whether it is still waiting, running or of unknown outcome."""
         return self.status in ("proposed", "queued", "running", "unknown")
 
     @property
     def unsettled(self) -> bool:
-        """Whether this is an effect that was begun and whose outcome is not recorded."""
+        """Whether it is an effect that was started and whose outcome is not known yet."""
         return self.kind == "effect" and self.status in ("running", "unknown")
 
     @property
@@ -78,42 +113,63 @@ class Action(Record):
 
     @property
     def reason(self) -> str:
-        """Why it came to its present status."""
+        """Why it came to its present status. Notes that were added afterwards do not change this."""
         first = self.trail[-1]
-        for line in reversed(self.trail):
-            if line.status != self.status:
+        for entry in reversed(self.trail):
+            if entry.status != self.status:
                 break
-            first = line
+            first = entry
         return first.reason
 
 
 class ApprovalRequest(Record):
-    """Permission for one action, as it was at one version of the request. With no `role`, the owner's."""
+    """A request for a person's permission to run one action, and the decision once it is made.
+
+    It covers only the arguments and the version of the request that it names, unless it is approved with
+    `bounds`. Decide it with `engine.decide`.
+    """
 
     id: str
+    """The approval's id, which `engine.decide` takes."""
     session_id: str
+    """The id of the session that it belongs to."""
     action_id: str
+    """The id of the action that it covers."""
     name: str
+    """The name of that action's function."""
     args: JsonObject
+    """That action's arguments, by name."""
     digest: str
+    """That action's `digest`, which is checked again before the action is claimed."""
     request_version: int
+    """That action's `request_version`, which is checked at the same time."""
     status: ApprovalStatus
+    """Where it stands. An approved one becomes "consumed" when its action is claimed."""
     requested_at: AwareDatetime
+    """When it was asked for."""
     expires_at: AwareDatetime
+    """When it expires, unless its action has been claimed by then."""
     role: str | None = None
+    """The role that is needed to decide it, or None if the session's owner decides."""
     editable: list[str] = []
+    """The names of the arguments that the reviewer may correct."""
     bounds: Json = None
+    """The reviewer's limits, by argument. A changed proposal within them needs no new approval."""
     decided_by: Actor | None = None
+    """Who decided it, if anyone has."""
     decided_at: AwareDatetime | None = None
+    """When it was decided, if it has been."""
     note: str = ""
+    """What the reviewer wrote with the decision."""
 
     @property
     def live(self) -> bool:
+        """Whether it is pending, or approved and not yet used."""
         return self.status in ("pending", "approved")
 
 
 class HoldsActions(Protocol):
-    """A head, or a whole session."""
+    """Anything that lists actions and approvals, which is a `Head` or a whole `Session`."""
 
     actions: list[Action]
     approvals: list[ApprovalRequest]
@@ -132,11 +188,11 @@ class ActionIndex:
     def __init__(self, head: HoldsActions) -> None:
         self._head = head
 
-    # What is in play. Every turn reads these.
+    # These return what is still in play, and are cheap enough for every turn.
 
     def in_play(self) -> list[Action]:
-        """The actions that something may still happen to, or that the model has yet to hear about."""
-        backing = {approval.action_id for approval in self._head.approvals if approval.live}
+        """Return the actions that something may still happen to, or that the model has yet to hear about."""
+        with_live_approval = {approval.action_id for approval in self._head.approvals if approval.live}
         return [
             each
             for each in self._head.actions
@@ -145,14 +201,14 @@ class ActionIndex:
             or each.held
             or each.deliver_at
             or each.parked
-            or each.id in backing
+            or each.id in with_live_approval
         ]
 
     def open(self) -> list[Action]:
         return [each for each in self._head.actions if each.open]
 
     def live_approvals(self) -> list[ApprovalRequest]:
-        """The approvals that are pending, or approved and not yet used."""
+        """Return the approvals that are pending, or approved and not yet used."""
         return [each for each in self._head.approvals if each.live]
 
     def pending_approvals(self) -> list[ApprovalRequest]:
@@ -167,7 +223,7 @@ class ActionIndex:
     def approval_count(self) -> int:
         return len(self._head.approvals)
 
-    # Look-ups, which may reach a closed action of any age.
+    # These look for particular actions, and may reach a closed one of any age.
 
     def get(self, action_id: str | None) -> Action | None:
         return next((each for each in reversed(self._head.actions) if each.id == action_id), None)
@@ -176,29 +232,30 @@ class ActionIndex:
         return next((each for each in reversed(self._head.approvals) if each.id == approval_id), None)
 
     def added_since(self, count: int) -> list[Action]:
-        """The actions that were proposed after the session had `count` of them."""
+        """Return the actions that were proposed after the session had `count` of them."""
         return self._head.actions[count:]
 
     def changed_since(self, revision: int) -> list[Action]:
-        """The actions whose trail has a line from this revision or a later one."""
+        """Return the actions whose trail has an entry from this revision or a later one."""
         return [each for each in self._head.actions if each.trail[-1].revision >= revision]
 
     def open_or_changed_in(self, revisions: Collection[int]) -> list[Action]:
-        """The open actions, and those whose trail has a line from one of these revisions."""
+        """Return the open actions, and those whose trail has an entry from one of these revisions."""
         actions = self._head.actions
         return [
-            each for each in actions if each.open or any(line.revision in revisions for line in each.trail)
+            each for each in actions if each.open or any(entry.revision in revisions for entry in each.trail)
         ]
 
     def awaited_by(self, first_revision: int) -> list[Action]:
-        """The actions whose outcomes belong in the reply of the call that began at this revision."""
+        """Return the actions whose outcomes belong in the reply of the call that began at this revision."""
         return [each for each in self._head.actions if each.awaited_by == first_revision]
 
     def latest_success(self, name: str) -> Action | None:
+        """Return the newest action of this name that succeeded, if there is one."""
         found = (each for each in reversed(self._head.actions) if each.name == name)
         return next((each for each in found if each.status == "succeeded"), None)
 
-    # The whole history. Its cost grows with the session, so only what a user asks for may read it.
+    # These return everything. Their cost grows with the session, so an ordinary turn must not use them.
 
     def all(self) -> list[Action]:
         return list(self._head.actions)
@@ -206,7 +263,7 @@ class ActionIndex:
     def all_approvals(self) -> list[ApprovalRequest]:
         return list(self._head.approvals)
 
-    # Writing. Each assigns a new list, because the old one is shared with the snapshot under the draft.
+    # These write. Each assigns a new list, because the old one is shared with the draft's snapshot.
 
     def add(self, action: Action) -> None:
         self._head.actions = [*self._head.actions, action]

@@ -1,4 +1,4 @@
-"""What a cancellation achieved, read off the document."""
+"""What a call to `engine.cancel` achieved. This is derived from the session, and is never stored."""
 
 from datetime import datetime
 from typing import Literal, Self
@@ -9,7 +9,7 @@ from picoflow.document.records import Record
 
 CancellationStatus = Literal["requested", "outcome_unknown", "already_submitted", "confirmed"]
 
-# In order of precedence: the whole is "confirmed" only when every effect is.
+# These are in order of precedence, so a cancellation is "confirmed" only when every effect is.
 _BY_ACTION_STATUS: dict[str, CancellationStatus] = {
     "running": "requested",
     "unknown": "outcome_unknown",
@@ -18,11 +18,24 @@ _BY_ACTION_STATUS: dict[str, CancellationStatus] = {
 
 
 class Cancellation(Record):
-    """The strongest thing known about the work that was proposed before a stop."""
+    """What is known about the work that was proposed before a session's latest stop.
+
+    Cancelling cannot undo an effect that has started. This report says which ones had, and what became of
+    them.
+    """
 
     session_id: str
+    """The id of the session that was cancelled."""
     status: CancellationStatus
+    """The first of these that is true of any effect:
+
+    - "requested": it is running, and may still happen.
+    - "outcome_unknown": it was started, and nobody knows yet whether it happened.
+    - "already_submitted": it happened.
+    - "confirmed": it did not happen, and never will. This is also the status when there are no effects.
+    """
     reason: str
+    """The reason that was given to `engine.cancel`."""
     effects: dict[str, CancellationStatus]
     """The status of each effect, by action id."""
     receipts: dict[str, object]
@@ -30,14 +43,21 @@ class Cancellation(Record):
     prevented: list[str]
     """The ids of the actions that did nothing, and never will."""
     completed: list[str]
+    """The ids of the actions that succeeded."""
     uncertain: list[str]
+    """The ids of the actions that are still open."""
     requested_at: datetime
+    """When `engine.cancel` was called."""
     acknowledged_at: datetime
+    """When the stop was committed, which is when it took effect."""
     last_claim_at: datetime | None
+    """The last time that one of these actions was claimed, or None if none was."""
     last_completion_at: datetime | None
+    """The last time that one of them succeeded or failed, or None if none has."""
 
     @classmethod
     def of(cls, head: SessionFields) -> Self:
+        """Return the report on the latest stop of a session, which must have at least one."""
         stop = head.stops[-1]
         actions = [
             action.model_copy(deep=True)
@@ -46,12 +66,12 @@ class Cancellation(Record):
         ]
         effects = {a.id: _BY_ACTION_STATUS.get(a.status, "confirmed") for a in actions if a.kind == "effect"}
 
-        def last(*statuses: str) -> datetime | None:
+        def last_change_to(*statuses: str) -> datetime | None:
             moves = [
-                line.at
+                entry.at
                 for action in actions
-                for before, line in zip(action.trail, action.trail[1:], strict=False)
-                if line.status in statuses and line.status != before.status
+                for before, entry in zip(action.trail, action.trail[1:], strict=False)
+                if entry.status in statuses and entry.status != before.status
             ]
             return max(moves, default=None)
 
@@ -68,6 +88,6 @@ class Cancellation(Record):
             uncertain=[a.id for a in actions if a.open],
             requested_at=stop.requested_at,
             acknowledged_at=stop.acknowledged_at,
-            last_claim_at=last("running"),
-            last_completion_at=last("succeeded", "failed"),
+            last_claim_at=last_change_to("running"),
+            last_completion_at=last_change_to("succeeded", "failed"),
         )

@@ -20,34 +20,50 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Version:
-    """One point in one session's history. A namesake or a restored backup has other commit ids."""
+    """One point in one session's history, which a store checks before it saves or deletes.
+
+    Two versions are equal when their revisions and commit ids are. The revision alone would not do, because a
+    restored backup, or a new session under the same id, can reach the same number with other contents.
+    """
 
     revision: int
+    """The number of commits up to this point."""
     commit_id: str
+    """The random id of the last of those commits."""
     lengths: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """How long each growing list was, by its dotted path in the document."""
+    """How long each growing list was, by its dotted path, so that a store can skip what the caller has."""
     head: Head | None = field(default=None, compare=False, repr=False)
-    """The head there, if the caller has it. A store may give it back in place of reading it again."""
+    """The head at this point, if the caller has it. A store may return it instead of reading it again."""
 
 
 class Change:
-    """A head, and one `CommitRecords` for each revision that leads up to it. From revision 1, a whole
-    session.
+    """A new head, and the records of each commit that leads up to it. Stores save and load these.
 
-    It is both models (`head`, `commits`) and text (`head_json`, `rows`), each made from the other on demand.
+    A change whose commits start at revision 1 is a whole session. It can be read as models (`head` and
+    `commits`) or as JSON text (`head_json` and `rows`). Each form is made from the other when it is first
+    asked for, so a store that keeps text need not parse it.
     """
 
     def __init__(self, head: Head, commits: Sequence[CommitRecords]) -> None:
+        """Make a change from the `head` after the last commit, and the `commits` in order."""
         self.head, self.commits = head, commits
 
     @classmethod
     def from_json(cls, head_json: str, rows: Sequence[str]) -> Self:
+        """Make a change from the `head_json` and `rows` that a store kept. Nothing is parsed until it is
+        read.
+        """
         change = cls.__new__(cls)
         change.head_json, change.rows = head_json, rows
         return change
 
     @cached_property
     def head(self) -> Head:
+        """The head after the last commit.
+
+        Raises `InvalidDocument` if the stored text is damaged, and `IncompatibleSession` if a newer release
+        of picoflow wrote it in a format that this one does not know.
+        """
         try:
             head = parse_stored(Head, self.head_json)
         except InvalidDocument:
@@ -59,18 +75,22 @@ class Change:
 
     @cached_property
     def commits(self) -> Sequence[CommitRecords]:
+        """The records of each commit, oldest first. Raises `InvalidDocument` if a stored row is damaged."""
         return [parse_stored(CommitRecords, row) for row in self.rows]
 
     @cached_property
     def head_json(self) -> str:
+        """The head as JSON text."""
         return self.head.model_dump_json()
 
     @cached_property
     def rows(self) -> Sequence[str]:
+        """The records of each commit as JSON text, oldest first, without the fields that have their defaults."""
         return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
 
 
 def parse_stored(model: type[M], text: str) -> M:
+    """Parse a store's JSON text as `model`, or raise an `InvalidDocument` that quotes no values."""
     try:
         return model.model_validate_json(text)
     except ValidationError as error:
@@ -78,7 +98,7 @@ def parse_stored(model: type[M], text: str) -> M:
 
 
 def check_version(document: Any) -> None:
-    """Refuse a format from the future, whose fields this release might drop."""
+    """Raise `IncompatibleSession` for a format newer than this release's, whose fields it might drop."""
     version = document.get("schema_version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise IncompatibleSession(
@@ -88,7 +108,7 @@ def check_version(document: Any) -> None:
 
 
 def by_revision(**lists: Iterable[Any]) -> list[CommitRecords]:
-    """Sort the records of several commits, given as the fields of `CommitRecords`, into one for each."""
+    """Group whole lists of records, named as the fields of `CommitRecords` are, into one item per commit."""
     commits: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for name, records in lists.items():
         for record in records:

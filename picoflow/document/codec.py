@@ -1,4 +1,9 @@
-"""Storing a value that code will get back typed: it comes back equal, or is refused by its path."""
+"""Storing values that code will get back typed, such as state, arguments and results.
+
+A value either comes back equal, or is refused with an `InvalidInput` that names the part at fault. To be sure
+of that, the codec decodes what it has just encoded and compares the two. In every method, `path` is the
+value's name in errors, and `depth` is how deeply it may be nested.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,6 +19,7 @@ from picoflow.document.json_values import first_difference, has_fields, safe_err
 from picoflow.errors import InvalidInput
 
 Form = Callable[[Any, str, int], Any]
+"""One way to turn a value into plain JSON, given its path and the greatest depth."""
 _NOT_DISPLAYABLE = "(not shown)"
 
 
@@ -25,7 +31,7 @@ class Codec:
     """
 
     def __init__(self, declared: Any, *, is_state: bool = False) -> None:
-        """A state is read by field name only, and its own private attributes last for one turn."""
+        """With `is_state`, aliases are ignored, and private attributes may be lost at the end of a turn."""
         self._declared, self._by_alias = declared, False if is_state else None
         self._private_names = set(declared.__private_attributes__) if is_state else set()
         self._adapter: TypeAdapter[Any] = TypeAdapter(declared)
@@ -39,13 +45,14 @@ class Codec:
         return has_serialisers(self._adapter, in_models=False)
 
     def decode(self, stored: Any) -> Any:
-        """A fresh, typed value. Raises pydantic's `ValidationError`."""
+        """Return a fresh, typed value from its stored JSON, or raise pydantic's `ValidationError`."""
         return self._adapter.validate_json(to_json(stored), by_name=True, by_alias=self._by_alias)
 
     def encode(self, value: Any, path: str, depth: int = 64, *, validated: bool = False) -> Any:
-        """The JSON from which `read` gives the value again. `validated` says that validators have seen it.
+        """Return the JSON from which `decode` gives the value again, or raise `InvalidInput`.
 
-        A value that the type rejects outright is not refused here, but when it is read.
+        `validated` says that the value has already been through its validators. A value that the type rejects
+        outright is not refused here, but when it is decoded.
         """
         value = list(value) if isinstance(value, Iterator) else value
         try:
@@ -57,7 +64,7 @@ class Codec:
             raise
 
     def encode_unchecked(self, value: Any, path: str, depth: int = 64) -> Any:
-        """The form that `keep` gives, with no promise that it comes back. For most types this is faster."""
+        """Return the JSON that `encode` would, with no promise that it comes back. This is usually faster."""
         forms: list[Form] = (
             [self.encode, to_json_value] if self.has_serialisers else [to_json_value, self.encode]
         )
@@ -66,6 +73,7 @@ class Codec:
         return forms[1](value, path, depth)
 
     def accepts(self, stored: Any) -> bool:
+        """Return whether this JSON is valid for the declared type."""
         try:
             self.decode(stored)
         except ValidationError:
@@ -73,13 +81,13 @@ class Codec:
         return True
 
     def encode_validated(self, value: Any, path: str, depth: int = 64) -> Any:
-        """The JSON of the value as validation makes it. One that the type rejects is refused."""
+        """Return the JSON of the value as validation makes it. A value that the type rejects is refused."""
         return self._encode_in_any_form(value, path, depth, True)[1]
 
     def encode_result(self, value: Any, path: str, depth: int = 64) -> Any:
-        """As `keep`, for a value that may also be shown later, with `display_stored`.
+        """Do as `encode` does, for a value that `display_stored` may later show to a model or a caller.
 
-        The shown form is stored if it comes back equal. So a part with no declared type, which nothing
+        The display form is stored if it comes back equal. So a part with no declared type, which nothing
         could mask later, is masked now.
         """
         value = list(value) if isinstance(value, Iterator) else value
@@ -98,13 +106,13 @@ class Codec:
         return stored
 
     def display(self, value: Any, path: str, depth: int = 64) -> Any:
-        """The value's own JSON form. A string or a dict has none but what the declared type gives it."""
+        """Return the value's display form. A plain value gets the serialisers of the declared type."""
         if self._annotation_has_serialisers and not (has_fields(value) or isinstance(value, DisplayText)):
             value = dump_as_json(value, path, self._adapter)
         return to_display_json(value, path, depth)
 
     def display_stored(self, stored: Any) -> Any:
-        """What `show` gives for a value that was kept. If that fails, nothing is shown unmasked."""
+        """Return the display form of an encoded value, or if that fails a placeholder, to leak nothing."""
         if not self.has_serialisers:
             return stored
         try:
@@ -113,7 +121,7 @@ class Codec:
             return _NOT_DISPLAYABLE
 
     def _json_mode_form(self, value: Any, path: str, depth: int) -> Any:
-        """The form for what the plain one cannot hold, such as bytes in base64, or a set of models."""
+        """Use pydantic's JSON mode, which can write what the plain form cannot, such as bytes in base64."""
         return to_json_value(
             dump_as_json(value, path, self._adapter, round_trip=True, by_alias=False), path, depth
         )
@@ -130,7 +138,7 @@ class Codec:
             raise
 
     def _round_trip(self, form: Form, value: Any, path: str, depth: int, validated: bool) -> tuple[Any, Any]:
-        """The value in this form, and what comes back in this form."""
+        """Check that the value survives this form. Return its JSON before and after validation."""
         stored = form(value, path, depth)
         back = self._decode_or_refuse(stored, path)
         found = self._mismatches(value, back)
@@ -140,12 +148,12 @@ class Codec:
         if not any(validated or each.in_model for each in found):
             return stored, stored
         # Validation may tidy a value once. One that it changes on every reading cannot be kept.
-        settled = form(back, path, depth)
-        for each in self._mismatches(back, self._decode_or_refuse(settled, path)):
+        after_validation = form(back, path, depth)
+        for each in self._mismatches(back, self._decode_or_refuse(after_validation, path)):
             raise InvalidInput(
                 f"{_path_of(each, path)} would change when validated again, so it cannot be kept."
             )
-        return stored, settled
+        return stored, after_validation
 
     def _mismatches(self, sent: Any, back: Any) -> list[Mismatch]:
         found = mismatches(sent, back, self._declared)
@@ -160,7 +168,7 @@ class Codec:
 
 
 def _is_only_coercion(mismatch: Mismatch, stored: Any, is_result: bool) -> bool:
-    """Whether the part was stored whole, so that it differs only by what the declared type made of it."""
+    """Return whether the part was stored whole, and differs only by what the declared type made of it."""
     if mismatch.kind == "class":
         return False
     if isinstance(mismatch.sent, Iterator):  # Storing it used it up, so there is nothing left to compare.

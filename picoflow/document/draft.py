@@ -27,7 +27,7 @@ from picoflow.document.session import COMMIT_FIELDS
 from picoflow.document.snapshot import Snapshot
 from picoflow.exception_log import frames_of
 
-# These lines are in the document too, so unlike the rest they are not printed when logging is not set up.
+# These lines are also stored in the session, so they are not printed unless the application sets up logging.
 logger = logging.getLogger("picoflow.session")
 logger.addHandler(logging.NullHandler())
 
@@ -38,11 +38,17 @@ def random_id() -> str:
 
 @dataclass
 class Draft:
-    """Changes on top of a snapshot. Assign to the fields of `head`; never change their values in place."""
+    """The changes that will become the next commit, on top of the snapshot `base`.
+
+    `head` is a shallow copy of the snapshot's. Assign new values to its fields, and never change a value in
+    place, because the snapshot shares it. The other fields become those of the same name in `JournalEntry`
+    and `CommitRecords`, where they are described.
+    """
 
     base: Snapshot
     kind: Kind
     now: datetime
+    """The time of the commit. Every deadline in it is computed from this one reading of the clock."""
     commit_id: str = field(default_factory=random_id)
     input: Any = None
     actor: Actor | None = None
@@ -77,11 +83,12 @@ class Draft:
         return ActionIndex(self.head)
 
     def new_actions(self) -> list[Action]:
-        """The actions that this commit proposes."""
+        """Return the actions that this commit proposes."""
         return self.actions.added_since(self.base.actions.action_count)
 
     @property
     def empty(self) -> bool:
+        """Whether there is nothing worth committing."""
         return not (self.messages or self.logs or self.model_calls) and self.head == self.base.head
 
     def mark_continuation_of(self, revision: int | None) -> None:
@@ -90,13 +97,15 @@ class Draft:
             self.follows, self.request_id = revision, self.base.entry_at(revision).request_id
 
     def derive_id(self, label: str) -> str:
-        """An id as random as the commit's, and the same whenever that commit is replayed."""
+        """Return an id for `label` that is as random as the commit's, and the same when the commit is
+        replayed.
+        """
         return digest(f"{self.commit_id}/{label}")[:32]
 
     def add_message(
         self, role: Role, content: str, author: str, memory: str, attachments: tuple[Attachment, ...] = ()
     ) -> None:
-        """For a commit that runs no flow code. A turn adds its messages through its branches."""
+        """Add a message in a commit that runs no flow code. A turn adds its messages through its branches."""
         place = {
             "memory": memory,
             "number": self.base.next_message_number + len(self.messages),
@@ -109,32 +118,32 @@ class Draft:
         )
 
     def remember_prompt(self, text: str) -> str:
+        """Return a prompt's key, and store its text in this commit unless an earlier one has it."""
         key = prompt_key(text)
         if not self.base.has_prompt(key):
             self.prompts[key] = text
         return key
 
     def log(self, level: Level, message: str, data: Any = None, *, step: str | None = None) -> None:
+        """Add a line to the session's log, under `step` or else the current step."""
         step = step or self.head.step
         self.logs.append(
             LogRecord(level=level, message=message, data=data, step=step, revision=self.revision)
         )
 
     def log_engine_event(self, level: Level, message: str, frames: Sequence[str] = ()) -> None:
-        """Log in the engine's own words, which hold no user content and so also go to `logging`."""
+        """Log a line of the engine's own. It holds no user content, so it also goes to Python's `logging`."""
         self.log(level, message, {"frames": list(frames)} if frames else None)
         number = logging.getLevelNamesMapping().get(level.upper(), logging.DEBUG)
         logger.log(number, "session %s: %s", self.head.id, "\n  ".join([message, *frames]))
 
     def record_exception(self, what: str, error: BaseException) -> None:
-        """Make an exception findable: by the session's count of errors, and by a log record with its
-        frames.
-        """
+        """Count an exception in the session's `errors` and log its frames, for an operator to find."""
         self.head.errors += 1
         self.log_engine_event("error", f"{what}: {type(error).__name__}.", frames_of(error))
 
     def build_commit(self) -> Change:
-        """The commit: the new head, and a journal entry of how to get there. It ends the draft."""
+        """Return the new head and its records, ready to save. The draft must not be used afterwards."""
         head = self.head.model_copy()  # The cache will keep it, so nothing that holds the draft may reach it.
         if self.model_calls:
             head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])

@@ -1,7 +1,8 @@
-"""Where a value that was read back from JSON differs from the one that was written.
+"""Finding where a value that was read back from JSON differs from the one that was written.
 
-Pydantic does all the writing and reading. This module only compares, because `==` names no path, takes a
-named tuple for a tuple, and cannot tell a class that was lost from one that was never declared.
+Pydantic does all the writing and reading, and this module only compares. `==` would not do, because it names
+no path, takes a named tuple for a tuple, and cannot tell a class that was lost from one that was never
+declared. Throughout, `sent` is the value that was written and `back` is the one that was read.
 """
 
 import dataclasses
@@ -29,6 +30,7 @@ from pydantic import BaseModel, RootModel
 from picoflow.document.json_values import canonical, has_fields, key_text, to_json_value
 
 Place = tuple[str | int, ...]
+"""The keys and indexes that lead from the top of a value to one of its parts."""
 _SIMPLE = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, deque)
 _SETS = (set, frozenset)
@@ -36,23 +38,30 @@ _SETS = (set, frozenset)
 
 @dataclasses.dataclass(frozen=True)
 class Mismatch:
+    """One part of a value that did not come back as it was sent."""
+
     place: Place
     sent: Any
     back: Any
     kind: Literal["class", "key", "converted", "value"]
-    """A declared class was lost; a key was dropped; a value was converted to the declared type, or to plain
-    JSON where none is declared; or the class is the same and the value is not."""
+    """How it differs.
+
+    - "class": its declared class was lost.
+    - "key": its key was dropped.
+    - "converted": it became the declared type, or plain JSON where no type is declared.
+    - "value": its class is the same and its value is not.
+    """
     in_model: bool
     """Whether it is inside a model or a dataclass, whose validators may have seen it once already."""
 
 
 def mismatches(sent: Any, back: Any, declared: Any) -> Iterator[Mismatch]:
-    """Every place at which `back` is not equal to `sent` and of its class."""
+    """Yield every place at which `back` differs from `sent` in value or in class."""
     return _compare(sent, back, _alternatives(declared), (), False)
 
 
 def _plainly_same(sent: Any, back: Any) -> bool:
-    """A quick test for the commonest values, which every turn's state goes through. False proves nothing."""
+    """Test the commonest values quickly, because every turn's state comes this way. False proves nothing."""
     kind = type(sent)
     if kind is not type(back):
         return False
@@ -109,12 +118,12 @@ def _equal(sent: Any, back: Any) -> bool:
 
 
 def _class_of(value: Any) -> Any:
-    """The value's class. As for pydantic's own `==`, `Page[int]` is `Page`."""
+    """Return the value's class. `Page[int]` counts as `Page`, as it does for pydantic's own `==`."""
     return getattr(type(value), "__pydantic_generic_metadata__", {}).get("origin") or type(value)
 
 
 def _class_is_lost(sent: Any, back: Any, declared: list[Any]) -> bool:
-    """Whether `sent` had a right to its class, and was not just a loose way to write `back`."""
+    """Return whether the class of `sent` should have been kept, rather than coerced to the declared one."""
     if has_fields(sent) and has_fields(back):
         return True
     classes = [kind for each in declared if isinstance(kind := get_origin(each) or each, type)]
@@ -127,10 +136,11 @@ def _class_is_lost(sent: Any, back: Any, declared: list[Any]) -> bool:
 
 
 Part = tuple[str | int | None, Any, Any, list[Any]]
+"""One part of a container: its key or index, its value as sent and as read back, and its declared types."""
 
 
 def _paired(sent: Any, back: Any, declared: list[Any]) -> list[Part] | None:
-    """Each part's name, both its values and its declared types; or None if the parts do not pair up."""
+    """Pair each part of `sent` with the same part of `back`, or return None if they do not pair up."""
     if has_fields(back) and (has_fields(sent) or isinstance(sent, Mapping)):
         ours, theirs, hints = _contents(sent), _contents(back), _hints(back.__class__)
         root = "root" if isinstance(back, RootModel) else None
@@ -149,9 +159,11 @@ def _paired(sent: Any, back: Any, declared: list[Any]) -> list[Part] | None:
         return None
     if isinstance(back, tuple):
         hints, names = _hints(back.__class__), getattr(back, "_fields", ())
-        kinds = [hints.get(name, [Any]) for name in names] or [_inner(declared, i) for i in range(len(back))]
+        kinds = [hints.get(name, [Any]) for name in names] or [
+            _item_types(declared, i) for i in range(len(back))
+        ]
     else:
-        kinds = [_inner(declared, 0)] * len(back)
+        kinds = [_item_types(declared, 0)] * len(back)
     return list(zip(range(len(sent)), sent, back, kinds, strict=True))
 
 
@@ -166,7 +178,7 @@ def _paired_items(sent: Mapping[Any, Any], back: Mapping[Any, Any], declared: li
         ]
     if len(sent) != len(back):
         return None
-    keys, values = _inner(declared, 0), _inner(declared, 1)
+    keys, values = _item_types(declared, 0), _item_types(declared, 1)
     parts: list[Part] = []
     for (key, item), (key_back, item_back) in zip(sent.items(), back.items(), strict=True):
         name = key_text(key, "")
@@ -190,7 +202,7 @@ def _contents(value: Any) -> Mapping[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _hints(kind: Any) -> dict[str, list[Any]]:
-    """The declared types of each field of a model, a dataclass, a named tuple or a typed dict."""
+    """Return the declared types of each field of a model, a dataclass, a named tuple or a typed dict."""
     if hasattr(kind, "__pydantic_fields__"):
         hints = {name: field.annotation for name, field in kind.__pydantic_fields__.items()}
     else:
@@ -201,8 +213,8 @@ def _hints(kind: Any) -> dict[str, list[Any]]:
     return {name: _alternatives(hint) for name, hint in hints.items()}
 
 
-def _inner(declared: list[Any], index: int) -> list[Any]:
-    """The types declared for a container's items, as its argument number `index` gives them."""
+def _item_types(declared: list[Any], index: int) -> list[Any]:
+    """Return the types that a container's type argument number `index` declares for its items."""
     found = []
     for each in declared:
         if arguments := [argument for argument in get_args(each) if argument is not ...]:
@@ -211,7 +223,7 @@ def _inner(declared: list[Any], index: int) -> list[Any]:
 
 
 def _alternatives(hint: Any) -> list[Any]:
-    """The members of a union, with aliases and annotations taken off."""
+    """Return the members of a union, or the one type, without aliases and annotations."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         return [each for argument in arguments for each in _alternatives(argument)]

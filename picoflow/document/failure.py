@@ -13,20 +13,24 @@ from picoflow.document.records import Record
 from picoflow.errors import PicoflowError
 
 DETAIL_MARK = " Detail: "
-"""In a recorded failure, it parts the message of one of picoflow's errors from its `detail`."""
+"""In a stored message, this separates the text of one of picoflow's errors from its `detail`."""
 
 
 class Failure(Record):
-    """An exception as the journal keeps it. Its message may quote the user."""
+    """An exception as the journal stores it."""
 
     type: str
+    """The name of the exception's class."""
     message: str
+    """Its message, cut to 2,000 bytes. It may quote the user, so treat it as personal data."""
     code: str | None = None
+    """The error's `code` if it is one of picoflow's own, and otherwise None."""
     where: str | None = None
-    """The file, line and function of the application's innermost frame."""
+    """The file, line and function of the innermost frame that is in the application's code."""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
+        """Return the record of an exception."""
         detail = error.detail if isinstance(error, PicoflowError) else ""
         text = f"{error}{DETAIL_MARK}{detail}" if detail else message_of(error)
         code = error.code if isinstance(error, PicoflowError) else None
@@ -34,7 +38,7 @@ class Failure(Record):
             type=type(error).__name__,
             message=truncate(replace_surrogates(text), 2000),
             code=code,
-            where=_where(error),
+            where=_innermost_application_frame(error),
         )
 
     def __str__(self) -> str:
@@ -42,13 +46,13 @@ class Failure(Record):
 
 
 def message_of(error: BaseException) -> str:
-    """An exception's message. A mistake in its own `__str__` must not hide it."""
+    """Return an exception's message. A bug in its `__str__` must not hide the exception itself."""
     with suppress(Exception):
         return str(error)
     return "(its __str__ raised)"
 
 
-def _where(error: BaseException) -> str | None:
+def _innermost_application_frame(error: BaseException) -> str | None:
     libraries = (
         str(Path(__file__).parents[1]) + os.sep,
         os.path.dirname(os.__file__),

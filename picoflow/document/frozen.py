@@ -33,16 +33,14 @@ class FrozenList(list[Any]):
 
 
 def frozen(value: Any) -> Any:
-    """The value with each plain dict and list in it replaced by a frozen one."""
+    """Return the value with each plain dict and list in it replaced by a frozen one."""
     if type(value) is dict:
         return FrozenDict({key: frozen(item) for key, item in value.items()})
     return FrozenList(map(frozen, value)) if type(value) is list else value
 
 
 def freeze_payloads(message: Message) -> Message:
-    """Freeze the JSON inside a message that the engine has just made or loaded, and that nobody else
-    holds.
-    """
+    """Freeze the JSON inside a message, in place. Nothing but the engine may hold the message yet."""
     if message.data is not None or message.provider_data is not None:
         vars(message).update(data=frozen(message.data), provider_data=frozen(message.provider_data))
     for call in message.calls:

@@ -1,4 +1,4 @@
-"""The part of a document that each commit replaces: where the conversation and its actions stand."""
+"""The head, which is the part of a session that each commit replaces."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,42 +10,61 @@ from picoflow.document.records import Json, JsonObject, Record, Usage
 from picoflow.document.schedule import scheduled_work
 
 SCHEMA_VERSION = 1
+"""The version of the stored format that this release writes, and the newest that it reads."""
 
 Status = Literal["running", "completed", "aborted", "cancelled", "expired"]
 
 
 class Request(Record):
-    """What an action's `depends_on` last gave, and how many values it has had."""
+    """What the user is asking of one effect or job: the latest value of its `depends_on` function.
+
+    Each action and approval notes the version that it was made for. When the value changes, those that have
+    not been used are superseded. This has nothing to do with a request id or an HTTP request.
+    """
 
     version: int
+    """How many values there have been. It starts at 1, and rises whenever `value` changes."""
     value: Json
+    """What `depends_on` last returned, or None if the function declares none."""
 
 
 class Stop(Record):
-    """A cancellation. Asking again with no turn in between raises `times`."""
+    """The stored record of a call to `engine.cancel`. Actions proposed before it can no longer be started."""
 
     reason: str
+    """The reason that the caller gave."""
     requested_at: AwareDatetime
+    """When `engine.cancel` was called."""
     acknowledged_at: AwareDatetime
+    """When the stop was committed, which is when it took effect."""
     revision: int
+    """The revision that recorded it."""
     actor: str | None = None
+    """The id of the person who cancelled, if the caller named one."""
     times: int = 1
+    """How many calls it stands for. Cancelling again with no successful turn in between raises this."""
 
 
 class Origin(Record):
-    """Marks a copy. Its actions from `revision` and before can never run."""
+    """The mark of a session that is a copy. The actions that it inherited can never run."""
 
     kind: Literal["import", "fork"]
+    """Whether it was imported from a file or forked from a stored session."""
     session_id: str
+    """The id of the original."""
     revision: int
+    """The last revision that was taken from the original."""
     at: AwareDatetime
+    """When the copy was made."""
 
 
 class Window(Record):
-    """What a model is shown of a memory: the summary, then the messages numbered `start` and up."""
+    """The part of a memory that a model is shown: the summary, then the messages from `start` on."""
 
     start: int = 0
+    """The `number` from which messages are shown. Earlier ones stay in the document."""
     summary: str | None = None
+    """The text that stands in for the earlier messages, if they were summarised."""
 
 
 class SessionFields(BaseModel):
@@ -54,34 +73,61 @@ class SessionFields(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     schema_version: int = SCHEMA_VERSION
+    """The version of the stored format."""
     id: str
+    """The session's id, which is unique in its store."""
     flow: str
+    """The name of the flow that it runs."""
     flow_version: int = 1
+    """The version of the flow that the step and the state belong to."""
     owner: str | None = None
+    """The id of the user whose conversation this is, if it has one."""
     tenant: str | None = None
+    """The organisation that it belongs to, if any."""
     revision: int
+    """How many commits it has had."""
     commit_id: str
+    """The random id of the latest commit."""
     created_at: AwareDatetime
+    """The time of the first commit."""
     updated_at: AwareDatetime
+    """The time of the latest commit."""
     expires_at: AwareDatetime | None = None
+    """When it expires if it stays idle, or None if it never does."""
     origin: Origin | None = None
+    """Where it was copied from, or None if it is not a copy."""
     status: Status = "running"
+    """Whether it is "running", and so takes messages, or else how it ended."""
     status_reason: str | None = None
+    """Why it ended, if a reason was given."""
     step: str
+    """The name of the step that the conversation is at."""
     state: JsonObject = {}
+    """The flow's state, as plain JSON."""
     step_states: JsonObject = {}
+    """The state of each step that has its own, by the step's name."""
     context: JsonObject = {}
+    """The application's data about the session, which was given when it was created."""
     sensitive: list[str] = []
+    """The names of the fields whose values `redact` replaces."""
     usage: Usage
+    """The tokens and the cost of all its model calls."""
     errors: int = 0
+    """How many turns have failed, plus other exceptions in the application's code."""
     held: bool = False
+    """Whether the last message failed, so that effects wait until a later one succeeds."""
     actions: list[Action] = []
+    """Every effect and job that was ever proposed, oldest first."""
     approvals: list[ApprovalRequest] = []
+    """Every approval that was ever asked for, oldest first."""
     requests: dict[str, Request] = {}
+    """The latest value of `depends_on`, by the name of each effect or job that was proposed."""
     stops: list[Stop] = []
+    """The records of calls to `engine.cancel`, oldest first."""
 
     @property
     def stop_count(self) -> int:
+        """How many cancellations the session has recorded, counting repeats."""
         return sum([stop.times for stop in self.stops])
 
     @property
@@ -90,15 +136,16 @@ class SessionFields(BaseModel):
         return min((work.at for work in scheduled_work(self)), default=None)
 
     def action(self, action_id: str | None) -> Action | None:
-        """The effect or job with this id, or None."""
+        """Return the effect or job whose id is `action_id`, or None if there is none."""
         return ActionIndex(self).get(action_id)
 
     def approval(self, approval_id: str | None) -> ApprovalRequest | None:
-        """The approval with this id, or None."""
+        """Return the approval whose id is `approval_id`, or None if there is none."""
         return ActionIndex(self).approval(approval_id)
 
 
 class Head(SessionFields):
-    """A session without the lists that only grow."""
+    """A session without the lists that only grow, which are its messages, sequence, logs and journal."""
 
     memories: dict[str, Window] = {}
+    """The part of each memory that a model is shown, by the memory's name."""

@@ -1,4 +1,8 @@
-"""The journal."""
+"""The journal, which has one entry for each revision of a session.
+
+An entry says why the revision exists and what it changed. For a turn, it also holds everything that flow code
+received from outside, so that replay can run the turn again with no model and no tools.
+"""
 
 from typing import Literal
 
@@ -19,112 +23,187 @@ from picoflow.document.records import (
 )
 
 TurnKind = Literal["message", "event", "delivery"]
+"""The kinds of commit that run flow code. A "delivery" gives the flow the outcome of an action."""
 Kind = (
     TurnKind
     | Literal["create", "post", "decision", "claim", "outcome", "reconcile", "resolve", "cancel"]
     | Literal["expiry", "migration", "spend", "copy", "edit"]
 )
+"""Why a commit was made. Those that are not turns are:
+
+- "create": the session was created.
+- "post": a person added a message without running the flow.
+- "decision": an approval was decided.
+- "claim" and "outcome": an action was about to be called, and its result was recorded.
+- "reconcile" and "resolve": the application's code, or an operator, was asked what became of an action.
+- "cancel": `engine.cancel` was called.
+- "expiry": the session, an approval or a claim reached its deadline.
+- "migration": the session moved to a newer version of its flow.
+- "spend": the usage of a turn that could not be saved was recorded.
+- "copy" and "edit": the session was imported or forked, or its exported file was changed by hand.
+"""
 
 
 def prompt_key(text: str) -> str:
-    """What a prompt is stored under, and what a `ModelCall` names it by."""
+    """Return the hash under which a prompt's text is stored, and by which a `ModelCall` refers to it."""
     return digest(text)[:16]
 
 
 class ModelCall(Record):
-    """One question to a model. Unless it failed or was discarded, the answer is a message by "model"."""
+    """One call to a model. Unless it failed or was discarded, its answer is a message by "model"."""
 
     step: str
+    """The name of the step that made the call."""
     model: str
+    """The name of the model."""
     prompt: str
-    """The prompt's hash. Its text is in `prompts`, in the first entry that used it."""
+    """The hash of the system prompt. Its text is in `prompts`, in the first entry that used it."""
     usage: Usage
+    """The tokens and the cost of this call."""
     started_ms: float
+    """When it began, in milliseconds since its turn began."""
     latency_ms: float
+    """How long it took, in milliseconds."""
     branch: str = ""
+    """The path of the nested step that made the call. It is empty for the conversation itself."""
     params: Json = None
+    """The parameters that were sent, such as the temperature, without any credentials."""
     retries: tuple[str, ...] = ()
+    """Why each earlier attempt at this call failed."""
     error: Failure | None = None
+    """The exception that ended the call, if it failed."""
     discarded: bool = False
-    """Paid for by a run of the turn that was not saved."""
+    """Whether it belongs to a run of the turn that was not saved. It was still paid for."""
 
 
 class RouteRecord(Record):
+    """The route that a tool returned: a move to another step, a fixed reply, or the end of the work."""
+
     kind: Literal["goto", "say", "finish"]
+    """The name of the function that made the route."""
     step: str | None = None
+    """For "goto", the step to move to."""
     text: str = ""
+    """The text to say to the user, if any."""
     data: Json = None
+    """The route's data. When that was given to a model, it is in the tool's message instead."""
 
 
 class Proposal(Record):
-    """A tool's `ctx.propose`, or with no name its `ctx.cancel`, after the state changes made before it."""
+    """A tool's call to `ctx.propose` or `ctx.cancel`, recorded so that replay can repeat it.
+
+    This is only the record of the call. The effect or job that `ctx.propose` creates is an `Action`.
+    """
 
     name: str | None
+    """The name of the effect or job that was proposed, or None for a call to `ctx.cancel`."""
     args: JsonObject
+    """The arguments of the call, by name."""
     patch: JsonPatch = []
+    """The changes to the state that the tool made before this call and after any earlier one."""
 
 
 class ToolCall(Record):
-    """One run of a tool. When a model asked for it, the result is the message with its `call_id`.
-
-    When it raised, `result` holds the exception's simple attributes, which flow code may have read.
-    """
+    """One run of a tool, with all that replay needs to repeat its work without running it."""
 
     name: str
+    """The name of the tool."""
     step: str
+    """The name of the step in which it ran."""
     args: JsonObject
+    """Its arguments, by name."""
     started_ms: float
+    """When it began, in milliseconds since its turn began."""
     latency_ms: float
+    """How long it took, in milliseconds."""
     branch: str = ""
+    """The path of the nested step that called it. It is empty for the conversation itself."""
     call_id: str | None = None
+    """The id of the model's `Call`, or None if flow code called the tool."""
     pure: bool = False
+    """Whether the tool is declared pure, in which case replay runs it for real."""
     result: Json = None
+    """What it returned to flow code. What it returned to a model is in the message with its `call_id`.
+
+    If it raised, this holds the exception's simple attributes instead, because flow code may have read them.
+    """
     route: RouteRecord | None = None
+    """The route that it returned, if it returned one."""
     proposals: tuple[Proposal, ...] = ()
+    """Its calls to `ctx.propose` and `ctx.cancel`, in order."""
     patch: Json = None
+    """The changes that it made to the state after the last of its `proposals`, as a JSON Patch."""
     error: Failure | None = None
+    """The exception that it raised, if any."""
 
 
 class Reading(Record):
-    """What flow code was given by `ctx.now()` or `ctx.new_id()`."""
+    """A value that flow code got from `ctx.now()` or `ctx.new_id()`. Replay gives it the same one again."""
 
     of: Literal["clock", "id"]
+    """Where the value came from: "clock" for `ctx.now()`, and "id" for `ctx.new_id()`."""
     value: str
+    """The time in ISO 8601 form, or the id."""
     branch: str = ""
+    """The path of the nested step that asked. It is empty for the conversation itself."""
 
 
 class JournalEntry(Record):
-    """Why a revision exists, what crossed into the flow on the way, and what it changed."""
+    """The record of one commit: why it was made, what flow code was given, and what it changed."""
 
     revision: int
+    """The revision that the commit made. The first is 1."""
     commit_id: str
+    """A random id, which tells this commit from any other with the same revision number."""
     at: AwareDatetime
+    """The time of the commit, by the engine's clock."""
     kind: Kind
+    """Why it was made. "message", "event" and "delivery" are turns; the rest run no steps."""
     input: Json = None
+    """What the commit was about, such as an event's name and data, or the id of an action."""
     actor: Actor | None = None
+    """The person who caused it, if the caller named one."""
     request_id: str | None = None
+    """The caller's id for the request, by which a repeat of that request is recognised."""
     follows: int | None = None
-    """The revision whose call this commit carries on."""
+    """If this commit continues an earlier call to the engine, the first revision of that call."""
     result: Literal["answered", "continuing", "failed", "interrupted"] | None = None
-    """How a turn ended. "continuing" waits for an effect; "interrupted" is a failure from outside it."""
+    """How the turn ended, or None if the commit is not a turn.
+
+    "answered" is a turn that finished, and "continuing" one that waits for an effect. "failed" means that the
+    flow's own work raised, and "interrupted" that something outside it, such as a deadline, ended the turn.
+    """
     error: Failure | None = None
+    """The exception that was raised in the turn, even if `on_error` then handled it."""
     dispatch: Literal["inline", "worker"] = "inline"
+    """Whether the engine was set to run effects itself ("inline") or to leave them to a worker."""
     model_calls: tuple[ModelCall, ...] = ()
+    """The calls that were made to models."""
     tool_calls: tuple[ToolCall, ...] = ()
+    """The tools that were run."""
     readings: tuple[Reading, ...] = ()
+    """The times and ids that flow code asked for."""
     prompts: dict[str, str] | None = None
+    """The text of each prompt that no earlier entry holds, by its hash."""
     trace_id: str | None = None
+    """The id of the OpenTelemetry trace in which the commit was made, if there was one."""
     patch: JsonPatch
+    """The JSON Patch from the previous head to this one, without `revision`, `commit_id` and `updated_at`."""
 
     @property
     def failed(self) -> bool:
+        """Whether this is a turn that failed or was interrupted."""
         return self.result in ("failed", "interrupted")
 
 
 class CommitRecords(Record):
-    """What one or more commits append."""
+    """The records that a commit appends to each of the session's growing lists."""
 
     journal: tuple[JournalEntry, ...] = ()
+    """The commit's journal entry. One commit has exactly one."""
     messages: tuple[Message, ...] = ()
+    """The messages that it added, to any memory."""
     sequence: tuple[Visit, ...] = ()
+    """The steps that it entered."""
     logs: tuple[LogRecord, ...] = ()
+    """The lines that it logged."""

@@ -1,4 +1,8 @@
-"""A value as a model or a caller is given it: its own JSON form, as `model_dump_json()` has it."""
+"""The display form of a value, which is the JSON that a model or a caller is given.
+
+It is what `model_dump_json()` writes, so it may mask or omit things. `codec` stores values that must come
+back whole.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -22,15 +26,18 @@ _SETTINGS = (
 
 
 class DisplayText(str):
-    """Text that a model was given before. No serialiser is applied to it a second time."""
+    """Text that is already in its display form, so that no serialiser may be applied to it again."""
 
 
 def to_display_json(value: Any, path: str, depth: int = 64) -> Any:
-    """The value as plain JSON, with computed fields, and with every serialiser and exclusion applied."""
-    return to_json_value(value, path, depth, _own_form)
+    """Return the value as plain JSON, with its computed fields, serialisers and exclusions applied.
+
+    Raises an `InvalidInput` that names `path` if JSON cannot hold it, or if it is nested deeper than `depth`.
+    """
+    return to_json_value(value, path, depth, _unpack_for_display)
 
 
-def _own_form(value: Any, path: str) -> Any:
+def _unpack_for_display(value: Any, path: str) -> Any:
     if not has_fields(value):
         return "**********"  # It is a secret, and this is how pydantic writes one.
     adapter = None if isinstance(value, BaseModel) else _dataclass_adapter(value.__class__)
@@ -41,7 +48,7 @@ def _own_form(value: Any, path: str) -> Any:
 
 @lru_cache(maxsize=512)
 def _dataclass_adapter(kind: Any) -> TypeAdapter[Any] | None:
-    """An adapter for a dataclass that pydantic has something to say about. Others go field by field."""
+    """Return an adapter if pydantic customises how this dataclass is written, and otherwise None."""
     with suppress(PydanticUserError, NameError):
         adapter: TypeAdapter[Any] = TypeAdapter(kind)
         adapter.rebuild()
@@ -51,7 +58,7 @@ def _dataclass_adapter(kind: Any) -> TypeAdapter[Any] | None:
 
 
 def dump_as_json(value: Any, path: str, adapter: TypeAdapter[Any] | None, **options: Any) -> Any:
-    """Pydantic's JSON dump of a value, or with no adapter, of a model. Sets are put in a stable order."""
+    """Dump a value through `adapter`, or a model by itself if that is None. Sets come out sorted."""
     options |= {"mode": "json", "warnings": False}
     try:
         data = adapter.dump_python(value, **options) if adapter else value.model_dump(**options)
@@ -62,7 +69,7 @@ def dump_as_json(value: Any, path: str, adapter: TypeAdapter[Any] | None, **opti
 
 
 def _with_sorted_sets(value: Any, data: Any) -> Any:
-    """`data`, which is the dump of `value`, with each list that stands for a set sorted."""
+    """Return `data`, which is the dump of `value`, with each list that stands for a set sorted."""
     if not isinstance(data, list | dict):
         return data
     if isinstance(value, RootModel):
@@ -87,7 +94,10 @@ def _with_sorted_sets(value: Any, data: Any) -> Any:
 
 
 def has_serialisers(adapter: TypeAdapter[Any], *, in_models: bool) -> bool:
-    """Whether the application has said how some part of this type is to be written."""
+    """Return whether the application customises how any part of this type is written.
+
+    Unless `in_models` is true, what is declared inside pydantic models does not count.
+    """
     return any(map(_is_custom, _nodes(adapter.core_schema, in_models)))
 
 

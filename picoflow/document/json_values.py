@@ -17,21 +17,23 @@ from picoflow.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SECRET = re.compile(r"key|secret|password|credential|auth|header|(^|_)token$|url|api_base", re.IGNORECASE)
-_OWN_WORDS = ("value_error", "assertion_error", "union_tag_invalid")
-_LARGEST_INT = 10**4000  # past about this, Python refuses to parse one
+_MAY_QUOTE_THE_VALUE = ("value_error", "assertion_error", "union_tag_invalid")
+"""The types of pydantic error whose messages may repeat the value that was refused."""
+# Python refuses to parse an integer that is much larger than this.
+_LARGEST_INT = 10**4000
 
 Unpack = Callable[[Any, str], Any]
 
 
 def replace_surrogates(text: str) -> str:
-    """The text with each lone surrogate as U+FFFD."""
+    """Return the text with U+FFFD in place of each lone surrogate, which UTF-8 cannot encode."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def fields_of(value: Any, path: str) -> Any:
-    """What a model or a dataclass holds, by field name. Serialisers meant only for JSON are not applied."""
+    """Return the fields of a model or a dataclass by name. JSON-only serialisers are not applied."""
     if isinstance(value, pydantic.BaseModel):
         try:
             return value.model_dump(round_trip=True, by_alias=False, warnings=False)
@@ -43,10 +45,13 @@ def fields_of(value: Any, path: str) -> Any:
 
 
 def to_json_value(value: Any, path: str, depth: int = 64, unpack: Unpack = fields_of) -> Any:
-    """A fresh copy of `value` as plain JSON, or an `InvalidInput` that names the path at fault.
+    """Return a fresh copy of `value` as plain JSON, or raise an `InvalidInput` that names the part at fault.
 
-    `unpack` opens each model, dataclass and secret. For a value that a model or a caller will see, use
-    `showing.shown`. For one that code will get back typed, use `keeping.Codec`.
+    `path` is the value's name in that error, and `depth` is how deeply it may be nested. `unpack` turns each
+    model, dataclass and secret into plainer values.
+
+    For a value that a model or a caller will see, use `json_form.to_display_json` instead. For one that code
+    will get back typed, use `codec.Codec`.
     """
     kind = type(value)
     if kind is str:
@@ -81,7 +86,8 @@ def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
         return to_json_value(unpack(value, path), path, depth, unpack)
     if isinstance(value, Mapping):
         return to_json_value(dict(value), path, depth, unpack)
-    if isinstance(value, set | frozenset):  # Its order differs between processes, and would show as a change.
+    # A set's order differs between processes, and unless it is sorted that would look like a change.
+    if isinstance(value, set | frozenset):
         return sorted(to_json_value(list(value), path, depth, unpack), key=canonical)
     if isinstance(value, list | tuple | deque | Iterator):
         return to_json_value(list(value), path, depth, unpack)
@@ -89,7 +95,7 @@ def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
 
 
 def has_fields(value: Any) -> bool:
-    """Whether this is an instance of a pydantic model or of a dataclass."""
+    """Return whether this is an instance of a pydantic model or of a dataclass."""
     return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value))
 
 
@@ -102,12 +108,15 @@ def _scalar(value: Any, path: str) -> Any:
 
 
 def key_text(key: Any, path: str) -> str:
-    """A mapping's key as JSON has it."""
+    """Return a mapping's key as the string that JSON would use for it."""
     return replace_surrogates(key) if type(key) is str else str(next(iter(_scalar({key: None}, path))))
 
 
 def first_difference(old: Any, new: Any, path: str) -> str | None:
-    """Where two JSON values first differ. Key order does not count, and 3 is 3.0, but 1 is not True."""
+    """Return the path at which two JSON values first differ, or None if they are the same.
+
+    The order of keys does not count, and 3 is the same as 3.0, but 1 is not the same as True.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         found = (first_difference(old.get(k, ...), new.get(k, ...), f"{path}.{k}") for k in old | new)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -118,7 +127,7 @@ def first_difference(old: Any, new: Any, path: str) -> str | None:
 
 
 def canonical(value: Any) -> str:
-    """Plain JSON as text that is the same for the same value."""
+    """Return plain JSON as compact text with sorted keys, for comparing and hashing."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -127,12 +136,12 @@ def digest(text: str) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Plain JSON as a model reads it."""
+    """Return plain JSON as text for a model to read. A string is returned as it is, without quotes."""
     return value if isinstance(value, str) else to_json(value).decode()
 
 
 def truncate(text: str, limit: int) -> str:
-    """The text within `limit` bytes, marked if anything had to go."""
+    """Return the text cut to `limit` bytes, ending with a remark that says so if anything was removed."""
     data = text.encode()
     if len(data) <= limit:
         return text
@@ -141,28 +150,28 @@ def truncate(text: str, limit: int) -> str:
 
 
 def names_a_secret(name: str) -> bool:
-    """Whether a parameter or an attribute of this name may hold a credential, and so is never stored."""
+    """Return whether a parameter or an attribute of this name may hold a credential."""
     return _SECRET.search(name) is not None
 
 
 def check_name(value: object, what: str) -> str:
-    """Refuse an id that is not a short, printable string, before it can reach a query."""
+    """Return an id, or raise `InvalidInput` if it is not a short, printable string that is safe in a query."""
     if not isinstance(value, str) or not 0 < len(value) <= 256 or not value.isprintable():
         raise InvalidInput(f"{what} must be a string of 1 to 256 printable characters.")
     return value
 
 
 def safe_error_summary(error: pydantic.ValidationError) -> str:
-    """Where and why validation failed. A validator's own words may quote the value, so they are left out."""
+    """Say where and why validation failed, leaving out validators' messages, which may quote the value."""
     found = [
-        (each["loc"], "a validator refused it" if each["type"] in _OWN_WORDS else each["msg"])
+        (each["loc"], "a validator refused it" if each["type"] in _MAY_QUOTE_THE_VALUE else each["msg"])
         for each in error.errors()
     ]
     return "; ".join(f"{'.'.join(map(str, place)) or 'the value'}: {why}" for place, why in found[:5])
 
 
 def validator_messages(error: pydantic.ValidationError) -> str:
-    """What `safe_error_summary` leaves out, for whoever supplied the value."""
+    """Return the messages that `safe_error_summary` leaves out, for whoever supplied the value."""
     return "; ".join(
-        replace_surrogates(each["msg"]) for each in error.errors()[:5] if each["type"] in _OWN_WORDS
+        replace_surrogates(each["msg"]) for each in error.errors()[:5] if each["type"] in _MAY_QUOTE_THE_VALUE
     )

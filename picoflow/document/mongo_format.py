@@ -1,6 +1,8 @@
-"""The document as MongoDB holds it: the engine's fields native, the application's payloads as JSON text.
+"""The form of a session in MongoDB.
 
-It is here, and not with the store, because `Session.from_json` reads what `mongoexport` writes.
+The engine's fields are stored natively. The application's payloads are stored as JSON text, because they may
+hold keys and numbers that MongoDB does not allow. This is here, and not with the store, because
+`Session.from_json` reads what `mongoexport` writes.
 """
 
 import json
@@ -31,7 +33,7 @@ def unpack(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_extended_json(value: Any) -> Any:
-    """Numbers as `mongoexport --jsonFormat=canonical` wraps them, unwrapped."""
+    """Return the value with plain numbers in place of those that `mongoexport` wrapped in objects."""
     if isinstance(value, list):
         return [without_extended_json(item) for item in value]
     if not isinstance(value, dict):
@@ -51,14 +53,14 @@ def _decode(text: Any) -> Any:
 
 @cache
 def _converter(model: type[BaseModel], convert: Convert) -> Convert:
-    """A function that applies `convert` to each payload in a dump of `model`, at any depth."""
+    """Return a function that applies `convert` to each payload in a dump of `model`, at any depth."""
     fields: dict[str, Convert] = {}
     for name, field in model.model_fields.items():
         inner = [t for t in get_args(field.annotation) if isinstance(t, type) and issubclass(t, BaseModel)]
         if PAYLOAD in field.metadata:
             fields[name] = convert
         elif inner:
-            fields[name] = _each(_converter(inner[0], convert), get_origin(field.annotation))
+            fields[name] = _over_container(_converter(inner[0], convert), get_origin(field.annotation))
 
     def record(data: Any) -> Any:
         if isinstance(data, dict):
@@ -69,7 +71,7 @@ def _converter(model: type[BaseModel], convert: Convert) -> Convert:
     return record
 
 
-def _each(record: Convert, container: Any) -> Convert:
+def _over_container(record: Convert, container: Any) -> Convert:
     if container is dict:
         return lambda data: {k: record(v) for k, v in data.items()} if isinstance(data, dict) else data
     return lambda data: [record(item) for item in data] if isinstance(data, list) else record(data)

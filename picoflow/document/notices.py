@@ -33,7 +33,7 @@ _JOB_WORDS: dict[ActionStatus, str] = {
 
 
 def describe(action: Action) -> str:
-    """One line for a model."""
+    """Return the line that tells a model where this action stands."""
     words = (_JOB_WORDS.get(action.status) if action.kind == "job" else None) or _WORDS[action.status]
     text = f"{action.name} {as_text(action.args)} {words}"
     if len(action.trail) > 1 and action.trail[0].reason:
@@ -47,7 +47,7 @@ def describe(action: Action) -> str:
 
 @dataclass(frozen=True)
 class ActionNotice:
-    """A line from `describe`, with the engine's words apart from everyone else's."""
+    """A line from `describe`, split so that the engine's words are apart from text that others wrote."""
 
     subject: str
     """The action's name and arguments."""
@@ -57,10 +57,11 @@ class ActionNotice:
     note: str
     """The reason for the status, which a vendor or a reviewer may have written."""
     result: str | None
+    """The action's result as text, if it succeeded and had one."""
 
 
 def parse(line: str) -> ActionNotice | None:
-    """Take apart a line that `describe` wrote. For any other text the answer is None."""
+    """Take apart a line that `describe` wrote. Return None for any other text."""
     name, _, rest = line.partition(" ")
     try:
         _, end = json.JSONDecoder().raw_decode(rest)
@@ -77,5 +78,5 @@ def parse(line: str) -> ActionNotice | None:
 
 
 def needs_notice(action: Action) -> bool:
-    """Whether the model's picture of this action is out of date in a way that matters."""
+    """Return whether the model must be told of this action's status. A job's progress is left out."""
     return action.told != action.status and not (action.kind == "job" and action.told and action.open)

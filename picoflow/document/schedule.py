@@ -17,7 +17,7 @@ EXPIRIES: tuple[Kind, ...] = ("expire session", "expire approval", "expire claim
 
 
 class DueWork(NamedTuple):
-    """One thing to do at a time. "run action" also means finding out what became of an unknown effect."""
+    """One piece of work and its time. "run action" also covers reconciling an effect of unknown outcome."""
 
     kind: Kind
     at: datetime
@@ -26,7 +26,7 @@ class DueWork(NamedTuple):
 
 
 class Schedulable(HoldsActions, Protocol):
-    """A head, or a whole session."""
+    """Anything that has the fields which decide what is due, which is a `Head` or a whole `Session`."""
 
     @property
     def status(self) -> str: ...
@@ -35,7 +35,7 @@ class Schedulable(HoldsActions, Protocol):
 
 
 def scheduled_work(head: Schedulable) -> Iterator[DueWork]:
-    """All of a session's timed work, whether or not its time has come."""
+    """Yield all of a session's timed work, whether or not its time has come."""
     if head.expires_at and head.status == "running":
         yield DueWork("expire session", head.expires_at)
     index = ActionIndex(head)
@@ -51,10 +51,10 @@ def scheduled_work(head: Schedulable) -> Iterator[DueWork]:
 
 
 def due_work(head: Schedulable, now: datetime, *kinds: Kind) -> list[DueWork]:
-    """The work of these kinds whose time has come."""
+    """Return the work of these kinds whose time has come."""
     return [work for work in scheduled_work(head) if work.kind in kinds and work.at <= now]
 
 
 def due_actions(head: Schedulable, now: datetime, kind: Kind) -> list[Action]:
-    """The actions that have work of this kind due."""
+    """Return the actions that have work of this kind due."""
     return [work.action for work in due_work(head, now, kind) if work.action]

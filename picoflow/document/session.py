@@ -1,4 +1,4 @@
-"""The whole document, as users read, export and rewind it."""
+"""The whole session document, which users read and export, and the rebuilding of heads from its journal."""
 
 import json
 from collections import deque
@@ -17,22 +17,30 @@ from picoflow.document.records import LogRecord, Message, Visit
 from picoflow.errors import InvalidDocument, InvalidInput
 
 COMMIT_FIELDS = ("revision", "commit_id", "updated_at")
-"""The fields of the head that a journal entry gives itself, and that its patch leaves out."""
+"""The fields of the head that every commit sets. A journal entry holds them itself, not in its patch."""
 
 
 class Memory(Window):
-    """A named message history, and how much of it a model is shown."""
+    """A named history of messages, and the window of it that a model is shown."""
 
     messages: list[Message] = []
+    """All of its messages, oldest first, including those before the window."""
 
 
 class Session(SessionFields):
-    """One conversation, whole: enough to resume it, explain it and replay it."""
+    """One conversation's whole document, which is enough to resume it, explain it and replay it.
+
+    `engine.get` returns one. It is a copy, so changing it does not change what is stored.
+    """
 
     memories: dict[str, Memory] = {}
+    """The histories of messages, by name. Steps use "main" unless they name another."""
     sequence: list[Visit] = []
+    """Every step that was entered, in order."""
     logs: list[LogRecord] = []
+    """Every line that was logged, in order."""
     journal: list[JournalEntry] = []
+    """One entry for each revision, in order."""
 
     @property
     def messages(self) -> list[Message]:
@@ -42,26 +50,38 @@ class Session(SessionFields):
 
     @property
     def cancellation(self) -> Cancellation | None:
-        """Where the latest cancellation stands now, if there was one."""
+        """What the latest call to `engine.cancel` has achieved so far, or None if there was none."""
         return Cancellation.of(self) if self.stops else None
 
     def at(self, revision: int) -> "Session":
-        """The session as it was stored at an earlier revision."""
+        """Return the session as it was at `revision`, rebuilt from the journal.
+
+        Raises `InvalidInput` if it has no such revision, and `InvalidDocument` if the journal is damaged.
+        """
         if not 1 <= revision <= self.revision:
             raise InvalidInput(f'Session "{self.id}" has revisions 1 to {self.revision}, not {revision}.')
         commits = self.to_change().commits[:revision]
         return Session.from_change(Change(head_after(self.journal[:revision]), commits))
 
     def to_json(self, *, indent: int | None = None) -> str:
-        """The whole document as JSON text."""
+        """Return the whole document as JSON text, on one line unless `indent` gives a number of spaces.
+
+        Nothing is redacted. Use `picoflow.replay.redact` first on a session that is to be shared.
+        """
         return self.model_dump_json(indent=indent)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Read what `to_json`, `mongoexport` or the SQL view gave. Errors name the place."""
+        """Read a session from `text`, as `to_json`, `mongoexport` or the SQL view `picoflow_documents` gave
+        it.
+
+        Raises `InvalidDocument`, naming the place at fault, if the text is not exactly one session. Raises
+        `IncompatibleSession` if its format is newer than this release reads.
+        """
         try:
             data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-            if isinstance(data, list) and len(data) == 1:  # one row of a query
+            # A query's result may have been exported as a list of one row.
+            if isinstance(data, list) and len(data) == 1:
                 data = data[0]
             if isinstance(data, dict) and "document" in data:
                 row = data["document"]
@@ -88,7 +108,7 @@ class Session(SessionFields):
                     raise InvalidDocument(f"{path}.{index}.revision: it must be 1 to {self.revision}.")
 
     def to_change(self) -> Change:
-        """The session as a store takes it."""
+        """Return the session in the form that a store saves."""
         windows = {name: Window(start=m.start, summary=m.summary) for name, m in self.memories.items()}
         head = Head(**{name: getattr(self, name) for name in SessionFields.model_fields}, memories=windows)
         return Change(
@@ -98,7 +118,7 @@ class Session(SessionFields):
 
     @classmethod
     def from_change(cls, change: Change) -> Self:
-        """The session that a store gave. It shares its records with `change`."""
+        """Return the session that a store loaded whole. It shares its records with `change`."""
         fields = dict(vars(change.head))
         fields["memories"] = {name: Memory(**vars(window)) for name, window in change.head.memories.items()}
         session = cls(**fields)
@@ -112,18 +132,19 @@ class Session(SessionFields):
 
 
 def head_after_each(journal: Iterable[JournalEntry]) -> Iterator[dict[str, Any]]:
-    """The head after each entry, as plain JSON. They share their unchanged parts, so none may be changed."""
+    """Yield the head after each entry, as plain JSON. The heads share parts, so none may be changed."""
     head: dict[str, Any] = {}
     for entry in journal:
-        stamps = {"revision": entry.revision, "commit_id": entry.commit_id, "updated_at": entry.at}
+        commit_fields = {"revision": entry.revision, "commit_id": entry.commit_id, "updated_at": entry.at}
         try:
-            head = patch.apply(head, entry.patch) | stamps
+            head = patch.apply(head, entry.patch) | commit_fields
         except ValueError as error:
             raise InvalidDocument(f"journal.{entry.revision - 1}.patch: {error}.") from None
         yield head
 
 
 def head_after(journal: Iterable[JournalEntry]) -> Head:
+    """Rebuild the head from a journal that starts at revision 1, or raise `InvalidDocument`."""
     (last,) = deque(head_after_each(journal), maxlen=1)
     try:
         return Head.model_validate(last)

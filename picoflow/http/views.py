@@ -1,20 +1,26 @@
-"""What each audience is shown. A field that is not listed here never leaves."""
+"""What each audience is shown, whatever the protocol. A field that is not listed here is never sent.
+
+The audiences are a session's owner, an operator, and a reviewer, who may decide an approval and nothing else.
+The models' names and docstrings are published in the OpenAPI description.
+"""
 
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
 from picoflow.actions.approvals import has_authority
-from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus
+from picoflow.document.actions import Action, ActionIndex, ActionStatus, ApprovalRequest, ApprovalStatus
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.head import Head, Status
 from picoflow.document.records import Actor, Attachment, Record, Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.events import Reply
-from picoflow.store import Summary
+from picoflow.http.access import is_operator
 
 
 class ActionView(Record):
+    """An effect or a job, without its arguments or its result."""
+
     id: str
     kind: Literal["effect", "job"]
     name: str
@@ -27,7 +33,7 @@ class ActionView(Record):
 
 
 class ApprovalView(Record):
-    """`args` and `editable` are shown only to someone who may decide it."""
+    """A request for approval. `args` and `editable` are shown only to someone who may decide it."""
 
     id: str
     session_id: str
@@ -51,7 +57,7 @@ class ApprovalView(Record):
 
 
 class ReplyView(Record):
-    """A reviewer is shown the action that they decided on, and nothing of the conversation."""
+    """The result of a call. A reviewer sees the actions that they decided on, and no conversation."""
 
     text: str = ""
     data: Any = None
@@ -71,8 +77,26 @@ class ReplyView(Record):
             | {"actions": [ActionView.of(action) for action in reply.actions]}
         )
 
+    @classmethod
+    def for_reviewer(cls, snapshot: Snapshot, approval_id: str, *, corrected: bool) -> "ReplyView":
+        """Show the action that a decision was about, and the one that replaced it if it was `corrected`."""
+        actions = snapshot.actions.all()
+        decided = next(action for action in reversed(actions) if action.approval_id == approval_id)
+        # A correction proposes a second action in the commit that ends the first.
+        replacements = [
+            each
+            for each in actions
+            if corrected
+            and each.name == decided.name
+            and each.trail[0].revision == decided.trail[-1].revision
+        ]
+        shown = [ActionView.of(action) for action in (decided, *replacements)]
+        return cls(session_id=snapshot.head.id, revision=snapshot.revision, actions=shown)
+
 
 class MessageView(Record):
+    """A message that the user wrote or was shown."""
+
     number: int
     revision: int
     at: datetime
@@ -82,15 +106,15 @@ class MessageView(Record):
     data: Any
     attachments: list[Attachment]
     failed: bool
-    """Its turn failed or was cancelled, so the flow never took it in."""
+    """Whether its turn failed or was cancelled, so that the flow never took it in."""
 
 
 def messages_since(
     snapshot: Snapshot, revision: int, *, start: int = 0, limit: int | None = None
 ) -> list[MessageView]:
-    commits = map(
-        snapshot.records_at, range(revision + 1, snapshot.revision + 1)
-    )  # none is read past `limit`
+    """Return up to `limit` messages that were committed after `revision`, from the one numbered `start`."""
+    # Everything here is lazy, so no commit is parsed once the limit is reached.
+    commits = map(snapshot.records_at, range(revision + 1, snapshot.revision + 1))
     found = (
         MessageView(
             number=message.number,
@@ -111,11 +135,13 @@ def messages_since(
 
 
 def cancellation_for(actor: Actor, cancellation: Cancellation) -> Cancellation:
-    """An effect's raw result is for operators. The owner hears of it in the flow's own words."""
-    return cancellation if "operator" in actor.roles else cancellation.model_copy(update={"receipts": {}})
+    """Hide effects' raw results from all but operators. The owner hears of them in the flow's own words."""
+    return cancellation if is_operator(actor) else cancellation.model_copy(update={"receipts": {}})
 
 
 class SessionView(Record):
+    """Where a session stands, without its state or its messages."""
+
     id: str
     flow: str
     owner: str | None
@@ -131,34 +157,17 @@ class SessionView(Record):
 
     @classmethod
     def of(cls, head: Head, actor: Actor) -> "SessionView":
+        index = ActionIndex(head)
         return cls.model_validate(
             {name: value for name, value in head if name in cls.model_fields}
-            | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in head.approvals]}
-            | {"actions": [ActionView.of(action) for action in head.actions]}
+            | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in index.all_approvals()]}
+            | {"actions": [ActionView.of(action) for action in index.all()]}
             | {"cancellation": cancellation_for(actor, Cancellation.of(head)) if head.stops else None}
         )
 
 
 class Update(Record):
-    """What has been committed since the event before."""
+    """The session as it is now, and the messages that were committed since the last update."""
 
     session: SessionView
     messages: list[MessageView]
-
-
-class Sessions(Record):
-    items: list[Summary]
-    next: str | None
-
-
-class Messages(Record):
-    items: list[MessageView]
-    next: int | None
-
-
-class Approvals(Record):
-    items: list[ApprovalView]
-
-
-class Health(Record):
-    status: Literal["ok"] = "ok"

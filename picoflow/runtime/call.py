@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass
 
 from picoflow.document.actions import ActionIndex
-from picoflow.document.journal import CommitRecords
 from picoflow.document.records import Usage, assistant_replies
 from picoflow.document.snapshot import Snapshot
 from picoflow.events import Reply
@@ -34,12 +33,12 @@ class EngineCall:
         """Whether the call's last turn stopped to wait for an effect, so that the user is still owed a
         reply.
         """
-        results = [commit.journal[0].result for commit in self._commits(snapshot)]
+        results = [commit.journal[0].result for commit in snapshot.records_of_call(self.first_revision)]
         return [result for result in results if result in ("answered", "continuing")][-1:] == ["continuing"]
 
     def reply(self, snapshot: Snapshot) -> Reply:
         """The reply as of the call's last commit, whatever has been committed by others since."""
-        commits = self._commits(snapshot)
+        commits = snapshot.records_of_call(self.first_revision)
         entries = [commit.journal[0] for commit in commits]
         revisions = {entry.revision for entry in entries}
         head = snapshot.head_at(entries[-1].revision)
@@ -56,8 +55,3 @@ class EngineCall:
             approvals=[approval.model_copy(deep=True) for approval in index.pending_approvals()],
             actions=[action.model_copy(deep=True) for action in index.open_or_changed_in(revisions)],
         )
-
-    def _commits(self, snapshot: Snapshot) -> list[CommitRecords]:
-        first = self.first_revision
-        later = [commit for commit in snapshot.records_after(first) if commit.journal[0].follows == first]
-        return [snapshot.records_at(first), *later]
