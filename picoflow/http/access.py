@@ -1,4 +1,8 @@
-"""Who may do what. A session id grants nothing."""
+"""The rules for who may do what. Knowing a session's id grants nothing.
+
+An operation must pass two checks: the built-in rules, and then the application's `authorize` hook, which can
+only refuse more.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -7,18 +11,18 @@ from typing import Any, Literal
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from picoflow.actions.approvals import may_decide
 from picoflow.concurrency import call_on_loop, is_async
-from picoflow.document.head import SessionFields
+from picoflow.document.actions import ActionIndex
+from picoflow.document.head import Head
 from picoflow.document.records import Actor
-from picoflow.document.snapshot import Snapshot
-from picoflow.engine import Engine
 from picoflow.errors import NotAuthorized, SessionNotFound
-from picoflow.runtime.tasks import BackgroundTasks
 from picoflow.store import Summary
 
 Operation = Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
 
-_WHO: dict[Operation, set[str]] = {
+# Anyone who is signed in may "create". Who may "decide" depends on the approval, and the engine checks it.
+_ALLOWED_ROLES: dict[Operation, set[str]] = {
     "read": {"owner", "operator"},
     "message": {"owner"},
     "cancel": {"owner", "operator"},
@@ -30,15 +34,20 @@ _WHO: dict[Operation, set[str]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
-    """Something that the built-in rules allow, for `authorize` to refuse if it likes."""
+    """An operation that the built-in rules allow. The `authorize` hook gets it, and may still refuse it."""
 
     actor: Actor
+    """Who is asking, as `authenticate` returned them."""
     operation: Operation
+    """What they ask to do. "inspect" is reading the state, the whole document or its explanation."""
     flow: str
+    """The name of the session's flow."""
     session_id: str | None
-    """None for "create"."""
+    """The session's id. It is None for "create"."""
     owner: str | None
+    """The id of the session's owner, if it has one. For "create" it is the actor's."""
     request: Request
+    """The HTTP request that asks for the operation."""
 
 
 Authenticate = Callable[[Request], Actor | Awaitable[Actor | None] | None]
@@ -47,52 +56,68 @@ ContextHook = Callable[[Request], Mapping[str, Any] | Awaitable[Mapping[str, Any
 
 
 @dataclass(frozen=True)
-class Caller:
-    """An authenticated request."""
+class AuthenticatedRequest:
+    """A request whose actor is known, and the checks on what that actor may do."""
 
-    engine: Engine
     request: Request
     actor: Actor
     authorize: Authorize | None
     context_hook: ContextHook | None
-    tasks: BackgroundTasks
 
-    @property
-    def is_operator(self) -> bool:
-        return "operator" in self.actor.roles
-
-    @property
-    def session_id(self) -> str:
-        return str(self.request.path_params["session_id"])
-
-    def relations(self, head: SessionFields) -> set[str]:
+    def roles_on(self, head: Head) -> set[str]:
+        """Return which of "owner" and "operator" the actor is to a session. Neither crosses tenants."""
         if head.tenant != self.actor.tenant:
             return set()
-        return {
-            name
-            for name, holds in (("owner", head.owner == self.actor.id), ("operator", self.is_operator))
-            if holds
-        }
+        roles = {"owner": head.owner == self.actor.id, "operator": is_operator(self.actor)}
+        return {role for role, held in roles.items() if held}
 
-    async def open(self, operation: Operation, session_id: str | None = None) -> Snapshot:
-        """The session, if the caller may do this to it. Someone else's does not exist."""
-        snapshot = await self.engine.queries.snapshot(session_id or self.session_id)
-        relations = self.relations(snapshot.head)
-        if not relations:
-            raise SessionNotFound(snapshot.head.id)
-        if not relations & _WHO[operation] or not await self.allows(operation, snapshot.head):
+    async def may(self, operation: Operation, head: Head) -> bool:
+        """Return whether both the built-in rules and the `authorize` hook allow an operation."""
+        has_role = bool(self.roles_on(head) & _ALLOWED_ROLES[operation])
+        return has_role and await self.hook_allows(operation, head)
+
+    async def require(self, operation: Operation, head: Head) -> None:
+        """Refuse an operation that the actor may not do.
+
+        Raises:
+            SessionNotFound: The actor has no role on the session, and so must not learn that it exists.
+            NotAuthorized: The actor's role does not allow the operation, or the hook refused it.
+        """
+        if not self.roles_on(head):
+            raise SessionNotFound(head.id)
+        if not await self.may(operation, head):
             raise refusal(operation)
-        return snapshot
 
-    async def allows(self, operation: Operation, session: SessionFields | Summary) -> bool:
-        return await self._ask(operation, session.flow, session.id, session.owner)
+    async def require_decider(self, head: Head) -> None:
+        """Do what `require` does, for deciding an approval.
 
-    async def context_for_new(self, flow: str) -> Mapping[str, Any] | None:
-        if not await self._ask("create", flow, None, self.actor.id):
+        A reviewer has no role on the session, and may know of it only because an approval names their role.
+        """
+        approvals = ActionIndex(head).all_approvals()
+        if not self.roles_on(head) and not any(may_decide(head, each, self.actor) for each in approvals):
+            raise SessionNotFound(head.id)
+        await self.require_hook_allows("decide", head)
+
+    async def require_creator(self, flow: str) -> None:
+        """Raise `NotAuthorized` if the hook does not let the actor start a session of this flow."""
+        if not await self._ask_hook("create", flow, None, self.actor.id):
             raise refusal("create")
+
+    async def hook_allows(self, operation: Operation, session: Head | Summary) -> bool:
+        """Ask only the `authorize` hook. Use it where a query or the engine applies the built-in rule."""
+        return await self._ask_hook(operation, session.flow, session.id, session.owner)
+
+    async def require_hook_allows(self, operation: Operation, head: Head) -> None:
+        if not await self.hook_allows(operation, head):
+            raise refusal(operation)
+
+    async def new_session_context(self) -> Mapping[str, Any] | None:
+        """Return the `context` that the application gives to a session which this request starts."""
         return await call_hook(self.context_hook, self.request) if self.context_hook else None
 
-    async def _ask(self, operation: Operation, flow: str, session_id: str | None, owner: str | None) -> bool:
+    async def _ask_hook(
+        self, operation: Operation, flow: str, session_id: str | None, owner: str | None
+    ) -> bool:
         if self.authorize is None:
             return True
         access = Access(
@@ -104,6 +129,10 @@ class Caller:
             request=self.request,
         )
         return bool(await call_hook(self.authorize, access))
+
+
+def is_operator(actor: Actor) -> bool:
+    return "operator" in actor.roles
 
 
 def refusal(operation: Operation) -> NotAuthorized:

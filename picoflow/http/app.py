@@ -1,4 +1,4 @@
-"""Putting the routes, the authentication and the background work together."""
+"""`create_app`, which assembles the protocols' endpoints, the authentication and the background work."""
 
 import asyncio
 import functools
@@ -18,17 +18,26 @@ from starlette.staticfiles import StaticFiles
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
-from picoflow.http import agui, problems, views  # noqa: F401 (agui adds its route)
-from picoflow.http.access import Authenticate, Authorize, Caller, ContextHook, call_hook
+from picoflow.http import agui
+from picoflow.http.access import Authenticate, AuthenticatedRequest, Authorize, ContextHook, call_hook
+from picoflow.http.endpoint import Endpoint
+from picoflow.http.parsing import parse_input
+from picoflow.http.problems import problem_response
 from picoflow.http.rest import openapi
-from picoflow.http.rest import schemas as inputs
-from picoflow.http.rest.routes import ENDPOINTS, Endpoint, answer
+from picoflow.http.rest import routes as rest
+from picoflow.http.rest.schemas import Health
+from picoflow.http.service import Service
 from picoflow.runtime.tasks import BackgroundTasks
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
+
+
+def all_endpoints() -> list[Endpoint]:
+    """Return the endpoints of every protocol. Each of them requires authentication."""
+    return [*rest.endpoints(), *agui.endpoints()]
 
 
 def create_app(
@@ -40,89 +49,99 @@ def create_app(
     work: bool = True,
     console: bool = False,
 ) -> Starlette:
-    """An app that serves `engine`. Each hook may be sync or async.
+    """Return an ASGI app that serves `engine`. Run it alone, or mount it in a Starlette or FastAPI app.
+
+    Each of the three hooks may be sync or async.
 
     Args:
+        engine: The engine to serve. When the app runs alone, it starts and closes the engine.
         authenticate: Gets the request, and returns an `Actor`, or None for a 401.
         authorize: Gets an `Access` that the built-in rules allow, and returns whether to let it through.
         context: Gets the request, and returns a new session's `context`.
-        work: Run `engine.serve` in the background. When mounted, that begins with the first request.
-        console: Serve the approvals inbox and the inspector at `/console/`.
+        work: Whether to run `engine.serve` in the background. When mounted, it begins at the first request.
+        console: Whether to serve the approvals inbox and the inspector at `/console/`.
+
+    Raises:
+        InvalidInput: `authenticate` is not a function.
     """
     if not callable(authenticate):
         raise InvalidInput("authenticate must be a function of the request that returns an Actor or None.")
-    serving: list[asyncio.Task[None]] = []
+    endpoints = all_endpoints()
+    request_tasks = BackgroundTasks()  # A request that changes a session goes on if its client leaves.
+    worker: asyncio.Task[None] | None = None
 
-    requests = BackgroundTasks()  # A request that changes a session goes on if its client leaves.
-
-    def keep_working() -> None:
-        if work and (not serving or serving[0].done()):
-            serving[:] = [asyncio.ensure_future(engine.serve(asyncio.Event()))]
+    def ensure_worker() -> None:
+        nonlocal worker
+        if work and (worker is None or worker.done()):
+            worker = asyncio.ensure_future(engine.serve(asyncio.Event()))
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with engine:
-            keep_working()
-            await asyncio.sleep(0)  # so that it has begun, and closing the engine ends it
+            ensure_worker()
+            await asyncio.sleep(0)  # The worker must have begun, or closing the engine would not end it.
             yield
-            await requests.close()
+            await request_tasks.close()
 
-    async def handle(methods: dict[str, Endpoint], request: Request) -> Response:
-        actor = await call_hook(authenticate, request)
-        if actor is None:
-            raise HTTPException(401, "Sign in first.")
-        if not isinstance(actor, Actor):
-            raise TypeError(f"authenticate must return an Actor or None, not {type(actor).__name__}.")
-        endpoint = methods.get(request.method) or methods["GET"]
-        given = await inputs.read(request, endpoint.takes, engine.limits)
-        return await endpoint.handler(Caller(engine, request, actor, authorize, context, requests), given)
+    async def serve_endpoint(by_method: dict[str, Endpoint], request: Request) -> Response:
+        auth = AuthenticatedRequest(request, await _identify(authenticate, request), authorize, context)
+        endpoint = by_method.get(request.method) or by_method["GET"]  # Starlette routes HEAD here too.
+        parsed = await parse_input(request, endpoint.request_model, engine.limits)
+        return await endpoint.handler(Service(engine, auth, request_tasks), request, parsed)
 
-    async def health(request: Request) -> Response:
-        await engine.sessions(limit=1)
-        return answer(views.Health())
+    async def serve_health(request: Request) -> Response:
+        await engine.sessions(limit=1)  # This raises if the store does not answer.
+        return rest.json_response(Health())
 
-    async def description(request: Request) -> Response:
-        return answer(openapi.describe(ENDPOINTS, request.scope.get("root_path", "")))
+    async def serve_openapi(request: Request) -> Response:
+        return rest.json_response(openapi.describe(endpoints, request.scope.get("root_path", "")))
 
-    def guarded(
-        handler: Callable[[Request], Awaitable[Response]],
-    ) -> Callable[[Request], Awaitable[Response]]:
+    def route(path: str, serve: Callable[[Request], Awaitable[Response]], methods: list[str]) -> Route:
         async def endpoint(request: Request) -> Response:
-            keep_working()
+            ensure_worker()  # A mounted app gets no lifespan events.
             try:
-                return await handler(request)
+                return await serve(request)
             except Exception as error:
-                return problems.respond(error)
+                # A Starlette handler for `Exception` cannot do this, because Starlette then raises the error
+                # again. The server would log its message, which may quote a user, and drop the connection.
+                return problem_response(error)
 
-        return endpoint
+        return Route(path, endpoint, methods=methods)
 
     by_path: dict[str, dict[str, Endpoint]] = defaultdict(dict)
-    for each in ENDPOINTS:
+    for each in endpoints:
         by_path[each.path][each.method] = each
     routes: list[BaseRoute] = [
-        Route("/healthz", guarded(health)),
-        Route("/openapi.json", guarded(description)),
+        route("/healthz", serve_health, ["GET"]),
+        route("/openapi.json", serve_openapi, ["GET"]),
     ]
-    routes += [
-        Route(path, guarded(functools.partial(handle, ms)), methods=list(ms)) for path, ms in by_path.items()
-    ]
+    for path, by_method in by_path.items():
+        routes.append(route(path, functools.partial(serve_endpoint, by_method), list(by_method)))
     if console:
-        routes.append(Mount("/console", _Console(directory=Path(__file__).with_name("console"), html=True)))
-    return Starlette(
-        routes=routes,
-        lifespan=lifespan,
-        exception_handlers={HTTPException: lambda _, error: problems.respond(error)},
-    )
+        files = _ConsoleFiles(directory=Path(__file__).with_name("console"), html=True)
+        routes.append(Mount("/console", files))
+    # The router raises its 404 and 405 outside any route, so Starlette's handler turns those into problems.
+    handlers: dict[Any, Any] = {HTTPException: lambda _, error: problem_response(error)}
+    return Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers)
 
 
-class _Console(StaticFiles):
-    """The page holds no data: it gets all of it from the routes, as whoever is signed in."""
+async def _identify(authenticate: Authenticate, request: Request) -> Actor:
+    actor = await call_hook(authenticate, request)
+    if actor is None:
+        raise HTTPException(401, "Sign in first.")
+    if not isinstance(actor, Actor):
+        raise TypeError(f"authenticate must return an Actor or None, not {type(actor).__name__}.")
+    return actor
+
+
+class _ConsoleFiles(StaticFiles):
+    """The console's static files. They need no authentication, because all data comes from the endpoints."""
 
     def file_response(self, *args: Any, **kwargs: Any) -> Response:
         response = super().file_response(*args, **kwargs)
         response.headers.update(
             {
-                "Content-Security-Policy": _POLICY,
+                "Content-Security-Policy": _CONTENT_SECURITY_POLICY,
                 "X-Content-Type-Options": "nosniff",
                 "Cache-Control": "no-cache",
             }

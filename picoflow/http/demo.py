@@ -1,4 +1,4 @@
-"""The app behind `picoflow demo`. Anyone who reaches it may be anyone, so it is for loopback only."""
+"""The app behind `picoflow demo`. A visitor chooses who they are, so it must listen on loopback only."""
 
 from starlette.applications import Starlette
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -24,8 +24,10 @@ _SUGGESTIONS = {
 
 
 def create_demo(engine: Engine, *, offline: bool) -> Starlette:
+    """Return the demo's app. `offline` tells its page that no real model is in use."""
+
     async def authenticate(request: Request) -> Actor | None:
-        # A header, and not a cookie, so that no other site's page can act as a visitor.
+        # This is a header and not a cookie, so that no other site's page can act as a visitor.
         return _ACTORS.get(request.headers.get("x-demo-actor", ""))
 
     app = create_app(engine, authenticate=authenticate, console=True)

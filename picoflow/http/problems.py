@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problems."""
+"""Errors as problems, the JSON error bodies of RFC 9457. Every protocol reports errors through here."""
 
 import logging
 from http import HTTPStatus
@@ -15,7 +15,7 @@ from picoflow.http.views import ActionView
 
 logger = logging.getLogger("picoflow")
 
-_STATUS = {
+_STATUS_BY_CODE = {
     "not_authorized": 403,
     "session_not_found": 404,
     **dict.fromkeys(("session_conflict", "session_ended", "session_full", "incompatible_session"), 409),
@@ -27,7 +27,8 @@ _STATUS = {
     **dict.fromkeys(("turn_failed", "reply_cut_short", "reply_malformed"), 502),
     "store_unavailable": 503,
 }
-_PUBLIC = {  # in place of messages that tell of the flow's insides or of the store's address
+# These replace error messages that could reveal the flow's insides or the store's address.
+_SAFE_DETAIL_BY_CODE = {
     "incompatible_session": "This session does not fit the running code.",
     "budget_exceeded": "This session has spent its budget.",
     "model_refused": "The model declined to answer.",
@@ -39,6 +40,8 @@ _PUBLIC = {  # in place of messages that tell of the flow's insides or of the st
 
 
 class Problem(Record):
+    """An error, as RFC 9457 describes it. `code` is stable, and `detail` is for people to read."""
+
     type: str = "about:blank"
     title: str
     status: int
@@ -46,17 +49,19 @@ class Problem(Record):
     detail: str
     session_id: str | None = None
     actions: list[ActionView] = []
-    """For a turn that failed or was cancelled: what did happen."""
+    """If a turn failed or was cancelled, these tell what happened all the same."""
 
     @classmethod
     def of(cls, error: Exception) -> "Problem":
+        """Describe an error in words that a client may see, and log what is kept from the client."""
         if isinstance(error, ClientDisconnect):
             error = HTTPException(400, "The request was cut short.")
         if isinstance(error, HTTPException):
             status, code, detail = error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail
-        elif isinstance(error, PicoflowError) and error.code in _STATUS:
-            status, code, detail = _STATUS[error.code], error.code, _PUBLIC.get(error.code, str(error))
-            if code in _PUBLIC:
+        elif isinstance(error, PicoflowError) and error.code in _STATUS_BY_CODE:
+            status, code = _STATUS_BY_CODE[error.code], error.code
+            detail = _SAFE_DETAIL_BY_CODE.get(code, str(error))
+            if code in _SAFE_DETAIL_BY_CODE:
                 logger.warning(
                     "%s", f"session {error.session_id}: {code}" if isinstance(error, TurnFailed) else error
                 )
@@ -74,7 +79,7 @@ class Problem(Record):
         )
 
 
-def respond(error: Exception) -> Response:
+def problem_response(error: Exception) -> Response:
     problem = Problem.of(error)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if problem.code in ("request_in_progress", "store_unavailable"):

@@ -14,7 +14,7 @@ from picoflow.cli import app
 from picoflow.flow.context import Log, MemoryView
 from picoflow.flow.functions import Effect, Job
 from picoflow.flow.step import Step
-from picoflow.http.app import ENDPOINTS
+from picoflow.http.app import all_endpoints
 from picoflow.operations.explain import Explanation
 from picoflow.replay import ReplayOptions
 from picoflow.runtime.validation import RunOptions
@@ -115,13 +115,16 @@ def surface():
                 else [path]
             )
     lines |= {f"Engine.sync.{name}" for name in dir(picoflow.Engine([]).sync) if not name.startswith("_")}
-    for each in ENDPOINTS:
+    for each in all_endpoints():
         route = f"{each.method} {each.path}"
         lines |= {
             f"{route} -> {each.status}",
-            *(f"{route} takes {name}" for name in (*each.takes.model_fields, *each.headers)),
+            *(f"{route} takes {name}" for name in (*each.request_model.model_fields, *each.headers)),
         }
-        lines |= {f"{route} gives {name}" for name in (each.gives.model_fields if each.gives else ())}
+        lines |= {
+            f"{route} gives {name}"
+            for name in (each.response_model.model_fields if each.response_model else ())
+        }
     return lines | set(commands("$ picoflow", typer.main.get_command(app)))
 
 

@@ -1,4 +1,4 @@
-"""The OpenAPI description, made from the models that validate."""
+"""The OpenAPI description, made from the same endpoints and models that serve and validate requests."""
 
 import re
 from collections.abc import Sequence
@@ -7,14 +7,16 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from picoflow.http.endpoint import Endpoint
 from picoflow.http.problems import Problem
-from picoflow.http.rest.routes import Endpoint
-from picoflow.http.views import Health, Update
+from picoflow.http.rest.schemas import Health
+from picoflow.http.views import Update
 
 
 def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
-    models: list[Any] = [Problem, Health, Update, *(e.gives for e in endpoints if e.gives)]
-    models += [each.takes for each in endpoints if each.method == "POST"]
+    """Return the OpenAPI document of an app that serves `endpoints` and is mounted at the path `prefix`."""
+    models: list[Any] = [Problem, Health, Update, *(e.response_model for e in endpoints if e.response_model)]
+    models += [each.request_model for each in endpoints if each.method == "POST"]
     references, schemas = models_json_schema(
         [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
     )
@@ -35,12 +37,12 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
             "summary": each.handler.__doc__,
             "parameters": _parameters(each),
             "responses": {
-                str(each.status): {"description": "Done.", "content": content(each.gives) | stream},
+                str(each.status): {"description": "Done.", "content": content(each.response_model) | stream},
                 "default": problem,
             },
         }
         if each.method == "POST":
-            operation["requestBody"] = {"required": True, "content": content(each.takes)}
+            operation["requestBody"] = {"required": True, "content": content(each.request_model)}
         paths.setdefault(each.path, {})[each.method.lower()] = operation
     return {
         "openapi": "3.1.0",
@@ -53,7 +55,7 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
 
 def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
     text = {"type": "string"}
-    query = {} if endpoint.method == "POST" else endpoint.takes.model_json_schema()["properties"]
+    query = {} if endpoint.method == "POST" else endpoint.request_model.model_json_schema()["properties"]
     return [
         *(
             {"name": name, "in": "path", "required": True, "schema": text}

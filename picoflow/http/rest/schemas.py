@@ -1,27 +1,27 @@
-"""What requests may hold, and reading one into its model."""
+"""The bodies and query strings that the REST routes take, and the pages that they return.
 
-import json
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal, TypeVar
+The names of the bodies and pages are published in the OpenAPI description, so clients depend on them.
+"""
 
-from pydantic import AwareDatetime, BaseModel, Field, StrictBool, ValidationError
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, Field, StrictBool
 
 from picoflow.actions import approvals, claims
 from picoflow.document.head import Status
-from picoflow.document.json_values import safe_error_summary, to_json_value, validator_messages
 from picoflow.document.records import Attachment, Record
-from picoflow.errors import InvalidInput, LimitExceeded
-from picoflow.limits import Limits
+from picoflow.http.views import ApprovalView, MessageView
+from picoflow.store import Summary
 
-M = TypeVar("M", bound=BaseModel)
 Remark = Annotated[str, Field(max_length=500)]
 PageSize = Annotated[int, Field(ge=1, le=200)]
 
 
-class Nothing(Record):
-    pass
+class NoInput(Record):
+    """The input of a route that takes no parameters."""
+
+
+# Request bodies
 
 
 class NewSession(Record):
@@ -51,6 +51,9 @@ class Resolution(Record):
     resolution: claims.Resolution
     result: Any = None
     note: Remark = ""
+
+
+# Query strings
 
 
 class SessionFilters(Record):
@@ -88,42 +91,22 @@ class DocumentOptions(Record):
     revision: int | None = Field(default=None, ge=1)
 
 
-async def read(request: Request, model: type[M], limits: Limits) -> M:
-    """A POST's body, or else the query string."""
-    if request.method == "POST":
-        data = await _body(request, limits)
-    else:
-        # Other parameters may be the application's own, but a misspelled filter must not be ignored.
-        for name in request.query_params.keys() - model.model_fields.keys():
-            if meant := get_close_matches(name, model.model_fields, n=1):
-                raise InvalidInput(f'There is no such parameter. Did you mean "{meant[0]}"?')
-        data = {name: value for name, value in request.query_params.items() if name in model.model_fields}
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        raise InvalidInput(f"{safe_error_summary(error)} {validator_messages(error)}".strip()) from None
+# Responses. The models inside them are in `views.py`, which every protocol shares.
 
 
-async def _body(request: Request, limits: Limits) -> Any:
-    # A form on another site cannot send this type, which is what protects cookie-based logins.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "The Content-Type must be application/json.")
-    limit, body = 3 * limits.message_bytes + 10_000, bytearray()  # escapes can triple a text's size
-    too_large = LimitExceeded(f"The body is over the limit of {limit:,} bytes.")
-    if whole_number(request.headers.get("content-length", "0"), "Content-Length") > limit:
-        raise too_large
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    try:
-        data = json.loads(body or b"{}")
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f"The body is not JSON: {error}") from None
-    return to_json_value(data, "The body", limits.json_depth)
+class Sessions(Record):
+    items: list[Summary]
+    next: str | None
 
 
-def whole_number(text: str, what: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise InvalidInput(f"{what} must be a whole number.")
-    return int(text)
+class Messages(Record):
+    items: list[MessageView]
+    next: int | None
+
+
+class Approvals(Record):
+    items: list[ApprovalView]
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"

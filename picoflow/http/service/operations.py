@@ -1,0 +1,231 @@
+"""`Service`, through which every protocol reaches the engine."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from starlette.concurrency import run_in_threadpool
+
+from picoflow.actions.approvals import Decision
+from picoflow.actions.claims import Resolution
+from picoflow.document.cancellation import Cancellation
+from picoflow.document.draft import random_id
+from picoflow.document.json_values import canonical, digest
+from picoflow.document.session import Session
+from picoflow.document.snapshot import Snapshot
+from picoflow.engine import Engine
+from picoflow.errors import SessionNotFound, TurnFailed
+from picoflow.http import views
+from picoflow.http.access import AuthenticatedRequest, Operation, is_operator
+from picoflow.http.service.feed import SessionFeed
+from picoflow.http.service.turns import AuthorizedTurn, ChatThread
+from picoflow.operations.explain import Explanation, explain
+from picoflow.operations.redaction import redact
+from picoflow.runtime.tasks import BackgroundTasks
+from picoflow.runtime.validation import RunOptions
+from picoflow.store import Summary
+
+T = TypeVar("T")
+
+
+class Versioned(NamedTuple, Generic[T]):
+    """A result, and the revision of the session that it shows. That is None if it does not show one."""
+
+    value: T
+    revision: int | None
+
+
+class Service:
+    """What the actor of one request can do with the engine.
+
+    An operation that names a session raises `SessionNotFound` if the actor has no role on it, and
+    `NotAuthorized` if they may not do this to it. It also raises whatever the engine's call raises.
+
+    Args:
+        engine: The engine that does the work.
+        auth: The request, its actor and the access rules.
+        tasks: Where changes run, so that they finish even if the client disconnects.
+    """
+
+    def __init__(self, engine: Engine, auth: AuthenticatedRequest, tasks: BackgroundTasks) -> None:
+        self._engine, self._auth, self._actor, self._tasks = engine, auth, auth.actor, tasks
+
+    def has_flow(self, name: str) -> bool:
+        return name in self._engine.flows
+
+    # Taking turns
+
+    async def start_session(self, flow: str, idempotency_key: str | None) -> AuthorizedTurn:
+        """Authorise the first turn of a session that the actor will own. One key always gives one session."""
+        context = await self._authorize_creation(flow)
+        session_id = self._private_id("key", idempotency_key) if idempotency_key else random_id()
+        if idempotency_key:
+            # A repeat reads the stored reply or takes the turn again, so it needs the right to send messages.
+            with suppress(SessionNotFound):
+                await self._load_authorized("message", session_id)
+        return self._turn(flow, RunOptions(session_id=session_id, context=context))
+
+    async def continue_session(self, session_id: str) -> AuthorizedTurn:
+        """Authorise one more turn of a session that exists."""
+        head = (await self._load_authorized("message", session_id)).head
+        return self._turn(head.flow, RunOptions(session_id=head.id, create=False))
+
+    def thread_session_id(self, flow: str, thread_id: str) -> str:
+        """Return the id of the session behind a chat thread, whether or not that exists yet."""
+        return self._private_id("thread", flow, thread_id)
+
+    async def open_thread(self, flow: str, thread_id: str, *, to_send: bool, to_decide: bool) -> ChatThread:
+        """Authorise one request on a conversation that the client names, and that may not exist yet.
+
+        Args:
+            flow: The flow's name.
+            thread_id: The client's name for the conversation. Each actor has their own set of names.
+            to_send: Whether the request holds a message.
+            to_decide: Whether the request decides approvals.
+        """
+        session_id = self.thread_session_id(flow, thread_id)
+        turn: AuthorizedTurn | None = None
+        try:
+            head = (await self._load_authorized("read", session_id)).head
+        except SessionNotFound:
+            context = await self._authorize_creation(flow)
+            turn = self._turn(flow, RunOptions(session_id=session_id, context=context))
+        else:
+            if to_send:
+                await self._auth.require_hook_allows("message", head)
+                turn = self._turn(flow, RunOptions(session_id=session_id, create=False))
+            if to_decide:
+                await self._auth.require_hook_allows("decide", head)
+        return ChatThread(self._engine, self._auth, self._tasks, session_id, turn, to_decide=to_decide)
+
+    # Reading
+
+    async def list_sessions(
+        self, *, owner: str | None, after: Summary | None, limit: int, **filters: Any
+    ) -> list[Summary]:
+        """Return a page of the actor's sessions, or of the tenant's for an operator.
+
+        The arguments are those of `Engine.sessions`. A page that is shorter than `limit` is the last.
+        """
+        if not is_operator(self._actor):
+            if owner not in (None, self._actor.id):
+                return []
+            owner = self._actor.id
+        filters |= {"owner": owner, "tenant": self._actor.tenant or "", "limit": limit}
+        visible: list[Summary] = []
+        # The hook may hide some of the store's page, so it can take several to fill ours.
+        while len(visible) < limit and (page := await self._engine.sessions(**filters, after=after)):
+            visible += [summary for summary in page if await self._auth.hook_allows("read", summary)]
+            after = page[-1]
+        return visible[:limit]
+
+    async def get_session(self, session_id: str) -> views.SessionView:
+        return views.SessionView.of((await self._load_authorized("read", session_id)).head, self._actor)
+
+    async def get_session_fields(self, session_id: str) -> Versioned[dict[str, Any]]:
+        """Return the session's view as JSON, with the rest of its head if the actor may inspect it."""
+        head = (await self._load_authorized("read", session_id)).head
+        fields = views.SessionView.of(head, self._actor).model_dump(mode="json")
+        if await self._auth.may("inspect", head):
+            fields = head.model_dump(mode="json") | fields
+        return Versioned(fields, head.revision)
+
+    async def list_messages(
+        self, session_id: str, *, start: int, limit: int
+    ) -> Versioned[list[views.MessageView]]:
+        """Return up to `limit` of the messages that the user saw, from the one numbered `start`."""
+        snapshot = await self._load_authorized("read", session_id)
+        return Versioned(views.messages_since(snapshot, 0, start=start, limit=limit), snapshot.revision)
+
+    async def watch(self, session_id: str) -> SessionFeed:
+        """Authorise following the session's later commits."""
+        return SessionFeed(self._engine.queries, await self._load_authorized("read", session_id), self._actor)
+
+    async def list_approvals(self, limit: int) -> list[views.ApprovalView]:
+        """Return up to `limit` pending approvals that the actor may decide, from any session."""
+        found = []
+        async for head, approval in self._engine.queries.pending_approvals(self._actor):
+            if await self._auth.hook_allows("decide", head):
+                found.append(views.ApprovalView.of(approval, head.owner, self._actor))
+            if len(found) == limit:
+                break
+        return found
+
+    async def get_document(self, session_id: str, *, revision: int | None, redacted: bool) -> Session:
+        """Return the whole session, as it is now or as it was at `revision`."""
+        snapshot = await self._load_authorized("inspect", session_id)
+
+        def build() -> Session:
+            session = snapshot.session().at(revision) if revision else snapshot.session()
+            return redact(session) if redacted else session
+
+        return await run_in_threadpool(build)  # A long session would stall the event loop.
+
+    async def get_explanation(self, session_id: str) -> Versioned[Explanation]:
+        snapshot = await self._load_authorized("inspect", session_id)
+        explanation = await run_in_threadpool(lambda: explain(snapshot.session(), text=True))
+        return Versioned(explanation, snapshot.revision)
+
+    # Changing a session from outside its conversation
+
+    async def cancel(self, session_id: str, *, reason: str, end: bool) -> Cancellation:
+        await self._load_authorized("cancel", session_id)
+        call = self._engine.cancel(session_id, by=self._actor, reason=reason, end=end)
+        return views.cancellation_for(self._actor, await self._tasks.run_shielded(call))
+
+    async def decide(
+        self, session_id: str, approval_id: str, decision: Decision, **details: Any
+    ) -> Versioned[views.ReplyView]:
+        """Decide an approval. `details` are the `note`, `args` and `bounds` of `Engine.decide`.
+
+        An actor who may not read the session is shown only the actions that they decided on.
+        """
+        head = (await self._engine.queries.snapshot(session_id)).head
+        await self._auth.require_decider(head)
+        may_read = await self._auth.may("read", head)
+        try:
+            call = self._engine.decide(session_id, approval_id, decision, by=self._actor, **details)
+            reply = await self._tasks.run_shielded(call)
+            if may_read:
+                return Versioned(views.ReplyView.of(reply, head.owner, self._actor), reply.revision)
+        except TurnFailed:
+            # The decision stands. What failed is the turn that tells the user, which a reviewer may not see.
+            if may_read:
+                raise
+        snapshot = await self._engine.queries.snapshot(session_id)
+        corrected = bool(details.get("args"))
+        return Versioned(views.ReplyView.for_reviewer(snapshot, approval_id, corrected=corrected), None)
+
+    async def resolve(
+        self, session_id: str, action_id: str, resolution: Resolution, *, result: Any, note: str
+    ) -> views.ReplyView:
+        """Settle an action. An operator whom the hook does not let read is shown only the actions."""
+        head = (await self._load_authorized("resolve", session_id)).head
+        reply = await self._tasks.run_shielded(
+            self._engine.resolve(session_id, action_id, resolution, by=self._actor, result=result, note=note)
+        )
+        view = views.ReplyView.of(reply, head.owner, self._actor)
+        if await self._auth.may("read", head):
+            return view
+        return views.ReplyView(session_id=session_id, revision=reply.revision, actions=view.actions)
+
+    async def delete(self, session_id: str) -> None:
+        await self._load_authorized("delete", session_id)
+        await self._engine.delete(session_id)
+
+    async def _load_authorized(self, operation: Operation, session_id: str) -> Snapshot:
+        snapshot = await self._engine.queries.snapshot(session_id)
+        await self._auth.require(operation, snapshot.head)
+        return snapshot
+
+    async def _authorize_creation(self, flow: str) -> Mapping[str, Any] | None:
+        """Check that the actor may start a session, and return the `context` that it starts with."""
+        await self._auth.require_creator(flow)
+        return await self._auth.new_session_context()
+
+    def _private_id(self, *parts: str) -> str:
+        """Derive a session id from names that the client chose. No other actor's names lead to it."""
+        return digest(canonical([self._actor.tenant, self._actor.id, *parts]))[:32]
+
+    def _turn(self, flow: str, options: RunOptions) -> AuthorizedTurn:
+        return AuthorizedTurn(self._engine, self._actor, self._tasks, flow, options)
