@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from picoflow.cli import approvals, chat, incidents, serving, sessions
+from picoflow.cli import approvals, cancel, chat, demo, explain, replay, sessions, worker
 from picoflow.cli.terminal import warn
 from picoflow.errors import PicoflowError
 
@@ -17,13 +17,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(chat.chat)
-app.command()(serving.demo)
-app.command()(serving.worker)
+app.command()(demo.demo)
+app.command()(worker.worker)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(approvals.app, name="approvals")
-app.command()(approvals.cancel)
-app.command()(incidents.explain)
-app.command()(incidents.replay)
+app.command()(cancel.cancel)
+app.command()(explain.explain)
+app.command()(replay.replay)
 
 
 def main() -> None:

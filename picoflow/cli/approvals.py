@@ -1,4 +1,4 @@
-"""`picoflow approvals` and `picoflow cancel`. Whoever can reach the store is trusted to say who they are."""
+"""`picoflow approvals`. Whoever can reach the store is trusted to say who they are."""
 
 from typing import Annotated
 
@@ -10,7 +10,6 @@ from picoflow.cli.options import (
     AppOption,
     AsJson,
     Name,
-    SessionId,
     StoreUrl,
     asynchronous,
     json_object,
@@ -90,22 +89,3 @@ def _add_decision(decision: Decision, summary: str) -> None:
 _add_decision("approve", "Approve one action.")
 _add_decision("reject", "Reject one action.")
 _add_decision("revoke", "Take back an approval that has not been used.")
-
-
-@asynchronous
-async def cancel(
-    session_id: SessionId,
-    reason: str = "",
-    end: Annotated[bool, Option("--end", help="Also end the session.")] = False,
-    by: Name = None,
-    store: StoreUrl = None,
-    json: AsJson = False,
-) -> None:
-    """Stop a session's turns and actions, and say what is known of each."""
-    async with open_engine(store) as engine:
-        actor = Actor(login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
-        stop = await engine.cancel(session_id, reason=reason, by=actor, end=end)
-        head = (await engine.queries.snapshot(session_id)).head
-    if json:
-        return show_json(stop)
-    return show("\n".join([stop.status, *(f"  {describe(action)}" for action in head.actions)]))

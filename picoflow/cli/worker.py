@@ -1,17 +1,14 @@
-"""The commands that run until they are stopped: `picoflow worker` and `picoflow demo`."""
+"""`picoflow worker`, which does the work that no caller is waiting for, until it is stopped."""
 
 import asyncio
 import logging
 import signal
-import socket
 from typing import Annotated
 
 from typer import Option
 
 from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
-from picoflow.errors import InvalidInput
-from picoflow.operations.loader import bundled_flows
 
 
 @asynchronous
@@ -34,25 +31,3 @@ async def worker(
         await engine.sessions(limit=1)  # a wrong URL should stop it now, not fill its log
         warn(f"Working on {', '.join(engine.flows)}.")
         return await engine.serve(stop, interval=interval)
-
-
-@asynchronous
-async def demo(
-    port: Annotated[int, Option(min=0, max=65535)] = 8000, model: ModelName = None, store: StoreUrl = None
-) -> None:
-    """Serve the bundled flows on loopback, with a chat, an approvals inbox and an inspector."""
-    import uvicorn
-
-    from picoflow.http.demo import create_demo
-
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise InvalidInput(
-            f"Port {port} cannot be used: {error.strerror}. Try another, with --port."
-        ) from None
-    async with open_engine(store, *bundled_flows(), model=model, create=True) as engine:
-        show(f"Open http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops the demo)")
-        await uvicorn.Server(
-            uvicorn.Config(create_demo(engine, offline=model is None), log_level="warning")
-        ).serve([listener])
