@@ -1,4 +1,8 @@
-"""Every error that picoflow raises. Each has a stable `code`, and no message holds user content."""
+"""Every error that picoflow raises.
+
+Each has a stable `code` for programs to test. No message holds what a user wrote, so messages are safe to
+log.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -35,8 +39,9 @@ class PicoflowError(Exception):
     """The base of every error that picoflow raises."""
 
     code = "picoflow_error"
+    """A name for this kind of error that does not change between releases."""
     detail = ""
-    """Another's words on the cause, such as a provider's. They may quote the user, so they are kept apart."""
+    """What a provider or a validator said. It may quote the user, so it is kept out of the message."""
 
 
 class InvalidInput(PicoflowError, ValueError):
@@ -46,19 +51,19 @@ class InvalidInput(PicoflowError, ValueError):
 
 
 class LimitExceeded(PicoflowError):
-    """Something is past one of the engine's `Limits`."""
+    """A size, a count or a duration is over one of the engine's `Limits`."""
 
     code = "limit_exceeded"
 
 
 class FlowError(PicoflowError):
-    """A mistake in a flow's declarations, or in how its code uses the engine."""
+    """There is a mistake in a flow's declarations, or in how its code uses the engine."""
 
     code = "flow_error"
 
 
 class MissingExtra(PicoflowError, ImportError):
-    """An optional dependency is needed and is not installed."""
+    """An optional dependency is needed and is not installed. `extra` names the extra that has it."""
 
     code = "missing_extra"
 
@@ -67,13 +72,16 @@ class MissingExtra(PicoflowError, ImportError):
 
 
 class InvalidDocument(PicoflowError):
-    """A session document cannot be read. The message names the place."""
+    """A session's document is damaged and cannot be read. The message says where."""
 
     code = "invalid_document"
 
 
 class IncompatibleSession(PicoflowError):
-    """A session is in a newer format, or does not fit today's flow. It was left untouched."""
+    """A stored session is in a newer format, or no longer fits the flow's code. It was left untouched.
+
+    Upgrade picoflow for the first, and declare a `Flow.migrate` function for the second.
+    """
 
     code = "incompatible_session"
 
@@ -88,31 +96,34 @@ class SessionNotFound(PicoflowError):
 
 
 class SessionConflict(PicoflowError):
-    """The session is not at the expected revision, or other writers kept winning."""
+    """The session is not at `expected_revision`, or other writers saved first at every attempt."""
 
     code = "session_conflict"
 
 
 class SessionEnded(PicoflowError):
-    """The session takes no more messages."""
+    """The session has ended, and takes no more messages."""
 
     code = "session_ended"
 
 
 class SessionFull(PicoflowError):
-    """The document has no room for another turn. It can still be read, decided on and cancelled."""
+    """The session's document is too near `Limits.document_bytes` to take another turn.
+
+    It can still be read and cancelled, and its approvals can still be decided.
+    """
 
     code = "session_full"
 
 
 class RequestInProgress(PicoflowError):
-    """This request's effect is running elsewhere. Ask again later, with the same request id."""
+    """An effect of this request is running elsewhere. Call again later, with the same `request_id`."""
 
     code = "request_in_progress"
 
 
 class RequestMismatch(PicoflowError):
-    """The request id was already used with other content."""
+    """The `request_id` was already used for a request with other content."""
 
     code = "request_mismatch"
 
@@ -124,7 +135,7 @@ class NotAuthorized(PicoflowError):
 
 
 class StaleDecision(PicoflowError):
-    """The decision is late, repeated, or for something that this session does not have."""
+    """The decision came too late, was already made, or is about something that the session lacks."""
 
     code = "stale_decision"
 
@@ -136,13 +147,23 @@ class UnsettledEffect(PicoflowError):
 
 
 class StoreUnavailable(PicoflowError):
-    """The store did not answer. A write may or may not have landed: repeat it with its request id."""
+    """The store did not answer.
+
+    A write may or may not have been saved. It is safe to repeat the call with the same `request_id`.
+    """
 
     code = "store_unavailable"
 
 
 class ModelError(PicoflowError):
-    """A model call failed. The engine asks again if it is `retryable`."""
+    """A request to a model failed. Raise this from your own `Model`.
+
+    Args:
+        message: What went wrong. It must not quote the user.
+        retryable: Whether the engine should ask the same model again before it asks the fallback.
+        retry_after: How many seconds the provider asked callers to wait, if it said.
+        detail: The provider's own words, which may quote the user.
+    """
 
     code = "model_error"
 
@@ -154,11 +175,13 @@ class ModelError(PicoflowError):
 
 
 class TurnFailed(PicoflowError):
-    """A turn failed and changed no state. `actions` holds the `Action`s that tell what did happen."""
+    """A turn failed, and its changes to the flow's state were rolled back."""
 
     code = "turn_failed"
     session_id: str = ""
+    """The id of the session, which a caller that gave none has no other way to learn."""
     actions: Sequence[Any] = ()
+    """The `Action` records that show what did happen, since an effect may have run before the failure."""
 
 
 class TurnCancelled(TurnFailed):
@@ -180,7 +203,7 @@ class ReplyCutShort(TurnFailed):
 
 
 class ReplyMalformed(TurnFailed):
-    """The last model that was asked kept writing what its provider could not read, such as a broken call."""
+    """The last model that was asked kept giving unreadable replies, such as a broken tool call."""
 
     code = "reply_malformed"
 
@@ -192,7 +215,7 @@ class BudgetExceeded(TurnFailed):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of an error about an unknown name: the nearest known one, or else all of them."""
+    """Return a sentence to end an error about an unknown `name`: the nearest known one, or all of them."""
     from difflib import get_close_matches
 
     names = sorted(known)

@@ -5,34 +5,42 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Bounds on one message, one turn, one document and one engine. Bytes are of UTF-8."""
+    """The bounds on one message, one turn, one document and one engine. Sizes are in bytes of UTF-8.
+
+    engine = Engine([support], limits=Limits(turn_seconds=60))
+    """
 
     message_bytes: int = 1_000_000
-    """A message with its attachments, an event's data, or a session's context."""
+    """The largest size of a message with its attachments, an event's data, or a session's context."""
     result_bytes: int = 256_000
-    """A tool's or an action's result. The model gets it cut; `ctx.call` raises."""
+    """The largest result of a tool or an action. A model is shown a longer one cut; `ctx.call` raises."""
     document_bytes: int = 15_000_000
-    """A stored session. Turns stop a sixteenth short of it, to leave room for outcomes and stops."""
+    """The largest stored session. Turns stop a sixteenth short, to leave room for outcomes and stops."""
     json_depth: int = 64
+    """How deeply lists and objects may be nested in state, results and other JSON values."""
     model_calls: int = 50
-    """Model calls for one message or event, with its nested steps and the outcomes that follow it."""
+    """The most model calls for one message or event, counting nested steps and the outcomes that follow."""
     actions: int = 100
-    """Effects and jobs that one message or event leads to, through any number of outcomes."""
+    """The most effects and jobs that one message or event may lead to, through any number of outcomes."""
     step_moves: int = 50
+    """The most times that one turn may move between steps."""
     nesting: int = 8
+    """How deeply `ctx.run` may nest steps."""
     parallel: int = 8
-    """Children of one `ctx.gather` that run at once."""
+    """How many children of one `ctx.gather` run at once."""
     reply_retries: int = 2
-    """Times that a model is asked again after `output=` or `on_reply` turned its reply down."""
+    """How many times a model is asked again after `output=` or `on_reply` has refused its reply."""
     turn_seconds: float = 300
+    """The longest that one turn may run."""
     model_seconds: float = 90
-    """One request to a model, from start to last chunk."""
+    """The longest that one request to a model may take, from its start to its last chunk."""
     model_retries: int = 2
+    """How many times a failed request is sent to the same model again, before the fallback is asked."""
     reruns: int = 8
-    """Times that a turn runs again after losing the revision check."""
+    """How many times a turn runs again because another writer saved the session first."""
     concurrency: int = 16
-    """Sessions that `work()` handles at once, and jobs that run at once."""
+    """How many sessions `Engine.work` handles at once, and also how many jobs run at once."""
     threads: int = 64
-    """Sync tools that run at once. As many sync effects and jobs may run beside them."""
+    """How many sync tools run at once. As many sync effects and jobs may run beside them."""
     cache_bytes: int = 128_000_000
-    """Memory for loaded sessions. 0 turns the cache off."""
+    """How much memory is used to keep loaded sessions. 0 turns the cache off."""

@@ -1,4 +1,4 @@
-"""The `Store` protocol, and finding a store by its URL."""
+"""The `Store` protocol, the types of a search, and the function that opens a store from its URL."""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,24 +22,32 @@ _SQLALCHEMY_DRIVERS = {
 
 
 class Summary(Record):
-    """What a search finds of a session, and all that a search can filter by."""
+    """One session in the results of a search. It has every field that a `Query` can filter by."""
 
     id: str
     flow: str
+    """The name of the session's flow."""
     owner: str | None
     tenant: str | None
     status: Status
     step: str
+    """The name of the step that the session is at."""
     revision: int
+    """How many commits the session has."""
     commit_id: str
+    """The random id of the latest commit."""
     errors: int
+    """How many failures and exceptions the session has recorded."""
     pending: int
     """How many approvals wait for a decision."""
     updated_at: datetime
+    """When the latest commit was made."""
     due_at: datetime | None
+    """When `Engine.work` next has something to do for the session, or None if it has nothing."""
 
     @classmethod
     def of(cls, head: SessionFields) -> Self:
+        """Return the summary of the session with this head. A store indexes it at each save."""
         pending = len(ActionIndex(head).pending_approvals())
         return cls(pending=pending, **{name: getattr(head, name) for name in _FROM_HEAD})
 
@@ -49,21 +57,30 @@ _FROM_HEAD = Summary.model_fields.keys() - {"pending"}
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    """A search. Results come by `(updated_at, id)`, the greatest first. None means any."""
+    """A search for sessions. A session must pass every filter, and a filter left at its default passes all.
+
+    Results are ordered by `(updated_at, id)`, the greatest first.
+    """
 
     flow: str | None = None
     status: Status | None = None
     owner: str | None = None
     tenant: str | None = None
-    """The empty string finds the sessions that have no tenant."""
+    """The tenant to match. The empty string finds the sessions that have no tenant."""
     pending_approval: bool = False
+    """True finds only the sessions with an approval that waits for a decision."""
     has_errors: bool = False
+    """True finds only the sessions that have recorded an error."""
     updated_before: datetime | None = None
+    """Finds the sessions whose latest commit is strictly before this time."""
     updated_after: datetime | None = None
+    """Finds the sessions whose latest commit is strictly after this time."""
     due_by: datetime | None = None
+    """Finds the sessions whose `due_at` is at or before this time."""
     after: tuple[datetime, str] | None = None
-    """The `(updated_at, id)` of the last result of the page before."""
+    """To get the next page, pass the `(updated_at, id)` of the last result of the one before."""
     limit: int = 50
+    """The most results in one page."""
 
 
 class Page(list[Summary]):
@@ -75,33 +92,62 @@ class Page(list[Summary]):
 
 
 class StoreTimeout(StoreUnavailable):
-    """A bundled store used up its whole timeout, so the engine does not make the caller wait for it again."""
+    """A bundled store waited for its whole timeout. The engine does not retry, which would double it."""
 
 
 class Store(Protocol):
-    """Where sessions live. `picoflow.testing.StoreContract` tests an implementation.
+    """Where sessions are kept. Implement this to use a database of your own.
 
-    A store that cannot be reached raises `StoreUnavailable`.
+    A store keeps each session's *head*, which every commit replaces, and one row of records for each commit,
+    which never changes. A `Change` carries both, as models and as JSON text. Every method raises
+    `StoreUnavailable` if the database cannot be reached. `picoflow.testing.StoreContract` tests an
+    implementation.
     """
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
-        """The head, with the commits since `after`; with all of them if `after` is not in this history."""
+        """Return a session's head and commits, or None if there is no such session.
+
+        Args:
+            session_id: The session to load.
+            after: A version that the caller already has. If its revision and its commit id are both in the
+                stored history, only the later commits need be returned. Otherwise all of them must be.
+        """
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
-        """Write atomically and durably if the session is at `expected`, or with None, if it is absent."""
+        """Replace the head and append the commits, atomically and durably, and return True.
+
+        Args:
+            change: The new head, and the commits that lead to it from `expected`.
+            expected: The version that the session must be at, by both revision and commit id. None means that
+                it must not exist. If that is not so, nothing is written and the result is False.
+        """
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
-        """Remove the session, if it is at `expected` when that is given. False if nothing was removed."""
+        """Remove a session, and return whether one was removed.
+
+        If `expected` is given, a session that is at any other version is left alone.
+        """
 
     async def search(self, query: Query) -> Sequence[Summary]:
-        """One page of results, which is short only if it is the last. Log and leave out unreadable rows."""
+        """Return one page of the sessions that match `query`.
+
+        Callers take a page shorter than `query.limit` for the last one. A row that cannot be read is logged
+        and left out, and a later row takes its place.
+        """
 
     async def close(self) -> None:
         """Release the connections. A later call opens them again."""
 
 
 def open_store(url: str) -> Store:
-    """The store for a URL, from the entry point in the group "picoflow.stores" that its scheme names."""
+    """Return the store for a URL such as "sqlite:///chat.db".
+
+    The URL's scheme names an entry point in the group "picoflow.stores", which is called with the URL.
+
+    Raises:
+        InvalidInput: The URL has no scheme, no store has that scheme, or the store cannot use the URL.
+        MissingExtra: The store's driver is not installed.
+    """
     from importlib.metadata import entry_points
 
     scheme, separator, _ = url.partition("://")
@@ -120,7 +166,7 @@ def open_store(url: str) -> Store:
 async def search_all(
     store: Store, query: Query, unreadable: dict[str, str] | None = None
 ) -> AsyncIterator[Summary]:
-    """Every result of a search, a page at a time. The rows that were left out are added to `unreadable`."""
+    """Yield every result of a search, page by page. Rows that were left out are added to `unreadable`."""
     query = replace(query, limit=200)
     while True:
         page = await store.search(query)

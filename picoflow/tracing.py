@@ -9,7 +9,7 @@ Attributes = dict[str, Any]
 
 
 class SpanId(NamedTuple):
-    """Where a span is, as hexadecimal text."""
+    """The ids of a span and of its trace, as hexadecimal text."""
 
     trace_id: str
     span_id: str
@@ -18,7 +18,7 @@ class SpanId(NamedTuple):
 def span(
     name: str, attributes: Attributes, *, client: bool = False, links: Iterable[SpanId] = ()
 ) -> AbstractContextManager[Attributes]:
-    """A span around a block. What the block adds to the attributes is set when it ends.
+    """Return a context manager that records a span, and gives the block its `attributes` to add to.
 
     `links` is read only when a span is made, so a generator costs nothing while tracing is off.
     """
@@ -30,7 +30,7 @@ def span(
 def attributes_for(
     kind: Literal["AGENT", "CHAIN", "TOOL", "GUARDRAIL"], name: str, session_id: str
 ) -> Attributes:
-    """What a span is, in both the GenAI conventions and OpenInference's, whose span kinds these are."""
+    """Describe a span in both the GenAI conventions and OpenInference's. `kind` is OpenInference's."""
     attributes = {
         "openinference.span.kind": kind,
         "session.id": session_id,
@@ -72,6 +72,7 @@ def _span(name: str, attributes: Attributes, client: bool, links: Iterable[SpanI
 
 
 def current_span() -> SpanId | None:
+    """Return the id of the span that is open now, or None if there is none or tracing is off."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry import trace

@@ -81,7 +81,7 @@ class Log:
 class MemoryView(Protocol):
     """`ctx.memory`: the current step's message history, as its model is shown it.
 
-    Only flow code may change it. In an ordinary tool, `note` and `clear` raise `FlowError`.
+    In an ordinary tool or a nested step it can only be read: `note` and `clear` raise `FlowError`.
     """
 
     @property
@@ -157,7 +157,7 @@ class Context(Protocol[State, Deps]):
         """Return the state that `step` declared with `state=`. Changes to it are saved with the turn.
 
         Raises:
-            FlowError: The step is not in this flow.
+            FlowError: The step is not in this flow, or declared no state.
         """
 
     def now(self) -> datetime:

@@ -81,7 +81,7 @@ class DeclaredFunction(Generic[P, R]):
         return SchemaSignature(self.fn, self.name, self.description, self.schema)
 
     def keeps_guards_of(self, other: "DeclaredFunction[..., Any]") -> bool:
-        """Say whether this declaration has each check of `other`, and an approval if `other` has one."""
+        """Say whether this may stand in for `other`. A tool has no approval or checks to lose, so it may."""
         return True
 
 
@@ -120,6 +120,7 @@ class ActionDefinition(DeclaredFunction[P, R]):
         return self.outcome_hook, self.checkers, self.reconciler
 
     def keeps_guards_of(self, other: DeclaredFunction[..., Any]) -> bool:
+        """Say whether this declaration has each check of `other`, and an approval if `other` has one."""
         if not isinstance(other, ActionDefinition):
             return True
         has_approval = self.approval is not None or other.approval is None

@@ -83,7 +83,8 @@ def validate_keywords(fn: Any, what: str, of: str, names: Collection[str], *, po
     if problem := _why_call_would_fail(fn, positional, names, may_inject=False):
         given = ", ".join([*["ctx"] * positional, *names])
         raise FlowError(
-            f'{_with_name(fn, what)} must take the same arguments as "{of}", and may get ({given}): {problem}.'
+            f'{_with_name(fn, what)} must take the same arguments as "{of}", '
+            f"and may get ({given}): {problem}."
         )
 
 
