@@ -1,4 +1,4 @@
-"""An attachment as a part of a message, in a shape that LiteLLM passes on without downloading anything."""
+"""Converts an attachment to a part of a message that LiteLLM passes on without downloading anything."""
 
 import re
 
@@ -9,23 +9,23 @@ _FETCHED_BY_GEMINI = re.compile(
     r"https://(generativelanguage\.googleapis\.com/v1(beta)?/files/|youtu\.be/"
     r"|(www\.|m\.)?youtube\.com/(watch\?([^#]*&)?v=|shorts/|embed/))[\w-]"
 )
-_TAKE_NO_URL = ("bedrock", "ollama", "ollama_chat", "snowflake")
+_PROVIDERS_WITHOUT_URLS = ("bedrock", "ollama", "ollama_chat", "snowflake")
 
 
 def attachment_part(attachment: Attachment, target: Target) -> Wire | None:
-    """The part, or None for a URL that this provider cannot be given."""
+    """Return the part for `attachment`, or None if it is a URL that this provider cannot be given."""
     if attachment.url:
-        return _link(attachment.url, attachment.media_type, target)
+        return _url_part(attachment.url, attachment.media_type, target)
     source = f"data:{attachment.media_type};base64,{attachment.data}"
     if attachment.media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": source}}
     return {"type": "file", "file": {"file_data": source, "filename": attachment.name or "file"}}
 
 
-def _link(url: str, media_type: str, target: Target) -> Wire | None:
-    """In each case that gives None, LiteLLM would download the URL or send it as a file's id."""
+def _url_part(url: str, media_type: str, target: Target) -> Wire | None:
+    """Return the part for a URL, or None where LiteLLM would download it or send it as a file's id."""
     is_image, is_secure = media_type.startswith("image/"), url.startswith("https://")
-    if target.provider in _TAKE_NO_URL:
+    if target.provider in _PROVIDERS_WITHOUT_URLS:
         return None
     if target.format == "gemini":
         fetched = _FETCHED_BY_GEMINI.match(url) if target.provider == "gemini" else is_secure

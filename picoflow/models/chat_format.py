@@ -1,4 +1,4 @@
-"""A `ModelRequest` as the arguments of LiteLLM's completion. The stored history is never altered."""
+"""Converts a `ModelRequest` to the arguments of LiteLLM's completion, without changing the history."""
 
 import re
 from collections.abc import Sequence
@@ -17,11 +17,13 @@ from picoflow.models.thinking import Prefix, is_from, returned_fields
 
 @dataclass(frozen=True)
 class WireRequest:
+    """A request as it is sent, with what is needed to read its reply."""
+
     body: Wire
     """The `messages`, `tools` and `response_format` of a chat completion."""
     output: OutputPlan
     prefix: str
-    """The digest of the whole request, which is the prefix of the reply."""
+    """The digest of the whole request. `thinking.py` explains why it is stored with the reply."""
 
 
 def wire_request(request: ModelRequest, target: Target, options: Wire) -> WireRequest:
@@ -37,7 +39,7 @@ def wire_request(request: ModelRequest, target: Target, options: Wire) -> WireRe
     system = [{"role": "system", "content": prompt}] if prompt else []
 
     prefix = Prefix()
-    # LiteLLM turns these options into tools, so they are part of what thinking is bound to.
+    # LiteLLM turns these options into tools, so they are part of the prefix that thinking is bound to.
     prefix.add(
         [system, body, [options.get(name) for name in ("tools", "web_search_options", "response_format")]]
     )
@@ -47,10 +49,10 @@ def wire_request(request: ModelRequest, target: Target, options: Wire) -> WireRe
 
 
 def add_cache_marks(messages: Sequence[Wire]) -> None:
-    """Mark the end of the prompt, of the previous request and of this one.
+    """Tell Claude to cache up to the end of the prompt, of the previous request and of this one.
 
-    The first serves other sessions. The second is needed because Claude looks back only 20 blocks from a mark
-    for what it has cached, and one reply with many calls can add more than that.
+    The first mark serves other sessions. The second is needed because Claude looks back only 20 blocks from a
+    mark for what it has cached, and one reply with many calls can add more than that.
     """
     answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     ends_of_requests = [index - 1 for index in answers if messages[index - 1]["role"] != "assistant"]
@@ -69,7 +71,8 @@ def _messages(history: Sequence[Message], target: Target, prefix: Prefix) -> lis
         if message.role == "user":
             wire = {"role": "user", "content": _user_content(message, target, message is newest)}
         elif message.role == "tool":
-            refused = target.format == "bedrock" and not message.content.strip()  # it takes no blank text
+            # Bedrock refuses a result that is blank.
+            refused = target.format == "bedrock" and not message.content.strip()
             content = "(nothing)" if refused else message.content
             wire = {"role": "tool", "tool_call_id": ids[message.call_id], "content": content}
         else:

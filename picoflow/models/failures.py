@@ -1,4 +1,4 @@
-"""One of LiteLLM's exceptions as a `ModelError`, with the wait that the provider asked for."""
+"""Converts one of LiteLLM's exceptions to a `ModelError`, with the wait that the provider asked for."""
 
 import math
 import re
@@ -13,7 +13,7 @@ _RETRY_INFO = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
 def model_error(error: Exception, name: str, key: str | None) -> ModelError:
-    """The provider's own words go in `detail`, without the API key."""
+    """Describe a failure of the model `name`. The provider's words go in `detail`, less the API `key`."""
     status = getattr(error, "status_code", None)
     cause = f"{type(error).__name__}, status {status}" if status else type(error).__name__
     return ModelError(
@@ -25,7 +25,7 @@ def model_error(error: Exception, name: str, key: str | None) -> ModelError:
 
 
 def _retry_after(error: Exception) -> float | None:
-    """Seconds, from `retry-after-ms`, from either form of `Retry-After`, or from Gemini's `RetryInfo`."""
+    """Return the seconds to wait, from `retry-after-ms`, `Retry-After` or Gemini's `RetryInfo`."""
     headers = getattr(error, "litellm_response_headers", None) or {}
     for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(ValueError):
@@ -34,5 +34,5 @@ def _retry_after(error: Exception) -> float | None:
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(headers.get("retry-after", "")):
             return max(mktime_tz(date) - time.time(), 0)
-    match = _RETRY_INFO.search(str(error))  # LiteLLM keeps the error's body only in its message
+    match = _RETRY_INFO.search(str(error))  # LiteLLM keeps the error's body only in its message.
     return float(match[1]) if match else None

@@ -17,16 +17,17 @@ from picoflow.models.raw import RawResponse, recording_client
 from picoflow.models.replies import MALFORMED, model_reply
 from picoflow.models.target import Target, Wire
 
-_ENVIRONMENT = {  # so that LiteLLM contacts nothing but the model, and reads no stray .env file
+_ENVIRONMENT = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",
     "MAX_IMAGE_URL_DOWNLOAD_SIZE_MB": "0",
 }
+"""These settings make LiteLLM contact nothing but the model, and read no stray .env file."""
 
 
 @cache
-def _import() -> Any:
+def _import_litellm() -> Any:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
@@ -38,10 +39,15 @@ def _import() -> Any:
 
 
 class LiteLLM:
-    """A model by its LiteLLM name. `options`, such as `api_base` and `api_key`, are never stored.
+    """A `Model` that is reached through LiteLLM. A model that is given as a string becomes one of these.
 
-    They go to LiteLLM's `acompletion`, except for `cache_marks=False`, which turns off the marks that make
-    Claude cache a request.
+        local = LiteLLM("openai/qwen3", api_base="http://localhost:8000/v1", api_key="none")
+
+    Args:
+        name: LiteLLM's name for the model, such as "openai/gpt-5-mini".
+        **options: Arguments for LiteLLM's `acompletion`, such as `api_base` and `api_key`. They are never
+            stored. One is picoflow's own: `cache_marks=False` stops it from marking requests for Claude's
+            prompt cache.
     """
 
     def __init__(self, name: str, **options: Any) -> None:
@@ -50,38 +56,50 @@ class LiteLLM:
 
     @staticmethod
     async def load() -> None:
-        """Import LiteLLM, off the event loop. It takes seconds, and happens at the first call otherwise."""
-        if not _import.cache_info().currsize:
-            await in_thread(_import)
+        """Import LiteLLM in a thread. That takes seconds, so call this at start-up to spare the first user.
+
+        Raises:
+            MissingExtra: LiteLLM is not installed.
+        """
+        if not _import_litellm.cache_info().currsize:
+            await in_thread(_import_litellm)
 
     async def reply(self, request: ModelRequest) -> ModelReply:
-        """Make exactly one request to the provider."""
+        """Send `request` to the provider exactly once, and return its reply.
+
+        Raises:
+            ModelError: The request failed. The provider's own words are in `detail`.
+            MissingExtra: LiteLLM is not installed.
+        """
         await self.load()
-        litellm = _import()
+        litellm = _import_litellm()
         options = {**self._options, **request.params, "model": self.name, "num_retries": 0, "max_retries": 0}
         try:
             return await _reply(litellm, request, options)
         except ModelError:
             raise
         except Exception as error:
-            by_code = getattr(error, "code", None) == "content_policy_violation"  # LiteLLM misses some
+            # LiteLLM does not raise its own class for every refusal, so the provider's code is read too.
+            by_code = getattr(error, "code", None) == "content_policy_violation"
             if by_code or isinstance(error, litellm.ContentPolicyViolationError):
-                return ModelReply(refused=True, usage=Usage(calls=1))  # a request that is turned away is free
+                return ModelReply(refused=True, usage=Usage(calls=1))  # A refused request costs nothing.
             raise model_error(error, self.name, options.get("api_key")) from None
 
 
 def provider_of(model: Model) -> str | None:
-    """LiteLLM's name for a model's provider. A model of another class can give it as "provider/model"."""
+    """Return LiteLLM's name for the provider. For another class of model, read it from "provider/model"."""
     if isinstance(model, LiteLLM):
-        with suppress(Exception):  # the request will report a name that LiteLLM does not know
-            return Target.of(_import(), model.name, model._options.get("custom_llm_provider")).provider
+        with suppress(Exception):  # If LiteLLM does not know the name, the request will say so.
+            return Target.of(
+                _import_litellm(), model.name, model._options.get("custom_llm_provider")
+            ).provider
     return model.name.partition("/")[0] if "/" in model.name else None
 
 
 async def _reply(litellm: Any, request: ModelRequest, options: Wire) -> ModelReply:
     target = Target.of(litellm, options["model"], options.get("custom_llm_provider"))
     sent = wire_request(request, target, options)
-    options = options | copy.deepcopy(sent.body)  # LiteLLM changes what it is given
+    options = options | copy.deepcopy(sent.body)  # LiteLLM changes what it is given.
     # Claude takes at most four marks, so ours give way to any that the application has asked for.
     own_marks = options.get("cache_control_injection_points") or options.get("cache_control")
     if options.pop("cache_marks", True) and target.needs_cache_marks and not own_marks:
@@ -115,7 +133,7 @@ async def _stream(litellm: Any, options: Wire, raw: RawResponse, on_text: Callab
             chunks.append(chunk)
             for call in (chunk.choices and chunk.choices[0].delta.tool_calls) or ():
                 if call.function.name and not call.id:
-                    call.id = f"call_{call.index}"  # or LiteLLM would drop the call
+                    call.id = f"call_{call.index}"  # LiteLLM drops a call that has no id.
             if chunk.choices and (text := chunk.choices[0].delta.content):
                 on_text(text)
     finally:
@@ -127,6 +145,6 @@ async def _stream(litellm: Any, options: Wire, raw: RawResponse, on_text: Callab
 
 
 def _cost(litellm: Any, response: Any, name: str) -> float | None:
-    with suppress(Exception):  # it raises a bare Exception for a model that it has no price for
+    with suppress(Exception):  # LiteLLM raises a bare Exception for a model that it has no price for.
         return float(litellm.completion_cost(response, model=name)) or None
     return None

@@ -1,4 +1,4 @@
-"""How a provider is asked for a step's `output`, and how its answer becomes the plain value again."""
+"""Asks a provider for a step's `output` in a way that it supports, and unwraps its answer."""
 
 import json
 import re
@@ -15,7 +15,11 @@ _WRAPPED = re.compile(r'\s*(?:```(?:json)?)?\s*(\{\s*"value"\s*:(.*)\})[\s`]*', 
 
 @dataclass(frozen=True)
 class OutputPlan:
-    """The provider enforces `schema`, or else the model is given `instruction`. The engine validates both."""
+    """How one request asks for JSON output.
+
+    The provider is given `schema` if it can enforce it. Otherwise `instruction` is added to the prompt.
+    Either way, the engine validates the reply.
+    """
 
     schema: Wire | None = None
     instruction: str = ""
@@ -32,12 +36,13 @@ class OutputPlan:
             return cls(instruction=f"{words} {as_text(schema)}")
         if schema.get("type") == "object":
             return cls(schema)
-        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}  # references name the root
+        # References are relative to the root, so the definitions must move up to the wrapper.
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         wrapper = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
         return cls(wrapper | {"additionalProperties": False} | definitions, wrapped=True)
 
     def unwrap(self, text: str) -> str:
-        """The value's own JSON. It is cut out of the text, since parsing it could round a long number."""
+        """Return the JSON of the value itself. It is cut from the text, as parsing could round a number."""
         match = _WRAPPED.fullmatch(text) if self.wrapped else None
         try:
             return match[2].strip() if match and len(json.loads(match[1])) == 1 else text

@@ -9,12 +9,15 @@ from picoflow.document.records import Call, Message, Usage
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Whose session this is. `context` is what the application gave when it was created."""
+    """Which session this is and whose. It is fixed when the session is created."""
 
     session_id: str
     owner: str | None = None
+    """The id of the user whose session it is."""
     tenant: str | None = None
+    """The owner's organisation."""
     context: Mapping[str, Any] = field(default_factory=dict)
+    """The JSON that the application passed as `context=`."""
 
 
 @dataclass(frozen=True)
@@ -28,29 +31,36 @@ class ToolSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest(Identity):
-    """One question to a model. Nothing in it may be changed."""
+    """One request to a model, with the `Identity` of its session. A model must change nothing in it."""
 
     step: str
+    """The name of the step that is asking."""
     prompt: str
+    """The step's instructions, for the system message."""
     messages: Sequence[Message]
+    """The history, oldest first. A message with the role "notice" is from the engine or the flow."""
     tools: Sequence[ToolSpec] = ()
+    """The tools, effects and jobs that the model may call."""
     output: Mapping[str, Any] | None = None
     """The JSON Schema that the reply's text must fit, if the step has an `output`."""
     params: Mapping[str, Any] = field(default_factory=dict)
+    """The `params` of the flow and the step, such as `temperature`."""
     on_text: Callable[[str], None] | None = None
-    """Set when someone is watching: call it with each piece of the text as it arrives."""
+    """If the reply is being streamed, a function to call with each piece of its text as it arrives."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelReply:
     """A model's answer. It is complete unless `refused`, `cut_short` or `malformed` is set.
 
-    The engine delivers only a complete reply, and runs only its calls. It counts the `usage` of every reply.
+    The engine uses the text and the calls of a complete reply only. It counts the `usage` of every reply.
     """
 
     text: str = ""
     calls: Sequence[Call] = ()
+    """The calls of tools, effects and jobs that the model made, in order."""
     usage: Usage = field(default_factory=lambda: Usage(calls=1, cost=None))
+    """The tokens and the cost of this request. By default the cost is unknown."""
     refused: bool = False
     """The model or its provider declined to answer. The engine asks the fallback."""
     cut_short: bool = False
@@ -58,15 +68,18 @@ class ModelReply:
     malformed: bool = False
     """The provider could not make a reply of what the model wrote. The engine asks again."""
     provider_data: Any = None
-    """JSON that is stored with the message, for the same provider to get back."""
+    """JSON that is stored with the message, so that the same provider can be given it back later."""
 
 
 class Model(Protocol):
-    """Anything that can answer a `ModelRequest`. The engine does the retrying and keeps the deadline."""
+    """Anything that can answer a `ModelRequest`. Implement this to use a provider without LiteLLM.
+
+    The engine does the retrying and enforces the timeout, so a model need do neither.
+    """
 
     @property
     def name(self) -> str:
-        """What the journal calls this model."""
+        """The name under which the session's journal and traces record this model."""
 
     async def reply(self, request: ModelRequest) -> ModelReply:
-        """Answer once, or raise `ModelError`."""
+        """Make one attempt to answer `request`. Raise `ModelError` if the attempt fails."""

@@ -1,4 +1,4 @@
-"""The provider's own response, read for the few facts that LiteLLM drops in translating it.
+"""Reads the provider's own response, for the few facts that LiteLLM drops when it translates one.
 
 Those are some of the reasons why a reply ended, OpenAI's refusals, the order of Claude's blocks, and the
 tokens of a malformed Gemini reply. LiteLLM still makes the request and parses the reply.
@@ -28,7 +28,7 @@ class RawResponse:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Copy here what the client from `recording_client` receives in this task."""
+        """Within this block, copy into `body` what the client from `recording_client` receives."""
         token = _current.set(self)
         try:
             yield
@@ -36,7 +36,7 @@ class RawResponse:
             _current.reset(token)
 
     def watch_chunks(self, stream: Any) -> None:
-        """Look at a stream's chunks before LiteLLM does, which drops a refusal and raises on "error"."""
+        """Inspect each chunk before LiteLLM does, because it drops a refusal and raises on "error"."""
         create = stream.chunk_creator
 
         def watch(chunk: Any) -> Any:
@@ -58,7 +58,7 @@ class RawResponse:
         """Whether all of Claude's thinking came before its text and calls, or None if no block was seen."""
         thinks = []
         for event in self._events:
-            if "contentBlockIndex" in event:  # a piece of a block in Bedrock's stream
+            if "contentBlockIndex" in event:  # This is a piece of a block in Bedrock's stream.
                 thinks += ["reasoningContent" in piece for piece in _find(event, "start", "delta")]
             for block in _find(event, "content", "content_block", "output.message.content"):
                 thinks.append("reasoningContent" in block or "thinking" in block.get("type", ""))
@@ -108,7 +108,7 @@ def recording_client(target: Target, options: Wire) -> Any:
 async def _copy_body(response: Any) -> None:
     if (raw := _current.get(None)) is None:
         return
-    read = response.aiter_bytes  # every way of reading an httpx response goes through this
+    read = response.aiter_bytes  # Every way of reading an httpx response goes through this.
     raw.body, raw.content_type = bytearray(), response.headers.get("content-type", "")
 
     async def copy(*args: Any, **options: Any) -> AsyncIterator[bytes]:
@@ -120,7 +120,7 @@ async def _copy_body(response: Any) -> None:
 
 
 def _aws_payloads(body: bytes) -> Iterator[bytes]:
-    """Each message has 12 bytes that begin with two lengths, then headers, a payload and a checksum."""
+    """Yield the payloads of an AWS event stream. Each follows 12 bytes and headers, before a checksum."""
     start = 0
     while start + 12 <= len(body):
         size, headers = struct.unpack_from(">II", body, start)
@@ -129,7 +129,7 @@ def _aws_payloads(body: bytes) -> Iterator[bytes]:
 
 
 def _find(value: Any, *paths: str) -> Iterator[Any]:
-    """What is at each dotted path, if anything. A list on the way stands for each of its items."""
+    """Yield the value at each dotted path that has one. A list on the way stands for each of its items."""
     for path in paths:
         key, _, rest = path.partition(".")
         if isinstance(value, list):

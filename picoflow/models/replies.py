@@ -1,4 +1,4 @@
-"""LiteLLM's response as a `ModelReply`, with one meaning for each way that a reply can end."""
+"""Converts LiteLLM's response to a `ModelReply`, whatever word the provider has for how it ended."""
 
 import json
 from contextlib import suppress
@@ -50,7 +50,7 @@ def model_reply(
 
 def _call(call: Wire) -> Call:
     args = call["function"].get("arguments") or "{}"
-    with suppress(ValueError, RecursionError):  # broken JSON stays text, and the model is told
+    with suppress(ValueError, RecursionError):  # Broken JSON stays as text, and the model is told so later.
         args = json.loads(args)
     name = call["function"].get("name") or ""
     return Call(

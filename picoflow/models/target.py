@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Wire = dict[str, Any]
-"""JSON as LiteLLM or a provider has it."""
+"""A JSON object in the format of LiteLLM or of a provider."""
 
 Format = Literal["chat", "responses", "anthropic", "gemini", "bedrock"]
 
 
 @dataclass(frozen=True)
 class Target:
-    """A model as LiteLLM resolves its name."""
+    """The provider and the model that LiteLLM resolves a model's name to."""
 
     provider: str
     """LiteLLM's name for the provider, such as "openai" or "vertex_ai"."""
@@ -34,7 +34,7 @@ class Target:
 
     @property
     def needs_cache_marks(self) -> bool:
-        """Claude caches only up to a mark. The other providers cache a repeated prefix unasked."""
+        """Whether this is Claude, which caches only up to a mark. Other providers cache without one."""
         return self.format == "anthropic" or (self.format == "bedrock" and "claude" in self.model)
 
 

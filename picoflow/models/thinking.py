@@ -31,15 +31,16 @@ class Prefix:
 
 
 def provider_data(message: Wire, target: Target, prefix: str, thinking_first: bool | None) -> Wire | None:
-    """What to store with LiteLLM's `message`. `thinking_first` is None if the blocks' order was not seen."""
+    """Return what to store with LiteLLM's `message`. `thinking_first` is None if the order is unknown."""
     fields = {name: message[name] for name in _RETURNED_FIELDS if message.get(name)}
     if not any(fields.get("provider_specific_fields", {}).values()):
         fields.pop("provider_specific_fields", None)
     if not fields and not message.get("tool_calls"):
         return None
     data: Wire = {"provider": target.provider, "model": target.model, "fields": fields}
-    # LiteLLM sends thinking back ahead of text and calls, which changes the prefix of a block that was not.
-    if _is_bound(fields) and (
+    # LiteLLM sends thinking back ahead of text and calls. If it came after them, that changes its prefix, so
+    # no prefix is stored and the thinking is never sent back.
+    if _is_bound_to_prefix(fields) and (
         len(fields["thinking_blocks"]) == 1 if thinking_first is None else thinking_first
     ):
         data["prefix"] = prefix
@@ -47,7 +48,7 @@ def provider_data(message: Wire, target: Target, prefix: str, thinking_first: bo
 
 
 def is_from(message: Message, target: Target) -> bool:
-    """Whether this model made the message. The first release stored only the provider's name."""
+    """Say whether `target` wrote the message. Older sessions record the provider and not the model."""
     data = message.provider_data
     if not isinstance(data, dict) or data.get("provider") != target.provider:
         return False
@@ -57,12 +58,14 @@ def is_from(message: Message, target: Target) -> bool:
 
 
 def returned_fields(message: Message, target: Target, prefix: Prefix) -> Wire:
-    """The stored fields that can go back on this message, at this place in a request."""
+    """Return the stored fields that may be sent back with this message, after this `prefix`."""
     fields: Wire = message.provider_data.get("fields", {}) if is_from(message, target) else {}
-    return {} if _is_bound(fields) and message.provider_data.get("prefix") != prefix.digest else fields
+    return (
+        {} if _is_bound_to_prefix(fields) and message.provider_data.get("prefix") != prefix.digest else fields
+    )
 
 
-def _is_bound(fields: Wire) -> bool:
+def _is_bound_to_prefix(fields: Wire) -> bool:
     # Gemini's blocks can have signatures too. LiteLLM lists those apart, and they are bound to no prefix.
     from_gemini = "thought_signatures" in fields.get("provider_specific_fields", {})
     blocks = fields.get("thinking_blocks", ())

@@ -1,4 +1,4 @@
-"""The behaviour that the engine relies on in a store."""
+"""The tests of the behaviour that the engine relies on in a store."""
 
 import asyncio
 import functools
@@ -17,15 +17,16 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.store import Query, Store
 
 START = datetime(2030, 1, 1, 12, 0, 0, 123456, UTC)
-AWKWARD = {
+AWKWARD_JSON = {
     "a.b": {"$ref": "x", "$id": 1},
     "nul\0": "\0\\u0000",
     "": [2**80, -0.5, 1.0, None, True],
     "é😀": "'\"\\%",
 }
+"""Keys and values that databases tend to refuse or to change."""
 
 
-def _first(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
+def _first_draft(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
     now = START + timedelta(seconds=seconds)
     head = Head(
         id=session_id,
@@ -40,7 +41,7 @@ def _first(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
     return Draft(Snapshot.empty(head.model_copy(update=fields)), "create", now)
 
 
-def _next(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
+def _next_draft(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
     draft = Draft(base, "message", base.head.updated_at + timedelta(microseconds=1))
     draft.messages.append(
         Message(
@@ -64,6 +65,8 @@ async def _stored(store: Store, session_id: str = "s") -> Session | None:
 
 
 def _on_its_own_loop(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store], None]:
+    """Make an async test sync, so that the suite needs no pytest plugin, and close the store after it."""
+
     @functools.wraps(test)
     def run(self: Any, store: Store) -> None:
         async def main() -> None:
@@ -78,7 +81,15 @@ def _on_its_own_loop(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[
 
 
 class StoreContract:
-    """Subclass this as `TestMyStore`, with a pytest fixture `store` that gives an empty store."""
+    """The pytest tests that every `Store` must pass.
+
+    Subclass it, and give it a fixture `store` that returns an empty store. Each test closes the store.
+
+        class TestMyStore(StoreContract):
+            @pytest.fixture
+            def store(self, tmp_path):
+                return MyStore(tmp_path)
+    """
 
     @_on_its_own_loop
     async def test_an_absent_session_is_none(self, store: Store) -> None:
@@ -87,9 +98,9 @@ class StoreContract:
 
     @_on_its_own_loop
     async def test_what_was_saved_is_loaded_whole_after_a_close(self, store: Store) -> None:
-        draft = _next(await _save(store, _first(context=AWKWARD)), "\0 \\u0000 😀", "data")
-        draft.head.state, draft.input = AWKWARD, AWKWARD
-        saved = await _save(store, _next(await _save(store, draft)))
+        draft = _next_draft(await _save(store, _first_draft(context=AWKWARD_JSON)), "\0 \\u0000 😀", "data")
+        draft.head.state, draft.input = AWKWARD_JSON, AWKWARD_JSON
+        saved = await _save(store, _next_draft(await _save(store, draft)))
         await store.close()
         stored = await _stored(store)
         assert stored is not None
@@ -97,24 +108,24 @@ class StoreContract:
 
     @_on_its_own_loop
     async def test_a_whole_session_is_saved_at_once_and_carries_on(self, store: Store) -> None:
-        first = _first()
+        first = _first_draft()
         saved = first.base.extend(first.build_commit())
         for _ in range(3):
-            saved = saved.extend(_next(saved).build_commit())
+            saved = saved.extend(_next_draft(saved).build_commit())
         assert await store.save(Change(saved.head, saved.all_records()), expected=None)
-        saved = await _save(store, _next(saved))
+        saved = await _save(store, _next_draft(saved))
         assert await _stored(store) == saved.session()
 
     @_on_its_own_loop
     async def test_a_session_is_created_only_once(self, store: Store) -> None:
-        saved = await _save(store, _first())
-        assert not await store.save(_first().build_commit(), expected=None)
+        saved = await _save(store, _first_draft())
+        assert not await store.save(_first_draft().build_commit(), expected=None)
         assert await _stored(store) == saved.session()
 
     @_on_its_own_loop
     async def test_one_of_many_racing_saves_wins_and_the_rest_leave_nothing(self, store: Store) -> None:
-        base = await _save(store, _first())
-        changes = [_next(base, str(index)).build_commit() for index in range(16)]
+        base = await _save(store, _first_draft())
+        changes = [_next_draft(base, str(index)).build_commit() for index in range(16)]
         won = await asyncio.gather(*[store.save(change, expected=base.version) for change in changes])
         assert won.count(True) == 1
         assert await _stored(store) == base.extend(changes[won.index(True)]).session()
@@ -123,18 +134,18 @@ class StoreContract:
     async def test_a_late_writer_neither_revives_a_session_nor_appends_to_its_namesake(
         self, store: Store
     ) -> None:
-        old = await _save(store, _first())
+        old = await _save(store, _first_draft())
         assert await store.delete("s")
-        assert not await store.save(_next(old).build_commit(), expected=old.version)
+        assert not await store.save(_next_draft(old).build_commit(), expected=old.version)
         assert await store.load("s") is None
-        namesake = await _save(store, _first())
-        assert not await store.save(_next(old).build_commit(), expected=old.version)
+        namesake = await _save(store, _first_draft())
+        assert not await store.save(_next_draft(old).build_commit(), expected=old.version)
         assert await _stored(store) == namesake.session()
 
     @_on_its_own_loop
     async def test_a_load_after_a_known_version_brings_it_up_to_date(self, store: Store) -> None:
-        known = await _save(store, _next(await _save(store, _first())))
-        latest = await _save(store, _next(await _save(store, _next(known, "two", "other"))))
+        known = await _save(store, _next_draft(await _save(store, _first_draft())))
+        latest = await _save(store, _next_draft(await _save(store, _next_draft(known, "two", "other"))))
         for base in (known, latest):
             change = await store.load("s", after=base.version)
             assert change is not None
@@ -144,7 +155,7 @@ class StoreContract:
 
     @_on_its_own_loop
     async def test_a_load_after_a_version_of_another_history_is_whole(self, store: Store) -> None:
-        saved = await _save(store, _next(await _save(store, _first())))
+        saved = await _save(store, _next_draft(await _save(store, _first_draft())))
         for revision in (1, 2, 3):
             change = await store.load("s", after=Version(revision, "another", saved.version.lengths))
             assert change is not None
@@ -152,8 +163,8 @@ class StoreContract:
 
     @_on_its_own_loop
     async def test_a_checked_delete_spares_a_session_that_has_moved(self, store: Store) -> None:
-        old = await _save(store, _first())
-        new = await _save(store, _next(old))
+        old = await _save(store, _first_draft())
+        new = await _save(store, _next_draft(old))
         assert not await store.delete("s", expected=old.version)
         assert not await store.delete("s", expected=Version(new.revision, "another"))
         assert await store.delete("s", expected=new.version)
@@ -166,9 +177,9 @@ class StoreContract:
             id="p", session_id="c", action_id="x", name="book", args={}, digest="", request_version=1,
             status="pending", requested_at=START, expires_at=later,
         )  # fmt: skip
-        await _save(store, _first("a", 0, owner="ann", tenant="t", flow="g"))
-        await _save(store, _first("b", 1, owner="bob", status="completed", errors=1))
-        waiting = await _save(store, _first("c", 2, approvals=[approval]))
+        await _save(store, _first_draft("a", 0, owner="ann", tenant="t", flow="g"))
+        await _save(store, _first_draft("b", 1, owner="bob", status="completed", errors=1))
+        waiting = await _save(store, _first_draft("c", 2, approvals=[approval]))
 
         async def found(**filters: Any) -> str:
             return "".join(summary.id for summary in await store.search(Query(**filters)))
@@ -183,7 +194,7 @@ class StoreContract:
         assert (
             await found(due_by=later - timedelta(microseconds=1)) == await found(owner="ann", flow="f") == ""
         )
-        decided = _next(waiting)
+        decided = _next_draft(waiting)
         decided.head.approvals = []
         await _save(store, decided)
         assert await found(pending_approval=True) == await found(due_by=later) == ""
@@ -191,7 +202,7 @@ class StoreContract:
     @_on_its_own_loop
     async def test_pages_miss_and_repeat_nothing_even_when_times_are_equal(self, store: Store) -> None:
         for index, name in enumerate("aBcDeFg"):
-            await _save(store, _first(name, index // 3))
+            await _save(store, _first_draft(name, index // 3))
         query, seen = Query(limit=2), ""
         while page := await store.search(query):
             seen += "".join(summary.id for summary in page)

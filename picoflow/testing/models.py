@@ -10,21 +10,32 @@ from picoflow.errors import ModelError
 from picoflow.models.protocol import ModelReply, ModelRequest
 
 Scripted = str | Call | Sequence[Call] | ModelReply | Exception
+"""One reply: a text, a `call`, a list of calls, a whole `ModelReply`, or an exception to raise."""
 
 
 def call(name: str, /, **args: Any) -> Call:
-    """A model's call of a tool, an effect or a job."""
+    """Return a reply in which the model calls the tool, effect or job `name` with `args`.
+
+    model = ScriptedModel(call("search", city="Lisbon"), "I found two.")
+    """
     return Call(name=name, args=args)
 
 
 class FunctionModel:
-    """A model that is a function of the request. A sync one runs on the event loop, so it must not block.
+    """A model for tests, whose replies come from a function of the request.
 
-    A reply is a text, a `call`, a list of calls, a whole `ModelReply`, or an exception to raise. Tokens are
-    rough counts of the last message and of the reply, and cost nothing.
+    Its token counts are rough estimates from the last message and the reply, and it costs nothing.
+
+        echo = FunctionModel(lambda request: request.messages[-1].content)
+
+    Args:
+        fn: Takes a `ModelRequest`, and returns a text, a `call`, a list of calls, a whole `ModelReply`, or an
+            exception to raise. It may be async. A sync one runs on the event loop, so it must not block.
+        name: The name under which the session's journal records the model.
     """
 
     offline = True
+    """This tells replay that the model reaches no provider, so the sandbox may ask it."""
 
     def __init__(
         self, fn: Callable[[ModelRequest], Scripted | Awaitable[Scripted]], *, name: str = "function"
@@ -32,6 +43,7 @@ class FunctionModel:
         self.name, self._fn = name, fn
 
     async def reply(self, request: ModelRequest) -> ModelReply:
+        """Return what the function answers to `request`, and stream its text word by word if asked to."""
         answer = await call_on_loop(self._fn, request)
         if isinstance(answer, Exception):
             raise answer
@@ -52,7 +64,16 @@ class FunctionModel:
 
 
 class ScriptedModel(FunctionModel):
-    """A model that gives these replies in order, and fails when it runs out. `requests` holds what it got."""
+    """A model for tests, which gives `replies` in order and raises `ModelError` when they run out.
+
+    Each reply is a text, a `call`, a list of calls, a whole `ModelReply`, or an exception to raise. The
+    attribute `requests` lists each `ModelRequest` that it has been given.
+
+        model = ScriptedModel(call("search", city="Lisbon"), "I found two.")
+
+    Raises:
+        TypeError: A reply is a list that holds anything but calls.
+    """
 
     def __init__(self, *replies: Scripted) -> None:
         if any(isinstance(reply, list) and not all(isinstance(c, Call) for c in reply) for reply in replies):
