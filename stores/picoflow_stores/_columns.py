@@ -26,18 +26,19 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=
 
 
 def micros(time: datetime) -> int:
-    """Times are indexed as microseconds since 1970, which every store orders and keeps exactly."""
+    """Convert a time to microseconds since 1970, which every store keeps and orders exactly."""
     return (time - _EPOCH) // _MICROSECOND
 
 
 def columns_of(head: Head) -> dict[str, Any]:
-    """A summary as it is indexed, in the order of `COLUMNS`."""
+    """Return the values to index for the session with this head, in the order of `COLUMNS`."""
     summary = Summary.of(head)
     times = {"updated_at": micros(summary.updated_at), "due_at": summary.due_at and micros(summary.due_at)}
     return vars(summary) | times | {"tenant": summary.tenant or ""}
 
 
 def summary_of(values: Sequence[Any]) -> Summary:
+    """Rebuild a `Summary` from stored values in the order of `COLUMNS`."""
     fields = dict(zip(COLUMNS, values, strict=True))
     for name in ("updated_at", "due_at"):
         if fields[name] is not None:

@@ -7,12 +7,12 @@ from picoflow.store import StoreTimeout
 
 
 def grace_seconds(timeout: float) -> float:
-    """How long past its timeout a store may take to stop an operation in good order."""
+    """Return how long past its timeout a store may take to stop an operation cleanly."""
     return min(max(timeout / 4, 0.25), 0.5)
 
 
 def unavailable(kind: str, url: str, error: BaseException, advice: str = "") -> StoreUnavailable:
-    """An error that names the host and no credentials. A driver's own message may hold them, or data."""
+    """Return an error that names the host. The driver's message is left out: it may hold secrets or data."""
     details = getattr(error, "details", None)
     code = getattr(error, "sqlstate", None) or (isinstance(details, dict) and details.get("codeName"))
     cause = f"{type(error).__name__}, {code}" if code else type(error).__name__

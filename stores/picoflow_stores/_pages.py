@@ -1,4 +1,4 @@
-"""Turning the rows that a search found into a full page, although some of them may be unreadable."""
+"""Builds a full page from the rows that a search found, even if some of them are unreadable."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from picoflow.exception_log import logger
 from picoflow.store import Page, Query
 from picoflow_stores._columns import summary_of
 
-_MOST_REMEMBERED = 10_000
+_MAX_LOGGED_ROWS = 10_000
 
 
 class PageReader:
@@ -20,7 +20,7 @@ class PageReader:
         self._logged: set[tuple[str, str]] = set()
 
     async def read(self, query: Query, fetch: Callable[[Query], Awaitable[Sequence[Sequence[Any]]]]) -> Page:
-        """One page of what `fetch` finds, as rows in the order of `COLUMNS`.
+        """Return one page of results. `fetch` runs a query, and gives rows in the order of `COLUMNS`.
 
         Callers take a short page for the last one, so good rows must take the place of bad ones. A bad row
         may have no usable time to carry on from, so the search is repeated with a higher limit.
@@ -48,7 +48,7 @@ class PageReader:
         name = name if name.isprintable() else ascii(name)
         page.unreadable[name] = reason
         if (name, reason) not in self._logged:
-            if len(self._logged) >= _MOST_REMEMBERED:
+            if len(self._logged) >= _MAX_LOGGED_ROWS:
                 self._logged.clear()
             self._logged.add((name, reason))
             logger.warning(

@@ -1,4 +1,4 @@
-"""Reading a PostgreSQL URL as libpq, SQLAlchemy and Prisma write it.
+"""Reads a PostgreSQL URL as libpq, SQLAlchemy and Prisma write it.
 
 asyncpg knows only some of their options, and sends the rest to the server as settings.
 """
@@ -92,7 +92,7 @@ def parse_url(url: str) -> PostgresUrl:
     return PostgresUrl(
         address=address,
         options=options,
-        tls=_settle_tls(options, chosen),
+        tls=_resolve_tls(options, chosen),
         wants_channel_binding=chosen.get("channel_binding") == "require",
         pooled=chosen.get("pgbouncer") in ("true", "1") or 0 in cache_sizes,
         schema=options.pop("schema", None),
@@ -107,7 +107,8 @@ def _split(url: str) -> tuple[str, dict[str, str]]:
     if match := _URL.fullmatch(url.strip()):
         login, hosts, path, query = match.groups("")
         options = parse_qsl(query, keep_blank_values=True)
-        # Where a password's own punctuation split the URL, its pieces must not reach an error or a resolver.
+        # Unescaped punctuation in a password can split the URL in the wrong place. Such a URL is refused, so
+        # that no piece of the password reaches an error message or a DNS lookup.
         if (
             all(_HOST.fullmatch(host) for host in hosts.split(","))
             and all(re.fullmatch(r"[\w.-]+", name) for name, _ in options)
@@ -121,7 +122,7 @@ def _split(url: str) -> tuple[str, dict[str, str]]:
     )
 
 
-def _settle_tls(options: dict[str, str], chosen: dict[str, str]) -> ssl.SSLContext | None:
+def _resolve_tls(options: dict[str, str], chosen: dict[str, str]) -> ssl.SSLContext | None:
     """Leave the strictest mode that was asked for in `options`. Return a context if asyncpg needs one."""
     modes = []
     for name in options.keys() & {"ssl", "sslmode"}:

@@ -7,7 +7,7 @@ from picoflow_stores._columns import COLUMNS, micros
 
 
 def conditions(query: Query) -> list[tuple[str, str, Any]]:
-    """A query's filters as (column, operator, value), all but its page."""
+    """List a query's filters as (column, operator, value). Its `after` and `limit` are left out."""
     found = [
         *((name, "=", getattr(query, name)) for name in ("flow", "status", "owner", "tenant")),
         ("pending", ">", 0 if query.pending_approval else None),
@@ -20,12 +20,12 @@ def conditions(query: Query) -> list[tuple[str, str, Any]]:
 
 
 def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
-    """A search of `picoflow_sessions`, with parameters numbered after `mark`."""
+    """Return the SQL for `query` and its parameters. `mark` begins a placeholder, as in "?1" or "$1"."""
     values: list[Any] = []
 
     def parameter(value: Any) -> str:
         if value == 0:
-            return "0"  # a partial index is used only for a literal
+            return "0"  # The planner uses a partial index only when the value is a literal.
         values.append(value)
         return f"{mark}{len(values)}"
 

@@ -6,7 +6,7 @@ from picoflow.errors import InvalidInput
 
 
 def number_option(options: dict[str, str], name: str) -> float | None:
-    """Take a number out of a URL's options."""
+    """Remove the option `name` and return it as a number, or None if it is absent."""
     try:
         number = float(options.pop(name))
     except KeyError:

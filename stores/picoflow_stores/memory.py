@@ -16,7 +16,7 @@ _OPERATORS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operat
 
 
 @dataclass
-class _Stored:
+class _StoredSession:
     head: str
     columns: dict[str, Any]
     rows: list[str]
@@ -30,18 +30,23 @@ class _Stored:
 
 
 class MemoryStore:
-    """Holds JSON text, as the others do, so that what works here works there."""
+    """A `Store` in this process's memory, for tests and demos. Its URL is "memory://".
+
+    It holds JSON text as the other stores do, so a flow that works with it works with them.
+    """
 
     def __init__(self) -> None:
-        self._sessions: dict[str, _Stored] = {}
+        self._sessions: dict[str, _StoredSession] = {}
         self._indexes: dict[str, set[str]] = {"due_at": set(), "pending": set()}
 
     @classmethod
     def from_url(cls, url: str) -> Self:
+        """Return a new, empty store. Nothing in `url` is read."""
         return cls()
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
-        await asyncio.sleep(0)  # as real I/O would, so that tasks interleave here too
+        """Return the session's head and its commits since `after`, or None. See `Store.load`."""
+        await asyncio.sleep(0)  # Yield as real I/O would, so that tasks interleave with this store too.
         stored = self._sessions.get(session_id)
         if stored is None:
             return None
@@ -50,12 +55,13 @@ class MemoryStore:
         )
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
+        """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
         session_id = change.head.id
         stored = self._sessions.get(session_id)
         if not (stored.is_at(expected) if stored and expected else stored is None and expected is None):
             return False
         head, columns, rows = change.head_json, columns_of(change.head), change.rows
-        stored = self._sessions.setdefault(session_id, _Stored(head, columns, [], []))
+        stored = self._sessions.setdefault(session_id, _StoredSession(head, columns, [], []))
         stored.head, stored.columns = head, columns
         stored.rows += rows
         stored.commit_ids += [commit.journal[0].commit_id for commit in change.commits]
@@ -64,6 +70,7 @@ class MemoryStore:
         return True
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
+        """Remove the session, and say whether it was removed. See `Store.delete`."""
         stored = self._sessions.get(session_id)
         if stored is None or (expected and not stored.is_at(expected)):
             return False
@@ -73,6 +80,7 @@ class MemoryStore:
         return True
 
     async def search(self, query: Query) -> Sequence[Summary]:
+        """Return one page of the sessions that match `query`. See `Store.search`."""
         filters = conditions(query)
         ids = next((self._indexes[name] for name, _, _ in filters if name in self._indexes), self._sessions)
         found = [self._sessions[session_id].columns for session_id in ids]
@@ -84,4 +92,4 @@ class MemoryStore:
         return [summary_of(list(row.values())) for row in sorted(found, key=key, reverse=True)[: query.limit]]
 
     async def close(self) -> None:
-        pass
+        """Do nothing. There is no connection to close, and the sessions are kept."""

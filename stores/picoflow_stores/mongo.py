@@ -48,18 +48,25 @@ _INDEXES: dict[str, tuple[list[tuple[str, int]], dict[str, Any] | None]] = {
     "by_errors": ([*_ORDER, ("_search.errors", 1)], {"_search.errors": {"$gt": 0}}),
 }
 _LISTS = ("journal", "sequence", "logs")
-_MOST = 2**31 - 1
+_MAX_SLICE = 2**31 - 1
 _ANY_NUMBER = {"$gte": -(2**63)}
-_MOST_FOREIGN = 100
+_MAX_FOREIGN_REPORTED = 100
 """How many documents that are not sessions a search reports."""
 _BAD_VALUE, _AUTHENTICATION_FAILED, _THROTTLED = 2, 18, 16500
 
 
 class MongoStore:
-    """Takes a URL, or a collection from PyMongo's async client, Motor or mongomock-motor.
+    """A `Store` in MongoDB, with one document for each session.
 
-    A URL's database defaults to "picoflow", and its collection is "sessions". Writes are journalled by a
-    majority and reads go to the primary. `timeout` bounds each operation, in seconds.
+    Writes are journalled by a majority, and reads go to the primary. Indexes are created at first use.
+
+    Args:
+        source: A URL, or a collection from PyMongo's async client, Motor or mongomock-motor. With a URL, the
+            collection is "sessions", and the database defaults to "picoflow".
+        timeout: How many seconds an operation may take before it raises `StoreUnavailable`.
+
+    Raises:
+        InvalidInput: The URL has a TLS or an authentication option that the driver cannot read.
     """
 
     def __init__(self, source: Any, *, timeout: float = 10) -> None:
@@ -74,6 +81,7 @@ class MongoStore:
             _check_security_options(source)
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
+        """Return the session's head and its commits since `after`, or None. See `Store.load`."""
         try:
             found, since = await self._run(partial(_find, session_id, after))
         except InvalidBSON:
@@ -82,9 +90,10 @@ class MongoStore:
             ) from None
         if found is None or isinstance(found, Change):
             return found
-        return await _change(session_id, found, since=since)
+        return await _to_change(session_id, found, since=since)
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
+        """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
         head = mongo_format.pack(Head, change.head.model_dump(mode="json"))
         head["_search"] = columns_of(change.head)
         windows = head.pop("memories")
@@ -104,19 +113,22 @@ class MongoStore:
             return await self._run(partial(_insert, document), indexed=True)
         head |= {f"memories.{name}.{key}": value for name, w in windows.items() for key, value in w.items()}
         update = {"$set": head, "$push": {path: {"$each": items} for path, items in appended.items()}}
-        at = _at(change.head.id, expected)
+        at = _session_filter(change.head.id, expected)
         return bool((await self._run(lambda collection: collection.update_one(at, update))).matched_count)
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
-        at = _at(session_id, expected)
+        """Remove the session, and say whether it was removed. See `Store.delete`."""
+        at = _session_filter(session_id, expected)
         return bool((await self._run(lambda collection: collection.delete_one(at))).deleted_count)
 
     async def search(self, query: Query) -> Sequence[Summary]:
+        """Return one page of the sessions that match `query`. See `Store.search`."""
+
         async def read(collection: Any) -> Sequence[Summary]:
             page = await self._pages.read(query, partial(self._rows, collection))
             if not conditions(query) and not query.after:
                 others = {"_search.updated_at": {"$not": _ANY_NUMBER}}
-                async for found in collection.find(others, {"_id": 1}, limit=_MOST_FOREIGN):
+                async for found in collection.find(others, {"_id": 1}, limit=_MAX_FOREIGN_REPORTED):
                     self._pages.leave_out(
                         page, found["_id"], "it is damaged, or is another program's document"
                     )
@@ -125,6 +137,7 @@ class MongoStore:
         return await self._run(read, indexed=True)
 
     async def close(self) -> None:
+        """Close the client if this store made it. A later call connects again."""
         client, self._client, self._collection, self._indexes = self._client, None, None, {}
         if client and self._loop is asyncio.get_running_loop():
             # The client tells the server that it is leaving, which is not worth a long wait.
@@ -133,7 +146,7 @@ class MongoStore:
                     await client.close()
 
     async def _rows(self, collection: Any, query: Query) -> list[list[Any]]:
-        cursor = collection.find(_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
+        cursor = collection.find(_search_filter(query), {"_search": 1}, sort=_ORDER, limit=query.limit)
         # Left alone, the planner may walk every session to find the few that are due.
         if hinted := query.due_by and self._indexes.get("by_due"):
             cursor = cursor.hint("picoflow_by_due")
@@ -229,7 +242,10 @@ def _check_security_options(url: str) -> None:
 async def _find(
     session_id: str, after: Version | None, collection: Any
 ) -> tuple[Change | dict[str, Any] | None, int]:
-    """The document and the revision after which its lists start, or an empty change if nothing is new."""
+    """Return the document, and the revision after which its lists start.
+
+    In place of the document there is None if it is absent, or an empty `Change` if nothing follows `after`.
+    """
     if after:
         found = await collection.find_one({"_id": session_id}, {"commit_id": 1})
         if found is None:
@@ -238,7 +254,7 @@ async def _find(
             return Change(after.head, []), 0
         # The known revision's own entry comes too, to show that this is the same history.
         skips = {**after.lengths, "journal": after.revision - 1}
-        tails = {path: {"$slice": [skip, _MOST]} for path, skip in skips.items()}
+        tails = {path: {"$slice": [skip, _MAX_SLICE]} for path, skip in skips.items()}
         match found := await collection.find_one({"_id": session_id}, {"_search": 0, **tails}):
             case {"journal": [{"commit_id": after.commit_id}, *_]}:
                 return found, after.revision
@@ -254,12 +270,12 @@ async def _insert(document: dict[str, Any], collection: Any) -> bool:
 
 
 def _row(document: dict[str, Any]) -> list[Any]:
-    """A search result in the order of `COLUMNS`. The id is the document's own, which pages are ordered by."""
+    """Return a search result in the order of `COLUMNS`. Its id is `_id`, by which pages are ordered."""
     columns = document["_search"] if isinstance(document.get("_search"), dict) else {}
     return [document["_id"], *(columns.get(name) for name in COLUMNS[1:])]
 
 
-def _filter(query: Query) -> dict[str, Any]:
+def _search_filter(query: Query) -> dict[str, Any]:
     parts: list[dict[str, Any]] = [
         {f"_search.{name}": {_OPERATORS[op]: value}} for name, op, value in conditions(query)
     ]
@@ -273,14 +289,14 @@ def _filter(query: Query) -> dict[str, Any]:
     return {"$and": parts} if parts else {"_search.updated_at": _ANY_NUMBER}
 
 
-def _at(session_id: str, version: Version | None) -> dict[str, Any]:
+def _session_filter(session_id: str, version: Version | None) -> dict[str, Any]:
     return {
         "_id": session_id,
         **({"revision": version.revision, "commit_id": version.commit_id} if version else {}),
     }
 
 
-async def _change(session_id: str, document: dict[str, Any], *, since: int) -> Change:
+async def _to_change(session_id: str, document: dict[str, Any], *, since: int) -> Change:
     check_version(document)
     commits: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     try:

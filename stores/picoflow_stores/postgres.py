@@ -66,7 +66,19 @@ _LOAD = """
 
 
 class PostgresStore:
-    """A head row and a row for each commit. `timeout` bounds each operation, in seconds."""
+    """A `Store` in PostgreSQL, which processes on many machines may share.
+
+    It keeps a row for each session's head and a row for each commit. Its tables are created at first use.
+
+    Args:
+        url: A URL such as "postgresql://user:password@host/database", as libpq, SQLAlchemy or Prisma writes
+            it.
+        timeout: How many seconds an operation may take before it raises `StoreUnavailable`.
+        connections: The most connections to keep open. A `connection_limit` in the URL overrides it.
+
+    Raises:
+        InvalidInput: The URL is malformed, or has an option that the driver cannot honour.
+    """
 
     def __init__(self, url: str, *, timeout: float = 10, connections: int = 10) -> None:
         self._url, self._settings, self._timeout = url, parse_url(url), timeout
@@ -80,12 +92,14 @@ class PostgresStore:
         self._pages = PageReader()
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
+        """Return the session's head and its commits since `after`, or None. See `Store.load`."""
         rows = await self._fetch(
             _LOAD, session_id, *((after.revision, after.commit_id) if after else (0, ""))
         )
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
+        """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
         commit_ids = [commit.journal[0].commit_id for commit in change.commits]
         values = (*columns_of(change.head).values(), change.head_json, commit_ids, change.rows)
         if expected is None:
@@ -93,9 +107,12 @@ class PostgresStore:
         return bool(await self._fetch(_UPDATE, *values, expected.revision, expected.commit_id, writes=True))
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
+        """Remove the session, and say whether it was removed. See `Store.delete`."""
         return bool(await self._fetch(_DELETE, session_id, expected and expected.commit_id, writes=True))
 
     async def search(self, query: Query) -> Sequence[Summary]:
+        """Return one page of the sessions that match `query`. See `Store.search`."""
+
         async def fetch(wider: Query) -> list[Any]:
             sql, values = search_sql(wider, "$")
             return await self._fetch(sql, *values)
@@ -103,6 +120,7 @@ class PostgresStore:
         return await self._pages.read(query, fetch)
 
     async def close(self) -> None:
+        """Close the connections. A later call opens them again."""
         pool, self._pool = self._pool, None
         if pool is not None and self._loop is asyncio.get_running_loop():
             with suppress(*_ERRORS):  # If the pool cannot close its connections in good order, it drops them.
@@ -122,9 +140,8 @@ class PostgresStore:
                     return list(await connection.fetch(sql, *values))
                 try:
                     return list(await connection.fetch(sql, *values, deadline + self._clock_offset))
-                except (
-                    asyncpg.DivisionByZeroError
-                ):  # There is still time here, so one of the clocks has jumped.
+                except asyncpg.DivisionByZeroError:
+                    # The server says that the deadline has passed and we do not, so a clock has jumped.
                     await self._read_clock(connection)
                     return list(await connection.fetch(sql, *values, deadline + self._clock_offset))
         except _ERRORS as error:
@@ -149,7 +166,7 @@ class PostgresStore:
         return self._pool
 
     async def _connect(self, *_: Any, **__: Any) -> Any:
-        """A new connection for the pool, to a database that has the tables."""
+        """Open a connection for the pool, and create the tables if they are missing."""
         pooled = self._pooled
         connection = await asyncpg.connect(
             **self._settings.connect_arguments, statement_cache_size=0 if pooled else 100
@@ -170,7 +187,7 @@ class PostgresStore:
         return await self._connect()
 
     def _set_socket_options(self, connection: Any) -> None:
-        endpoint = connection._transport.get_extra_info("socket")  # asyncpg has no public way to it.
+        endpoint = connection._transport.get_extra_info("socket")  # asyncpg does not expose the socket.
         if endpoint.family in (socket.AF_INET, socket.AF_INET6):
             for option in self._settings.socket_options:
                 endpoint.setsockopt(*option)
@@ -196,7 +213,7 @@ class PostgresStore:
         self._clock_offset = now - time.monotonic()
 
     def _advice(self, error: BaseException) -> str:
-        """What in the URL may have kept a connection from opening. It never quotes an option's value."""
+        """Say what in the URL may have kept a connection from opening, without quoting any value."""
         # The server quotes the setting that it refuses, and PgBouncer puts it after a colon.
         for name in self._settings.options:
             if re.search(rf'parameter:? "?{re.escape(name)}\b', str(error), re.IGNORECASE):

@@ -41,9 +41,18 @@ _LOAD = """
 
 
 class SQLiteStore:
-    """A head row and a row for each commit, in WAL mode with `synchronous=FULL`.
+    """A `Store` in one SQLite file, which any number of processes on one machine may share.
 
-    `timeout` is how many seconds each operation may wait, for other processes and other callers together.
+    It keeps a row for each session's head and a row for each commit, in WAL mode with `synchronous=FULL`. The
+    file and its tables are created at first use.
+
+    Args:
+        path: The database file.
+        timeout: How many seconds an operation may wait in all, for other processes and for other callers,
+            before it raises `StoreUnavailable`.
+
+    Raises:
+        InvalidInput: `path` is empty or is ":memory:".
     """
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
@@ -59,11 +68,18 @@ class SQLiteStore:
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        """`sqlite:///relative.db`, or `sqlite:////absolute.db`. Either may end in `?timeout=30`."""
+        """Return the store for `sqlite:///relative.db` or `sqlite:////absolute.db`.
+
+        Either may end in `?timeout=30`.
+
+        Raises:
+            InvalidInput: The URL names no file, or has an option that the store cannot honour.
+        """
         path, timeout = parse_url(url)
         return cls(path) if timeout is None else cls(path, timeout=timeout)
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
+        """Return the session's head and its commits since `after`, or None. See `Store.load`."""
         known = (after.revision, after.commit_id) if after else (0, "")
         rows = await self._execute("reader", _LOAD, (session_id, *known))
         if not all(isinstance(revision, int) and isinstance(text, str) for revision, text in rows):
@@ -72,6 +88,7 @@ class SQLiteStore:
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
+        """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
         base = (expected.revision, expected.commit_id) if expected else (0, "")
         values = (*columns_of(change.head).values(), change.head_json, *base, f"[{','.join(change.rows)}]")
         try:
@@ -81,13 +98,16 @@ class SQLiteStore:
         return True
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
+        """Remove the session, and say whether it was removed. See `Store.delete`."""
         values = (session_id, expected.commit_id if expected else None, self._cutoff())
         return bool(await self._execute("writer", _DELETE, values))
 
     async def search(self, query: Query) -> Sequence[Summary]:
+        """Return one page of the sessions that match `query`. See `Store.search`."""
         return await self._pages.read(query, lambda wider: self._execute("reader", *search_sql(wider, "?")))
 
     async def close(self) -> None:
+        """Close the connections. A later call opens them again."""
         # If the disk is stuck, the connections' threads close them whenever it comes back.
         with suppress(TimeoutError):
             async with asyncio.timeout(self._cutoff() - time.monotonic()):
@@ -98,7 +118,7 @@ class SQLiteStore:
                     await asyncio.wait(stopping)
 
     def _cutoff(self) -> float:
-        """When an operation that starts now is given up, even if it is waiting for the disk."""
+        """Return the time at which an operation that starts now is given up, even if the disk is stuck."""
         return time.monotonic() + self._timeout + grace_seconds(self._timeout)
 
     async def _execute(self, role: str, sql: str, values: Sequence[Any]) -> list[Any]:
@@ -131,7 +151,7 @@ class SQLiteStore:
         while role not in self._connections:
             if self._opening is None or self._opening.done():
                 self._opening = asyncio.ensure_future(self._open())
-                # Its callers may all have left by the time that it fails.
+                # Read the exception, or asyncio would warn of it when every caller has already left.
                 self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.shield(self._opening)
         return self._connections[role]
@@ -140,7 +160,8 @@ class SQLiteStore:
         for role in ("writer", "reader"):
             if role not in self._connections:
                 ready = await in_thread(self._connect)
-                # A thread is a daemon if its maker is. So an unclosed store cannot keep the process alive.
+                # aiosqlite's thread is a daemon only if a daemon thread makes it, and it must be one so that
+                # a store that was never closed cannot keep the process alive.
                 self._connections[role] = await (await in_thread(partial(_wrap, ready)))
 
     def _connect(self) -> sqlite3.Connection:
@@ -175,7 +196,7 @@ def _in_time(cutoff: float) -> bool:
 
 
 def _decode(text: bytes) -> str | bytes:
-    """Leave text that is not UTF-8 as bytes. The default would fail the search that it is one row of."""
+    """Decode a column, but leave invalid UTF-8 as bytes, so that one bad row cannot fail a whole search."""
     try:
         return text.decode()
     except UnicodeDecodeError:
