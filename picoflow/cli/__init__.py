@@ -1,4 +1,7 @@
-"""The `picoflow` command."""
+"""The `picoflow` command. Each subcommand, or group of them, has a file of its own.
+
+A command's docstring is its `--help` text.
+"""
 
 import io
 import sys
@@ -27,8 +30,10 @@ app.command()(replay.replay)
 
 
 def main() -> None:
+    """Run the command line. A `PicoflowError` is printed without a traceback, and the exit status is 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
+        # A character that the terminal's encoding lacks is escaped, and does not raise.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="picoflow")
     except PicoflowError as error:

@@ -7,14 +7,14 @@ from typer import Argument, Option
 
 from picoflow.actions.approvals import Decision
 from picoflow.cli.options import (
+    ActorName,
     AppOption,
     AsJson,
-    Name,
     StoreUrl,
     asynchronous,
-    json_object,
-    login,
+    name_or_login,
     open_engine,
+    parse_json_object,
 )
 from picoflow.cli.terminal import show, show_json, show_table, warn
 from picoflow.document.json_values import as_text
@@ -29,8 +29,8 @@ Tenant = Annotated[str | None, Option(help="Their tenant.")]
 
 @app.command("list")
 @asynchronous
-async def list_(
-    by: Name = None,
+async def list_approvals(
+    by: ActorName = None,
     role: Roles = None,
     tenant: Tenant = None,
     limit: int = 100,
@@ -38,7 +38,7 @@ async def list_(
     json: AsJson = False,
 ) -> None:
     """List pending approvals: all of them, or those that --by and --role may decide."""
-    actor = Actor(login(by), roles=role or (), tenant=tenant) if by or role or tenant else None
+    actor = Actor(name_or_login(by), roles=role or (), tenant=tenant) if by or role or tenant else None
     async with open_engine(store) as engine:
         found = await engine.approvals(by=actor, limit=limit)
     if json:
@@ -52,20 +52,20 @@ async def list_(
     )
 
 
-def _add_decision(decision: Decision, summary: str) -> None:
-    only_approving = decision != "approve"
+def _add_decision_command(decision: Decision, summary: str) -> None:
+    hidden = decision != "approve"  # Corrections and bounds apply only to approving.
 
     @app.command(decision, help=f"{summary} With --app, what follows runs here; without, in a worker.")
     @asynchronous
     async def decide(
         session_id: Annotated[str, Argument(metavar="SESSION")],
         approval_id: Annotated[str, Argument(metavar="APPROVAL")],
-        by: Name = None,
+        by: ActorName = None,
         role: Roles = None,
         tenant: Tenant = None,
         note: str = "",
-        args: str | None = Option(None, help="Corrections, as JSON. Needs --app.", hidden=only_approving),
-        bounds: str | None = Option(None, help="Bounds, as JSON. Needs --app.", hidden=only_approving),
+        args: str | None = Option(None, help="Corrections, as JSON. Needs --app.", hidden=hidden),
+        bounds: str | None = Option(None, help="Bounds, as JSON. Needs --app.", hidden=hidden),
         app: AppOption = None,
         store: StoreUrl = None,
         json: AsJson = False,
@@ -75,10 +75,10 @@ def _add_decision(decision: Decision, summary: str) -> None:
                 session_id,
                 approval_id,
                 decision,
-                by=Actor(login(by), roles=role or (), tenant=tenant),
+                by=Actor(name_or_login(by), roles=role or (), tenant=tenant),
                 note=note,
-                args=json_object(args, "--args"),
-                bounds=json_object(bounds, "--bounds"),
+                args=parse_json_object(args, "--args"),
+                bounds=parse_json_object(bounds, "--bounds"),
             )
         if json:
             return show_json(reply)
@@ -86,6 +86,6 @@ def _add_decision(decision: Decision, summary: str) -> None:
         return None if app else warn("The rest is left to `picoflow worker`, or to a running server.")
 
 
-_add_decision("approve", "Approve one action.")
-_add_decision("reject", "Reject one action.")
-_add_decision("revoke", "Take back an approval that has not been used.")
+_add_decision_command("approve", "Approve one action.")
+_add_decision_command("reject", "Reject one action.")
+_add_decision_command("revoke", "Take back an approval that has not been used.")

@@ -5,12 +5,12 @@ from typing import Annotated
 from typer import Option
 
 from picoflow.cli.options import (
+    ActorName,
     AsJson,
-    Name,
     SessionId,
     StoreUrl,
     asynchronous,
-    login,
+    name_or_login,
     open_engine,
 )
 from picoflow.cli.terminal import show, show_json
@@ -23,15 +23,16 @@ async def cancel(
     session_id: SessionId,
     reason: str = "",
     end: Annotated[bool, Option("--end", help="Also end the session.")] = False,
-    by: Name = None,
+    by: ActorName = None,
     store: StoreUrl = None,
     json: AsJson = False,
 ) -> None:
     """Stop a session's turns and actions, and say what is known of each."""
     async with open_engine(store) as engine:
-        actor = Actor(login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
-        stop = await engine.cancel(session_id, reason=reason, by=actor, end=end)
-        head = (await engine.queries.snapshot(session_id)).head
+        # The engine refuses an actor of another tenant, so this one takes the session's.
+        actor = Actor(name_or_login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
+        cancellation = await engine.cancel(session_id, reason=reason, by=actor, end=end)
+        actions = (await engine.queries.snapshot(session_id)).actions.all()
     if json:
-        return show_json(stop)
-    return show("\n".join([stop.status, *(f"  {describe(action)}" for action in head.actions)]))
+        return show_json(cancellation)
+    return show("\n".join([cancellation.status, *(f"  {describe(action)}" for action in actions)]))

@@ -1,4 +1,4 @@
-"""`picoflow chat`: a conversation in a terminal, or from a pipe."""
+"""`picoflow chat`, which holds a conversation in a terminal or reads one from a pipe."""
 
 import asyncio
 import re
@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from picoflow.actions.approvals import may_decide
-from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
+from picoflow.cli.options import AppArgument, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
 from picoflow.concurrency import in_thread
 from picoflow.document.actions import ApprovalRequest
@@ -23,14 +23,14 @@ from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
 from picoflow.operations.timeline import error_name
 
-_PATIENCE = timedelta(seconds=30)
+_MAX_WAIT_FOR_DUE_WORK = timedelta(seconds=30)
 _YES = re.compile(r"(y|yes|yep|ok|okay|sure|confirm|approve|go ahead)([ ,]+(please|thanks|book it))*[.!]*")
 _NO = re.compile(r"(n|no|nope|reject)([ ,]+thanks)?[.!]*")
 
 
 @asynchronous
 async def chat(
-    app: App,
+    app: AppArgument,
     session: Annotated[str | None, Option(metavar="ID", help="Start this session, or resume it.")] = None,
     model: ModelName = None,
     flow: Annotated[str | None, Option(help="Which of an engine's flows. The default is its first.")] = None,
@@ -39,102 +39,127 @@ async def chat(
     """Talk to a flow, a message a line. /cancel stops its work, and /quit or Ctrl-D leaves."""
     async with open_engine(store, app, model=model, create=True) as engine:
         # A server's URL may hold a password, so it is not repeated.
-        where = f" --store {shlex.quote(store) if store.startswith('sqlite') else 'URL'}" if store else ""
+        store_flag = (
+            f" --store {shlex.quote(store) if store.startswith('sqlite') else 'URL'}" if store else ""
+        )
         conversation = _Chat(
-            engine, flow or next(iter(engine.flows), ""), session or random_id()[:8], f"--app {app}{where}"
+            engine,
+            flow or next(iter(engine.flows), ""),
+            session or random_id()[:8],
+            f"--app {app}{store_flag}",
         )
         await conversation.open()
         stop = asyncio.Event()
-        background = asyncio.ensure_future(engine.serve(stop))
+        worker = asyncio.ensure_future(engine.serve(stop))
         try:
-            await conversation.converse()
+            await conversation.run()
         finally:
             stop.set()
-            await background
-            warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}{where}")
+            await worker
+            warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}{store_flag}")
     if conversation.failed:
         raise Exit(1)
 
 
 class _Chat:
-    def __init__(self, engine: Engine, flow: str, session_id: str, options: str) -> None:
-        self._options = options
+    """One conversation on standard input and output.
+
+    Args:
+        engine: A running engine.
+        flow: The flow of a new session. A session that is resumed keeps its own.
+        session_id: The session to start or resume.
+        command_flags: The `--app` and `--store` flags to put in the commands that are suggested to the user.
+    """
+
+    def __init__(self, engine: Engine, flow: str, session_id: str, command_flags: str) -> None:
         self.engine, self.flow, self.session_id = engine, flow, session_id
-        self.failed, self._opened = False, engine.clock()
-        self._me, self._shown, self._ended = Actor("guest"), 0, False
-        self._announced: set[str] = set()
-        self._mine: ApprovalRequest | None = None
-        self._prompt = "> " if sys.stdin.isatty() else ""
+        self.failed = False
+        self._command_flags = command_flags
+        self._started_at = engine.clock()
+        self._user = Actor("guest")
+        self._shown_revision = 0
+        self._ended = False
+        self._announced_approvals: set[str] = set()
+        self._users_approval: ApprovalRequest | None = None  # A "yes" or a "no" decides this one.
+        self._interactive = sys.stdin.isatty()
+        self._prompt = "> " if self._interactive else ""
 
     async def open(self) -> None:
+        """Resume the session if it exists. In a terminal, a new session begins with the flow's greeting."""
         try:
             snapshot = await self.engine.queries.snapshot(self.session_id)
         except SessionNotFound:
-            if self._prompt:
-                await self._say(None)
+            if self._interactive:
+                await self._send_message(None)
             return
         head = snapshot.head
         if head.flow not in self.engine.flows:
             raise InvalidInput(f'Session "{head.id}" is of flow "{head.flow}", not "{self.flow}".')
-        self.flow, self._me = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
-        self._shown = snapshot.revision
+        self.flow, self._user = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
+        self._shown_revision = snapshot.revision
         warn(f"Resuming session {head.id}, which is {head.status} at step {head.step}.")
-        for message in snapshot.last_spoken_messages(4) if self._prompt else ():
+        for message in snapshot.last_spoken_messages(4) if self._interactive else ():
             show(f"> {message.content}" if message.role == "user" else message.content)
 
-    async def converse(self) -> None:
-        while (line := await self._read()) is not None and line != "/quit":
+    async def run(self) -> None:
+        """Handle lines until the input ends, the user quits or, in a terminal, the session ends."""
+        while (line := await self._next_line()) is not None and line != "/quit":
             try:
-                await self._take(line)
+                await self._handle_line(line)
             except PicoflowError as error:
-                self._report(error)
+                self._report_error(error)
 
-    async def _read(self) -> str | None:
-        """The next line. Meanwhile, outcomes are shown as they come; a pipe waits for them first."""
-        if not self._prompt:
+    async def _next_line(self) -> str | None:
+        """Return the next line of input, or None at its end.
+
+        In a terminal, outcomes are shown as they arrive while the user types. A pipe's next line is always
+        ready, so it first waits for the session's work, as a person would.
+        """
+        if not self._interactive:
             await self._wait_for_work()
-        await self._catch_up()
-        if self._ended and self._prompt:
+        await self._show_new_commits()
+        if self._ended and self._interactive:
             return None
         show(self._prompt, end="")
-        reading = asyncio.ensure_future(in_thread(self._read_line))
+        reading = asyncio.ensure_future(in_thread(self._read_stdin))
         while not (await asyncio.wait([reading], timeout=0.3))[0]:
-            if await self._catch_up(first="\n" if self._prompt else ""):
+            if await self._show_new_commits(prefix="\n" if self._interactive else ""):
                 show(self._prompt, end="")
         return reading.result()
 
-    def _read_line(self) -> str | None:
-        # Unbuffered, because a buffered read that is still waiting would abort Python at exit.
+    def _read_stdin(self) -> str | None:
+        # This is unbuffered, because a buffered read that is still waiting would abort Python at exit.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
             line = stdin.readline()
         return line.decode("utf-8-sig", "replace").strip() if line else None
 
-    async def _take(self, line: str) -> None:
+    async def _handle_line(self, line: str) -> None:
         if line == "/cancel":
-            stop = await self.engine.cancel(self.session_id, reason="the user asked", by=self._me)
-            show(f"[cancellation: {stop.status.replace('_', ' ')}]")
-        elif self._mine and (_YES.fullmatch(line.lower()) or _NO.fullmatch(line.lower())):
+            cancellation = await self.engine.cancel(self.session_id, reason="the user asked", by=self._user)
+            show(f"[cancellation: {cancellation.status.replace('_', ' ')}]")
+        elif self._users_approval and (_YES.fullmatch(line.lower()) or _NO.fullmatch(line.lower())):
             agreed = _YES.fullmatch(line.lower())
             await self.engine.decide(
-                self.session_id, self._mine.id, "approve" if agreed else "reject", by=self._me
+                self.session_id, self._users_approval.id, "approve" if agreed else "reject", by=self._user
             )
         elif line:
-            await self._say(line)
+            await self._send_message(line)
 
-    async def _say(self, text: str | None) -> None:
-        owner = None if self._shown else self._me.id
+    async def _send_message(self, text: str | None) -> None:
+        # Only a new session is given an owner. One that is resumed keeps its own, or stays without.
+        owner = None if self._shown_revision else self._user.id
         async for event in self.engine.stream(self.flow, text, session_id=self.session_id, owner=owner):
             if event.type == "text":
                 show(event.text, end="")
             elif event.type == "restart":
                 show(f"\n[trying again]\n{event.text}", end="")
             elif event.type == "failed":
-                self._report(event.error)
+                self._report_error(event.error)
             elif event.type == "done":
                 show(end="\n" if event.reply.text else "")
-                await self._catch_up(streamed=event.reply.revision)
+                await self._show_new_commits(streamed=event.reply.revision)
 
-    def _report(self, error: Exception) -> None:
+    def _report_error(self, error: Exception) -> None:
         self.failed = True
         warn(f"picoflow: {error}")
         cause = error.__cause__ if isinstance(error, TurnFailed) else None
@@ -144,39 +169,47 @@ class _Chat:
             warn(f"{error_name(Failure.of(cause))}: {cause}")
 
     async def _wait_for_work(self) -> None:
-        """Until nothing runs and nothing is due. What stays due for long cannot run here."""
+        """Wait until nothing runs or is due. Work that stays due for long is taken not to run here."""
         with suppress(SessionNotFound):
             while True:
-                head, now = (await self.engine.queries.snapshot(self.session_id)).head, self.engine.clock()
-                due = (
-                    head.due_at is not None
-                    and head.due_at <= now < max(head.due_at, self._opened) + _PATIENCE
-                )
-                if not due and not any(action.status == "running" for action in head.actions):
+                snapshot, now = await self.engine.queries.snapshot(self.session_id), self.engine.clock()
+                due_at = snapshot.head.due_at
+                due = due_at and due_at <= now < max(due_at, self._started_at) + _MAX_WAIT_FOR_DUE_WORK
+                if not due and not any(action.status == "running" for action in snapshot.actions.open()):
                     return
                 await asyncio.sleep(0.05)
 
-    async def _catch_up(self, streamed: int | None = None, first: str = "") -> bool:
-        """Show what has been committed since the last look, but for the call that was just streamed."""
+    async def _show_new_commits(self, streamed: int | None = None, prefix: str = "") -> bool:
+        """Show the replies and approvals that are new since the last time, and return whether there were any.
+
+        Args:
+            streamed: The last revision of a call whose text was shown as it streamed, and is left out here.
+            prefix: What to print first, if there is anything to show.
+        """
         try:
             snapshot = await self.engine.queries.snapshot(self.session_id)
         except SessionNotFound:
             return False
         head, lines = snapshot.head, list[str]()
-        opening = (snapshot.entry_at(streamed).follows or streamed) if streamed else None
-        for commit in snapshot.records_after(self._shown):
-            if opening is None or opening not in (commit.journal[0].revision, commit.journal[0].follows):
+        first_revision = (snapshot.entry_at(streamed).follows or streamed) if streamed else None
+        for commit in snapshot.records_after(self._shown_revision):
+            entry = commit.journal[0]
+            if first_revision is None or first_revision not in (entry.revision, entry.follows):
                 lines += [message.content for message in assistant_replies(commit.messages)]
-        pending = [approval for approval in head.approvals if approval.status == "pending"]
-        self._mine = next((each for each in pending if may_decide(head, each, self._me)), None)
+        pending = snapshot.actions.pending_approvals()
+        self._users_approval = next((each for each in pending if may_decide(head, each, self._user)), None)
         for each in pending:
-            if each.id not in self._announced and (each is self._mine or each.role):
-                self._announced.add(each.id)
-                waits = f"picoflow approvals approve {head.id} {each.id} --role {each.role} {self._options}"
-                lines.append(f"[{each.name} {as_text(each.args)}]")
-                lines.append(f"[waits for: {waits}]" if each.role else "[confirm? yes or no]")
-        self._shown = snapshot.revision
-        self._ended = head.status != "running" and not any(action.open for action in head.actions)
+            if each.id not in self._announced_approvals and (each is self._users_approval or each.role):
+                self._announced_approvals.add(each.id)
+                lines += [f"[{each.name} {as_text(each.args)}]", self._how_to_decide(head.id, each)]
+        self._shown_revision = snapshot.revision
+        self._ended = head.status != "running" and not snapshot.actions.open()
         if lines:
-            show(first + "\n".join(lines))
+            show(prefix + "\n".join(lines))
         return bool(lines)
+
+    def _how_to_decide(self, session_id: str, approval: ApprovalRequest) -> str:
+        if not approval.role:
+            return "[confirm? yes or no]"
+        command = f"picoflow approvals approve {session_id} {approval.id} --role {approval.role}"
+        return f"[waits for: {command} {self._command_flags}]"

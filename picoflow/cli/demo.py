@@ -16,10 +16,12 @@ async def demo(
     port: Annotated[int, Option(min=0, max=65535)] = 8000, model: ModelName = None, store: StoreUrl = None
 ) -> None:
     """Serve the bundled flows on loopback, with a chat, an approvals inbox and an inspector."""
+    # These are imported here so that the other commands start faster.
     import uvicorn
 
     from picoflow.http.demo import create_demo
 
+    # Binding the socket here gives a clear error for a busy port, and the real port when 0 is given.
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -7,8 +7,16 @@ from typer import Argument, Option
 
 from picoflow.cli.options import AsJson, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import one_line, show, show_json
-from picoflow.operations import explain as explaining
-from picoflow.operations.copies import read_session
+from picoflow.operations.explain import Explanation
+from picoflow.operations.explain import explain as explain_session
+from picoflow.operations.session_file import read_session
+from picoflow.operations.timeline import Fact
+
+_RESULT_LABELS = {
+    "continuing": ", paused for an effect",
+    "failed": ", failed",
+    "interrupted": ", interrupted",
+}
 
 
 @asynchronous
@@ -24,33 +32,33 @@ async def explain(
     else:
         async with open_engine(store) as engine:
             session = await engine.get(source)
-    story = explaining.explain(session, text=text or not json)
-    if json:
-        return show_json(story)
-    show(f"{story.session_id}: {story.flow}, {story.status}, at step {story.step}")
-    for line in story.standing:
+    explanation = explain_session(session, text=text or not json)
+    return show_json(explanation) if json else _show_explanation(explanation)
+
+
+def _show_explanation(explanation: Explanation) -> None:
+    show(f"{explanation.session_id}: {explanation.flow}, {explanation.status}, at step {explanation.step}")
+    for line in explanation.standing:
         show(f"  {line}")
-    for moment in story.timeline:
-        how = {"continuing": ", paused for an effect", "failed": ", failed", "interrupted": ", interrupted"}
-        show(
-            f"\n{moment.revision:>3}  {moment.at:%F %T} UTC  {moment.kind}{how.get(moment.result or '', '')}"
-        )
-        for fact in moment.facts:
-            figures = [
-                f"{n:g} {unit}"
-                for n, unit in ((fact.tokens, "tokens"), (fact.latency_ms, "ms"))
-                if n is not None
-            ]
-            what = f"{fact.what} ({', '.join(figures)})" if figures else fact.what
-            show(f"     {'  ' * fact.level}{_line(what, fact.text)}")
-            for retry in fact.retries:
-                show(f"       retried after: {retry}")
-    for chain in story.chains:
+    for entry in explanation.timeline:
+        result = _RESULT_LABELS.get(entry.result or "", "")
+        show(f"\n{entry.revision:>3}  {entry.at:%F %T} UTC  {entry.kind}{result}")
+        for fact in entry.facts:
+            _show_fact(fact)
+    for chain in explanation.chains:
         show(f"\nWhy {chain.subject}: {chain.verdict}")
         for cause in chain.causes:
-            show(f"{cause.revision:>3}  {_line(cause.what, cause.text)}")
-    return None
+            show(f"{cause.revision:>3}  {_with_excerpt(cause.what, cause.text)}")
 
 
-def _line(what: str, text: str | None) -> str:
+def _show_fact(fact: Fact) -> None:
+    measures = ((fact.tokens, "tokens"), (fact.latency_ms, "ms"))
+    figures = [f"{number:g} {unit}" for number, unit in measures if number is not None]
+    what = f"{fact.what} ({', '.join(figures)})" if figures else fact.what
+    show(f"     {'  ' * fact.level}{_with_excerpt(what, fact.text)}")
+    for retry in fact.retries:
+        show(f"       retried after: {retry}")
+
+
+def _with_excerpt(what: str, text: str | None) -> str:
     return f"{what}: {one_line(text, 160)}" if text else what

@@ -1,4 +1,4 @@
-"""The options that commands share, and the engine that they describe."""
+"""The options that commands share, and the engine that those options describe."""
 
 import asyncio
 import functools
@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ParamSpec
 
@@ -21,7 +22,7 @@ P = ParamSpec("P")
 
 DEFAULT_STORE = "sqlite:///picoflow.db"
 
-App = Annotated[
+AppArgument = Annotated[
     str, Argument(metavar="APP", help="A bundled flow's name, or module:attr of a Flow or an Engine.")
 ]
 AppOption = Annotated[
@@ -36,10 +37,12 @@ ModelName = Annotated[
     str | None, Option("--model", envvar="PICOFLOW_MODEL", help="A LiteLLM model, in place of the flow's.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Name = Annotated[str | None, Option("--by", help="Who is acting. The default is your login name.")]
+ActorName = Annotated[str | None, Option("--by", help="Who is acting. The default is your login name.")]
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """Let Typer, which calls only sync functions, run an async command."""
+
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         asyncio.run(command(*args, **kwargs))
@@ -51,18 +54,28 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 async def open_engine(
     store: str | None, *apps: str | None, model: str | None = None, create: bool = False
 ) -> AsyncIterator[Engine]:
-    """An engine for these apps. One that is an `Engine` keeps its settings, but for those given here."""
+    """Yield a running engine for a command, and close it and its store afterwards.
+
+    Args:
+        store: The store's URL. Without one, an app that is an `Engine` gives its store, or else the default.
+        *apps: Each is a bundled flow's name, or `module:attr` of a `Flow` or an `Engine`. The first `Engine`
+            gives its settings. With no app, sessions can be read and changed, but no flow code can run.
+        model: A model to use in place of the app's.
+        create: Whether to create a SQLite file that does not exist.
+
+    Raises:
+        InvalidInput: The SQLite file does not exist, and `create` is not set.
+    """
     loaded = [load_app(app) for app in apps if app]
-    given = next((app for app in loaded if isinstance(app, Engine)), None)
+    app_engine = next((app for app in loaded if isinstance(app, Engine)), None)
     flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
-    settings = (
-        {name: value for name, value in vars(given.config).items() if name not in ("flows", "validator")}
-        if given
-        else {}
-    )
+    settings: dict[str, Any] = {}
+    if app_engine:
+        config = app_engine.config
+        settings = {each.name: getattr(config, each.name) for each in fields(config) if each.name != "flows"}
     if model:
         settings["model"] = model
-    engine = Engine(flows, store=store or (given.store if given else DEFAULT_STORE), **settings)
+    engine = Engine(flows, store=store or (app_engine.store if app_engine else DEFAULT_STORE), **settings)
     path = getattr(engine.store, "path", None)
     if path and not create and not os.path.exists(path):
         raise InvalidInput(f"There is no store at {path}. Name one with --store or PICOFLOW_STORE.")
@@ -73,11 +86,12 @@ async def open_engine(
         await engine.store.close()
 
 
-def login(name: str | None) -> str:
+def name_or_login(name: str | None) -> str:
     return name or getpass.getuser()
 
 
-def ago(age: str | None) -> datetime | None:
+def time_ago(age: str | None) -> datetime | None:
+    """Return the time that lies an age such as "90m" or "30d" in the past."""
     if age is None:
         return None
     if not (match := re.fullmatch(r"(\d{1,4})\s*([smhdw])", age)):
@@ -86,7 +100,8 @@ def ago(age: str | None) -> datetime | None:
     return datetime.now(UTC) - timedelta(**{unit: int(match[1])})
 
 
-def json_object(text: str | None, option: str) -> dict[str, Any] | None:
+def parse_json_object(text: str | None, option: str) -> dict[str, Any] | None:
+    """Parse the value of the flag named `option`, and raise `InvalidInput` unless it is a JSON object."""
     try:
         value = json.loads(text) if text else None
     except ValueError as error:

@@ -9,10 +9,10 @@ from typer import Argument, Exit, Option
 from picoflow.cli.options import AsJson
 from picoflow.cli.terminal import show, show_json, warn
 from picoflow.errors import InvalidInput
-from picoflow.replay import sandbox
+from picoflow.replay import api as replay_api
 from picoflow.replay.isolation import Isolation
 from picoflow.replay.report import summarise
-from picoflow.replay.write_test import write_test as pin
+from picoflow.replay.write_test import write_test as write_test_file
 
 
 def replay(
@@ -44,7 +44,7 @@ def replay(
         raise InvalidInput(f"There is no {file}. To make one: picoflow sessions export ID > session.json")
     if write_test and file.is_dir():
         raise InvalidInput("--write-test takes one session, not a folder.")
-    options = sandbox.ReplayOptions(
+    options = replay_api.ReplayOptions(
         stubs=stubs,
         live=live or [],
         deps=deps,
@@ -55,17 +55,23 @@ def replay(
         isolation=isolation,
     )
     if file.is_dir():
-        reports = sandbox.replay_folder(file, app=app, **options)
-        totals = Counter(report.status for report in reports)
-        lines = [*(f"{report}\n" for report in reports if report.exit_status), summarise(reports)]
-        if others := len(list(file.iterdir())) - len(reports):
-            warn(f"Only .json files are replayed, so {others} other entries of the folder were left out.")
-        show_json({"totals": totals, "reports": reports}) if json else show("\n".join(lines))
-        raise Exit(max(report.exit_status for report in reports))
-    report = sandbox.replay(file, app=app, **options)
+        raise Exit(_replay_folder(file, app, options, json=json))
+    report = replay_api.replay(file, app=app, **options)
     show_json(report) if json else show(str(report))
     if write_test and report.status != "unusable":
-        revisions = pin(report, write_test, app, options)
+        revisions = write_test_file(report, write_test, app, options)
         warn(f"Wrote {write_test} and its redacted fixture, which pin {revisions} revisions.")
         warn("It tests flow code and --live tools. It cannot notice a change in anything that is stubbed.")
     raise Exit(report.exit_status)
+
+
+def _replay_folder(folder: Path, app: str, options: replay_api.ReplayOptions, *, json: bool) -> int:
+    """Replay each session in a folder, print those that differ, and return the highest exit status."""
+    reports = replay_api.replay_folder(folder, app=app, **options)
+    if skipped := len(list(folder.iterdir())) - len(reports):
+        warn(f"Only .json files are replayed, so {skipped} other entries of the folder were left out.")
+    if json:
+        show_json({"totals": Counter(report.status for report in reports), "reports": reports})
+    else:
+        show("\n".join([*(f"{report}\n" for report in reports if report.exit_status), summarise(reports)]))
+    return max(report.exit_status for report in reports)

@@ -1,4 +1,4 @@
-"""`picoflow sessions`."""
+"""`picoflow sessions`, the commands that list, read, copy, move and delete stored sessions."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Exit, Option
 
-from picoflow.cli.options import AsJson, SessionId, StoreUrl, ago, asynchronous, open_engine
+from picoflow.cli.options import AsJson, SessionId, StoreUrl, asynchronous, open_engine, time_ago
 from picoflow.cli.terminal import one_line, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
 from picoflow.document.head import Status
@@ -17,6 +17,7 @@ from picoflow.operations import copies
 from picoflow.operations.migrate import migrate as migrate_sessions
 from picoflow.operations.purge import purge as purge_sessions
 from picoflow.operations.redaction import redact
+from picoflow.operations.session_file import read_session
 from picoflow.runtime import validation
 from picoflow.store import Query
 
@@ -29,7 +30,7 @@ NewId = Annotated[str | None, Option("--id", help="The copy's id.")]
 
 @app.command("list")
 @asynchronous
-async def list_(
+async def list_sessions(
     status: Status | None = None,
     flow: str | None = None,
     owner: str | None = None,
@@ -51,8 +52,8 @@ async def list_(
             tenant=tenant,
             has_errors=errors,
             pending_approval=pending,
-            updated_before=ago(older_than),
-            updated_after=ago(newer_than),
+            updated_before=time_ago(older_than),
+            updated_after=time_ago(newer_than),
             limit=limit,
         )
     if json:
@@ -67,7 +68,7 @@ async def list_(
 
 @app.command("show")
 @asynchronous
-async def show_(
+async def show_session(
     session_id: SessionId, revision: Revision = None, store: StoreUrl = None, json: AsJson = False
 ) -> None:
     """Show where a session stands, and what was said."""
@@ -107,6 +108,7 @@ async def export(
     show_json(session if raw else redact(session))
     if raw or not session.sensitive:
         return
+    # A misspelled sensitive name would leave the real field unredacted, with no other sign of it.
     document = session.to_json()
     for name in session.sensitive:
         if not re.search(rf'"{re.escape(name)}\\?":', document):
@@ -115,13 +117,12 @@ async def export(
 
 @app.command("import")
 @asynchronous
-async def import_(file: Path, new_id: NewId = None, store: StoreUrl = None) -> None:
+async def import_session(file: Path, new_id: NewId = None, store: StoreUrl = None) -> None:
     """Save an exported session as a copy, in which nothing that was open can run. Prints its id."""
-    session = copies.read_session(file)
+    session = read_session(file)
     async with open_engine(store, create=True) as engine:
-        show(
-            (await copies.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())).id
-        )
+        copy = await copies.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())
+        show(copy.id)
 
 
 @app.command()
@@ -133,9 +134,8 @@ async def fork(
     async with open_engine(store) as engine:
         session = await engine.get(session_id)
         session = session if revision is None else session.at(revision)
-        show(
-            (await copies.save_copy(engine.store, session, "fork", new_id or random_id(), engine.clock())).id
-        )
+        copy = await copies.save_copy(engine.store, session, "fork", new_id or random_id(), engine.clock())
+        show(copy.id)
 
 
 @app.command()
@@ -166,19 +166,20 @@ async def purge(
     if not (older_than or status or owner):
         raise InvalidInput("Say what to purge, with --older-than, --status or --owner.")
     query = Query(
-        updated_before=ago(older_than),
+        updated_before=time_ago(older_than),
         status=status,
         owner=validation.optional_name(owner, "--owner"),
         tenant=tenant,
     )
     async with open_engine(store) as engine:
         results = [result async for result in purge_sessions(engine.store, query, dry_run=dry_run)]
-    deleted, spared = [name for name, why in results if not why], {name: why for name, why in results if why}
+    deleted = [name for name, reason in results if not reason]
+    spared = {name: reason for name, reason in results if reason}
     if json:
         return show_json({"dry_run": dry_run, "deleted": deleted, "spared": spared})
     verb = "Would delete" if dry_run else "Deleted"
-    for name, why in results:
-        show(f"Spared {name}: {why}." if why else f"{verb} {name}.")
+    for name, reason in results:
+        show(f"Spared {name}: {reason}." if reason else f"{verb} {name}.")
     return show(f"{verb} {len(deleted)}, and spared {len(spared)}.")
 
 
@@ -196,16 +197,18 @@ async def migrate(
     async with open_engine(source) as old, open_engine(target, create=True) as new:
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Listing", total=None)
-            moved = await migrate_sessions(
+            report = await migrate_sessions(
                 old.store,
                 new.store,
                 lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),
             )
     if json:
-        show_json(moved)
+        show_json(report)
     else:
-        show(f"Copied {moved.copied}, found {moved.already_there} already there, verified {moved.verified}.")
-    for name, problem in moved.problems.items():
+        show(
+            f"Copied {report.copied}, found {report.already_there} already there, verified {report.verified}."
+        )
+    for name, problem in report.problems.items():
         warn(f"{name}: {problem}")
-    if moved.problems:
+    if report.problems:
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""Printing. Whatever users wrote stays text: it cannot move the cursor, or be read as markup."""
+"""Printing. Whatever users wrote stays plain text, which cannot move the cursor or be read as markup."""
 
 import re
 import sys
@@ -7,33 +7,35 @@ from typing import Any
 
 from pydantic_core import to_json
 
+# These are the control characters, except tab and newline, and the marks that reorder text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def safe(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def one_line(text: str, width: int = 100) -> str:
-    text = safe(" ".join(text[: width * 4].split()))
+    """Collapse the whitespace in `text`, and shorten it to `width` characters."""
+    text = escape_controls(" ".join(text[: width * 4].split()))
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def show(text: str = "", *, end: str = "\n") -> None:
-    print(safe(text), end=end, flush=True)
+    print(escape_controls(text), end=end, flush=True)
 
 
 def warn(text: str) -> None:
-    print(safe(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def show_json(value: Any) -> None:
-    # The escapes that `safe` adds are JSON's own, so this is still the same value.
-    sys.stdout.buffer.write(safe(to_json(value, indent=2).decode()).encode() + b"\n")
+    # The escapes that `escape_controls` adds are JSON's own, so this is still the same value.
+    sys.stdout.buffer.write(escape_controls(to_json(value, indent=2).decode()).encode() + b"\n")
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
-    """Columns that are never cut or wrapped, so that an id can be copied whole."""
+    """Print rows, or `empty` if there are none. No column is fitted to the screen, so ids stay whole."""
     if not rows:
         return show(empty)
     cells = [[one_line("-" if cell is None else str(cell), 4000) for cell in row] for row in (header, *rows)]

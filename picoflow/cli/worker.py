@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Option
 
-from picoflow.cli.options import App, ModelName, StoreUrl, asynchronous, open_engine
+from picoflow.cli.options import AppArgument, ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show, warn
 
 
 @asynchronous
 async def worker(
-    app: App,
+    app: AppArgument,
     once: Annotated[bool, Option("--once", help="Make one pass, and exit.")] = False,
     interval: Annotated[float, Option(min=0.01, help="Seconds between looks at the store.")] = 1.0,
     model: ModelName = None,
@@ -28,6 +28,6 @@ async def worker(
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         if once:
             return show(f"Did {await engine.work()} pieces of work.")
-        await engine.sessions(limit=1)  # a wrong URL should stop it now, not fill its log
+        await engine.sessions(limit=1)  # A wrong URL should stop the worker now, and not fill its log.
         warn(f"Working on {', '.join(engine.flows)}.")
         return await engine.serve(stop, interval=interval)
