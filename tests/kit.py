@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from picoflow import Actor, Flow, Limits, Session
-from picoflow.replay.replay_io import Substitutes
 from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Report
+from picoflow.replay.substitutes import Substitutes
 from picoflow.testing import FunctionModel, call
 
 ROOT = Path(__file__).parents[1]

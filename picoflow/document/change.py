@@ -85,7 +85,7 @@ class Change:
 
     @cached_property
     def rows(self) -> Sequence[str]:
-        """The records of each commit as JSON text, oldest first, without the fields that have their defaults."""
+        """The records of each commit as JSON text, oldest first. Default values are left out."""
         return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
 
 

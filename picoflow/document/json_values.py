@@ -155,7 +155,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def check_name(value: object, what: str) -> str:
-    """Return an id, or raise `InvalidInput` if it is not a short, printable string that is safe in a query."""
+    """Return an id, or raise `InvalidInput` unless it is a short, printable string."""
     if not isinstance(value, str) or not 0 < len(value) <= 256 or not value.isprintable():
         raise InvalidInput(f"{what} must be a string of 1 to 256 printable characters.")
     return value

@@ -1,1 +1,1 @@
-"""What operators do with stored sessions: copy, redact, explain, move and purge them."""
+"""What operators do with stored sessions: explain, redact, copy, migrate and purge them."""

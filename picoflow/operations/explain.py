@@ -1,4 +1,4 @@
-"""A session's record as a story: what happened, in order, and what led to each action and each error."""
+"""Explaining a session from its record: what happened, and what led to each action and each error."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,12 +11,12 @@ from picoflow.document.session import Session
 from picoflow.operations.timeline import (
     Cause,
     Fact,
-    cause_of,
+    action_label,
+    causes_in_trail,
     error_name,
     facts_of,
-    name_of,
-    trail_of,
-    work_of,
+    steps_and_calls,
+    trigger_as_cause,
 )
 
 _VERDICTS: dict[ActionStatus, str] = {
@@ -30,6 +30,11 @@ _VERDICTS: dict[ActionStatus, str] = {
 
 
 class Moment(Record):
+    """One entry in a session's timeline: a revision, and what happened in it.
+
+    All its fields but `facts` are copied from the revision's journal entry.
+    """
+
     revision: int
     at: datetime
     kind: str
@@ -39,27 +44,45 @@ class Moment(Record):
 
 
 class Chain(Record):
-    """An action or an error, and its causes from the message that began it."""
+    """The chain of causes that led to one action or error."""
 
     subject: str
+    """The name of the action or the error."""
     verdict: str
+    """What became of it, in a few words."""
     causes: list[Cause]
+    """What led to it and what followed, in order, from the message or event that began it."""
 
 
 class Explanation(Record):
+    """A session's record in words: where it stands, what happened, and why."""
+
     version: Literal[1] = 1
+    """The version of this format."""
     session_id: str
+    """The session's id."""
     flow: str
+    """The name of its flow."""
     status: str
+    """Its present status."""
     step: str
+    """The step that it is at."""
     standing: list[str]
+    """What it is waiting for, or how it ended, with one line for each thing."""
     usage: Usage
+    """The tokens and the cost of all its model calls."""
     timeline: list[Moment]
+    """One entry for each revision, in order."""
     chains: list[Chain]
+    """One chain of causes for each action, and then one for each error."""
 
 
 def explain(session: Session, *, text: bool = False) -> Explanation:
-    """With `text`, it includes messages, arguments, results, notes and errors' messages."""
+    """Return the explanation of a session.
+
+    It holds no user content unless `text` is true. Then it includes messages, arguments, results, notes and
+    the messages of errors.
+    """
     commits = list(session.to_change().commits)
     timeline = []
     for commit in commits:
@@ -78,9 +101,12 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
             )
         )
     subjects = [
-        (name_of(action), _verdict(action), _life(session, commits, action)) for action in session.actions
+        (action_label(action), _verdict(action), _causes_of_action(session, commits, action))
+        for action in session.actions
     ]
-    subjects += [_failure(session, commits, entry, entry.error) for entry in session.journal if entry.error]
+    subjects += [
+        _explain_error(session, commits, entry, entry.error) for entry in session.journal if entry.error
+    ]
     chains = [
         Chain(
             subject=subject,
@@ -94,7 +120,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
         flow=session.flow,
         status=session.status,
         step=session.step,
-        standing=_standing(session),
+        standing=_present_situation(session),
         usage=session.usage,
         timeline=timeline,
         chains=chains,
@@ -109,12 +135,14 @@ def _verdict(action: Action) -> str:
     return f"{verdict}; its outcome is parked for an operator" if action.parked else verdict
 
 
-def _standing(session: Session) -> list[str]:
+def _present_situation(session: Session) -> list[str]:
     lines = [
-        f"{name_of(action)}: {_verdict(action)}" for action in session.actions if action.open or action.parked
+        f"{action_label(action)}: {_verdict(action)}"
+        for action in session.actions
+        if action.open or action.parked
     ]
     lines += [
-        f"{name_of(action)}: its outcome is yet to be delivered"
+        f"{action_label(action)}: its outcome is yet to be delivered"
         for action in session.actions
         if action.deliver_at
     ]
@@ -129,8 +157,8 @@ def _standing(session: Session) -> list[str]:
     ]
 
 
-def _lead_up(session: Session, commits: list[CommitRecords], revision: int) -> list[Cause]:
-    """The causes of a revision, following outcomes and corrections back to a message or an event."""
+def _causes_of_revision(session: Session, commits: list[CommitRecords], revision: int) -> list[Cause]:
+    """Return the causes of a revision, following outcomes and corrections back to a message or event."""
     causes: list[Cause] = []
     while True:
         commit = commits[revision - 1]
@@ -139,11 +167,13 @@ def _lead_up(session: Session, commits: list[CommitRecords], revision: int) -> l
         approval = session.approval(given.get("approval_id"))
         earlier = session.action(approval.action_id if approval else given.get("action_id"))
         calls = [
-            Cause(revision=revision, what=f.what, text=f.text) for f in work_of(commit) if f.type != "step"
+            Cause(revision=revision, what=f.what, text=f.text)
+            for f in steps_and_calls(commit)
+            if f.type != "step"
         ]
-        causes[:0] = [] if approval else [cause_of(session, commit), *calls]
+        causes[:0] = [] if approval else [trigger_as_cause(session, commit), *calls]
         if earlier and earlier.trail[0].revision < revision:
-            causes[:0] = [cause for cause in trail_of(earlier) if cause.revision <= revision]
+            causes[:0] = [cause for cause in causes_in_trail(earlier) if cause.revision <= revision]
             revision = earlier.trail[0].revision
         elif entry.follows and entry.follows < revision:
             revision = entry.follows
@@ -151,24 +181,25 @@ def _lead_up(session: Session, commits: list[CommitRecords], revision: int) -> l
             return causes
 
 
-def _life(session: Session, commits: list[CommitRecords], action: Action) -> list[Cause]:
-    causes = _lead_up(session, commits, action.trail[0].revision)
-    for cause in trail_of(action):
+def _causes_of_action(session: Session, commits: list[CommitRecords], action: Action) -> list[Cause]:
+    """Return what led to an action's proposal, followed by everything that has happened to it since."""
+    causes = _causes_of_revision(session, commits, action.trail[0].revision)
+    for cause in causes_in_trail(action):
         commit = commits[cause.revision - 1]
         if cause.revision != causes[-1].revision and commit.journal[0].kind in ("message", "event"):
-            causes.append(cause_of(session, commit))
+            causes.append(trigger_as_cause(session, commit))
         causes.append(cause)
     return causes
 
 
-def _failure(
+def _explain_error(
     session: Session, commits: list[CommitRecords], entry: JournalEntry, error: Failure
 ) -> tuple[str, str, list[Cause]]:
-    """An error's subject, verdict and causes."""
+    """Return the subject, the verdict and the causes of an error's chain."""
     if error.code == "turn_cancelled":
         verdict = "cancelled"
     else:
         verdict = "rolled back" if entry.failed else "handled by on_error"
     last = Cause(revision=entry.revision, what=error_name(error), text=error.message)
-    causes = [*_lead_up(session, commits, entry.revision), last]
+    causes = [*_causes_of_revision(session, commits, entry.revision), last]
     return f"{error.type} at revision {entry.revision}", verdict, causes

@@ -1,4 +1,7 @@
-"""Finding an application by the name that a command was given. A document never names code."""
+"""Importing an application by the name that a command was given.
+
+The name always comes from the operator. A session's document never names code to import.
+"""
 
 import importlib
 import os
@@ -13,7 +16,10 @@ from picoflow.flow.flow import Flow
 
 
 def load_object(name: str, folder: str | None = None) -> Any:
-    """`module:attr`, where the module may also be in `folder`, by default the working one."""
+    """Import and return `module:attr`, or raise `InvalidInput`.
+
+    The module may also be in `folder`, which by default is the working directory.
+    """
     module, _, attribute = name.partition(":")
     if not module or not attribute:
         raise InvalidInput(f'"{name}" must have the form module:attribute.')
@@ -32,11 +38,15 @@ def load_object(name: str, folder: str | None = None) -> Any:
 
 
 def bundled_flows() -> list[str]:
+    """Return the names of the flows that installed packages offer through entry points."""
     return sorted(entry_points(group="picoflow.flows").names)
 
 
 def load_app(name: str, folder: str | None = None) -> Flow | Engine:
-    """A bundled flow's name, or `module:attr` of a `Flow` or an `Engine`."""
+    """Return the `Flow` or `Engine` that `name` refers to, or raise `InvalidInput`.
+
+    The name is that of a bundled flow, or has the form `module:attr`.
+    """
     if ":" in name:
         app = load_object(name, folder)
     elif name in bundled_flows():

@@ -1,4 +1,4 @@
-"""Stand-ins for personal values: of the same type, and the same for the same value."""
+"""Placeholders for personal values. Each has the type of its value, and equal values get equal ones."""
 
 import re
 from datetime import date, timedelta
@@ -6,17 +6,22 @@ from typing import Any
 
 _PATTERNS = (
     r"(?P<email>(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8})"
-    r"|(?P<date>\d{4}-\d\d-\d\d)"  # matched only so that it is not taken for part of a number
+    # A date is matched only so that it is not taken for part of a number.
+    r"|(?P<date>\d{4}-\d\d-\d\d)"
     r"|(?P<digits>(?<![\w+])(?<!\w[./-])(?<!\d:)"
     r"\+?\(?\d(?:(?!.?\d{4}-\d\d-\d\d)[ ().-]{0,2}\d){8,18}(?![\w]|[-:]\w))"
 )
 
 
 class Placeholders:
-    """`secrets` are the values that the flow named. Addresses, phones and cards are found by their look."""
+    """Replaces the personal values of one session.
+
+    `secrets` are the values of the fields that the flow named as sensitive. E-mail addresses, phone numbers
+    and card numbers are recognised by their form.
+    """
 
     def __init__(self, secrets: list[Any]) -> None:
-        self._given: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
         self._secrets = {_key(value): value for value in secrets}
         # A short value, such as 2 or "no", cannot be told from the same one used for something else.
         words = [
@@ -27,18 +32,22 @@ class Placeholders:
         self._all = re.compile(rf"(?P<secret>(?<!\w)(?:{named})(?![\w@]))|{_PATTERNS}", re.IGNORECASE)
 
     def text(self, text: str) -> str:
+        """Return free text with each personal value in it replaced."""
         return self._all.sub(self._replace, text)
 
     def key(self, key: str) -> str:
-        """Field names are kept, so only what looks personal goes."""
+        """Return a dict's key with only recognised forms replaced, so that the names of fields survive."""
         return self._generic.sub(self._replace, key)
 
     def value(self, value: Any, *, named: bool) -> Any:
-        """A JSON scalar. `named` says that it is somewhere that a secret may be, however short."""
+        """Return a JSON scalar or its placeholder, which has the same type.
+
+        `named` says that the value is in a sensitive field, where even a short secret is replaced.
+        """
         if value is None or isinstance(value, bool) or value == "":
             return value
         if named and _key(value) in self._secrets:
-            return type(value)(self._stand_in(str(value)))
+            return type(value)(self._placeholder_for(str(value)))
         return type(value)(self.text(str(value)))
 
     def _replace(self, match: re.Match[str]) -> str:
@@ -46,16 +55,17 @@ class Placeholders:
         digits = re.sub(r"\D", "", found)
         if match.lastgroup == "date" or (match.lastgroup == "digits" and re.fullmatch(r"\d+\.\d+", found)):
             return found
-        if match.lastgroup == "digits" and len(digits) > 15 and not _luhn(digits):
-            # Too long for a phone, and no card: perhaps one of those with another number after it.
+        if match.lastgroup == "digits" and len(digits) > 15 and not _passes_luhn(digits):
+            # This is too long for a phone and is not a card. It may be one of those, followed by another
+            # number.
             head, space, tail = found.rpartition(" ")
             return f"{self.text(head)}{space}{tail}"
-        return self._stand_in(found)
+        return self._placeholder_for(found)
 
-    def _stand_in(self, text: str) -> str:
+    def _placeholder_for(self, text: str) -> str:
         numeric = re.fullmatch(r"[-+(]*\d[\d ().-]*", text) and not re.match(r"\d{4}-\d\d-\d\d", text)
         digits = re.sub(r"\D", "", text)
-        number = self._given.setdefault(digits if numeric else text.lower(), len(self._given) + 1)
+        number = self._numbers.setdefault(digits if numeric else text.lower(), len(self._numbers) + 1)
         if numeric:
             new = iter(_digits_like(digits, number))
             return re.sub(r"\d", lambda _: next(new), text)
@@ -73,9 +83,10 @@ def _key(value: Any) -> str:
 
 
 def _digits_like(digits: str, number: int) -> str:
-    if len(digits) >= 13 and _luhn(digits):
+    """Return as many different digits, derived from `number`. A valid card number stays a valid one."""
+    if len(digits) >= 13 and _passes_luhn(digits):
         stem = f"4{number:0{len(digits) - 2}}"
-        return next(stem + last for last in "0123456789" if _luhn(stem + last))
+        return next(stem + last for last in "0123456789" if _passes_luhn(stem + last))
     new = (
         str(number).rjust(len(digits), "5")[-len(digits) :]
         if len(digits) < 7
@@ -84,7 +95,8 @@ def _digits_like(digits: str, number: int) -> str:
     return new if new != digits and new[0] != "0" else ("7" if digits[0] != "7" else "8") + new[1:]
 
 
-def _luhn(digits: str) -> bool:
+def _passes_luhn(digits: str) -> bool:
+    """Return whether the digits pass the Luhn checksum, as every card number does."""
     return (
         sum(sum(divmod(int(digit) << (index % 2), 10)) for index, digit in enumerate(reversed(digits))) % 10
         == 0

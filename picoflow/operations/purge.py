@@ -9,7 +9,11 @@ from picoflow.store import Query, Store, search_all
 
 
 async def purge(store: Store, query: Query, *, dry_run: bool) -> AsyncIterator[tuple[str, str | None]]:
-    """Delete what a query finds. Yields each id, with the reason if it was spared."""
+    """Delete the sessions that a query finds, and yield each id with None, or with why it was kept.
+
+    A session is kept if one of its effects may still be under way, or if it has changed since it was found.
+    With `dry_run`, nothing is deleted.
+    """
     unreadable: dict[str, str] = {}
     async for found in search_all(store, query, unreadable):
         head = await head_of(store, found)

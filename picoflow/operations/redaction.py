@@ -1,4 +1,4 @@
-"""A copy of a session with its personal values replaced, which still adds up and still replays."""
+"""Redaction: copying a session with its personal values replaced, so that the copy can still be replayed."""
 
 import json
 from collections.abc import Callable
@@ -22,13 +22,22 @@ M = TypeVar("M", bound=BaseModel)
 _TEXT_FIELDS = {"content", "author", "message", "reason", "status_reason", "note", "text", "summary"}
 _TEXT_FIELDS |= {"owner", "tenant", "actor", "request_id", "session_id"}
 _DERIVED = {(Request, "value"), (Action, "exclusive_key")}
-"""Payloads that repeat other values without their names."""
+"""These payloads repeat other values without their field names, so they are treated as sensitive."""
 
 
 def redact(session: Session) -> Session:
-    """Replace what the flow names as sensitive, and e-mail addresses, phone numbers and card numbers.
+    """Return a copy of a session in which personal values are replaced by placeholders.
 
-    Attachments and providers' reasoning are dropped. Anything else in free text, such as a name, stays.
+    It replaces the values of the fields that the flow names in `sensitive`, wherever they appear, and
+    anything that looks like an e-mail address, a phone number or a card number. Equal values get equal
+    placeholders. Attachments and providers' reasoning are dropped. Anything else in free text, such as a
+    person's name, stays, so read the copy before you share it.
+
+    Args:
+        session: The session to copy. It is not changed.
+
+    Raises:
+        InvalidDocument: The patches in the session's journal cannot be applied.
     """
     names = set(session.sensitive)
     commits = [
@@ -42,29 +51,38 @@ def redact(session: Session) -> Session:
             secrets.append(value)
         return value
 
-    finder = _Walk(names, collect, str, str, finding=True)
+    finder = _RecordMapper(names, collect, str, str, finding=True)
     for head, commit in zip(head_after_each(session.journal), commits, strict=True):
         finder.record(Head.model_validate(head))
         finder.record(commit)
-    stand_ins = Placeholders(secrets)
-    walk = _Walk(
-        names, lambda value, named: stand_ins.value(value, named=named), stand_ins.text, stand_ins.key
+    placeholders = Placeholders(secrets)
+    redactor = _RecordMapper(
+        names,
+        lambda value, named: placeholders.value(value, named=named),
+        placeholders.text,
+        placeholders.key,
     )
 
     # The patches are made again from redacted heads, so that every revision is redacted alike.
     redacted, hashes, before = [], dict[str, str](), dict[str, Any]()
     for head, commit in zip(head_after_each(session.journal), commits, strict=True):
-        after = walk.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(COMMIT_FIELDS))
-        redacted.append(_with_journal(walk.record(commit), patch.diff(before, after), hashes, stand_ins))
+        after = redactor.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(COMMIT_FIELDS))
+        redacted.append(
+            _with_patch_and_prompts(redactor.record(commit), patch.diff(before, after), hashes, placeholders)
+        )
         before = after
     return Session.from_change(Change(head_after(commit.journal[0] for commit in redacted), redacted))
 
 
-def _with_journal(
-    commit: CommitRecords, changes: patch.Patch, hashes: dict[str, str], stand_ins: Placeholders
+def _with_patch_and_prompts(
+    commit: CommitRecords, changes: patch.Patch, hashes: dict[str, str], placeholders: Placeholders
 ) -> CommitRecords:
+    """Return the commit with `changes` as its patch, and with its prompts redacted.
+
+    A redacted prompt has a new hash. `hashes` maps the old ones to the new, and grows from commit to commit.
+    """
     entry = commit.journal[0]
-    texts = {old: stand_ins.text(text) for old, text in (entry.prompts or {}).items()}
+    texts = {old: placeholders.text(text) for old, text in (entry.prompts or {}).items()}
     hashes |= {old: prompt_key(text) for old, text in texts.items()}
     calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
     prompts = {hashes[old]: text for old, text in texts.items()} or None
@@ -72,8 +90,12 @@ def _with_journal(
     return commit.model_copy(update={"journal": (entry,)})
 
 
-class _Walk:
-    """Visits every payload and every text in a record, and gives a copy with what the visitors returned."""
+class _RecordMapper:
+    """Copies a record, passing each value, text and key in it through the given functions.
+
+    `redact` uses one with `finding` set to collect the sensitive values, and then another to replace them.
+    `names` are the sensitive fields, and `scalar` is told whether its value is inside one.
+    """
 
     def __init__(
         self,
@@ -107,7 +129,8 @@ class _Walk:
             else:
                 changes[name] = self._nested(value)
         if isinstance(record, Message) and record.role == "tool":
-            with suppress(ValueError, RecursionError):  # a result is JSON, in which fields have names
+            # A tool's result is usually JSON, in which a sensitive field can be found by its name.
+            with suppress(ValueError, RecursionError):
                 result = json.loads(record.content)
                 if (clean := self._payload(result, False)) != result:
                     changes["content"] = json.dumps(clean, ensure_ascii=False, separators=(",", ":"))

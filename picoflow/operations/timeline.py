@@ -1,4 +1,4 @@
-"""What one revision's records say, in words."""
+"""Putting one revision's records into words, for `explain`."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -13,18 +13,26 @@ from picoflow.turn.model_step import DONE
 
 
 class Fact(Record):
-    """`what` holds no user content. `text` may, so it is None unless it was asked for."""
+    """One thing that happened in a revision, which is one line of the timeline."""
 
     type: Literal["message", "step", "model", "tool", "action", "stop", "error", "log", "change"]
     what: str
+    """What happened, in words that hold no user content."""
     text: str | None = None
+    """The details. They may hold user content, so this is None unless they were asked for."""
     level: int = 0
+    """How far to indent the transition. It is above 0 for the work of a nested step."""
     tokens: int | None = None
+    """For a model call, the tokens that it used."""
     latency_ms: float | None = None
+    """For a model call or a tool call, how long it took."""
     retries: list[str] = []
+    """For a model call, why each earlier attempt failed."""
 
 
 class Cause(Record):
+    """One link in a chain of causes. As in a `Fact`, only `text` may hold user content."""
+
     revision: int
     what: str
     text: str | None = None
@@ -34,21 +42,24 @@ def error_name(error: Failure) -> str:
     return f"{error.type} at {error.where}" if error.where else error.type
 
 
-def name_of(action: Action) -> str:
+def action_label(action: Action) -> str:
     return f"{action.kind} {action.name} ({action.id[:8]})"
 
 
 def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
+    """Yield everything that happened in one commit, in the order in which to tell it."""
     entry = commit.journal[0]
     for message in commit.messages:
         if message.role == "user" and not message.branch:
             yield Fact(type="message", what="the user wrote", text=message.content)
     if entry.kind in ("event", "delivery"):
-        yield Fact(type="message", **cause_of(session, commit).model_dump(exclude={"revision"}))
-    yield from work_of(commit)
-    touched = [a for a in session.actions if any(line.revision == entry.revision for line in a.trail)]
+        yield Fact(type="message", **trigger_as_cause(session, commit).model_dump(exclude={"revision"}))
+    yield from steps_and_calls(commit)
+    touched = [
+        a for a in session.actions if any(transition.revision == entry.revision for transition in a.trail)
+    ]
     for action in touched:
-        for cause in trail_of(action):
+        for cause in causes_in_trail(action):
             if cause.revision == entry.revision:
                 yield Fact(type="action", what=cause.what, text=cause.text)
     for message in assistant_replies(commit.messages):
@@ -74,14 +85,14 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
             yield Fact(
                 type="change",
                 what=top,
-                text=f"{'.'.join(rest)} = {_shown(change['value'])}"
+                text=f"{'.'.join(rest)} = {_as_text(change['value'])}"
                 if "value" in change
                 else f"{'.'.join(rest)} {'moved to the end' if change['op'] == 'move' else 'removed'}",
             )
 
 
-def work_of(commit: CommitRecords) -> list[Fact]:
-    """The steps entered and the calls made in a turn, in the order that they began."""
+def steps_and_calls(commit: CommitRecords) -> list[Fact]:
+    """Return the steps that a turn entered and the calls that it made, in the order that they began."""
     entry = commit.journal[0]
     found = [
         (v.started_ms, Fact(type="step", what=f"entered {v.step}", level=v.level)) for v in commit.sequence
@@ -104,65 +115,73 @@ def work_of(commit: CommitRecords) -> list[Fact]:
             level=int(bool(call.branch)),
         )
         found.append((-1 if call.discarded else call.started_ms, fact))
-    for use in entry.tool_calls:
+    for tool_call in entry.tool_calls:
         how = (
-            f"raised {use.error.type}"
-            if use.error
-            else f"returned {use.route.kind}"
-            if use.route
+            f"raised {tool_call.error.type}"
+            if tool_call.error
+            else f"returned {tool_call.route.kind}"
+            if tool_call.route
             else "returned"
         )
-        result = use.error.message if use.error else results.get((use.branch, use.call_id), use.result)
-        shown = _shown(use.args) + ("" if result in (None, DONE) else f" → {_shown(result)}")
+        result = (
+            tool_call.error.message
+            if tool_call.error
+            else results.get((tool_call.branch, tool_call.call_id), tool_call.result)
+        )
+        details = _as_text(tool_call.args) + ("" if result in (None, DONE) else f" → {_as_text(result)}")
         found.append(
             (
-                use.started_ms,
+                tool_call.started_ms,
                 Fact(
                     type="tool",
-                    what=f"{use.name} {how}",
-                    text=shown,
-                    latency_ms=use.latency_ms,
-                    level=int(bool(use.branch)),
+                    what=f"{tool_call.name} {how}",
+                    text=details,
+                    latency_ms=tool_call.latency_ms,
+                    level=int(bool(tool_call.branch)),
                 ),
             )
         )
     return [fact for _, fact in sorted(found, key=lambda pair: pair[0])]
 
 
-def trail_of(action: Action) -> Iterator[Cause]:
-    for index, line in enumerate(action.trail):
-        moved = index == 0 or line.status != action.trail[index - 1].status
-        what = {"proposed": "paused for approval", "running": "claimed"}.get(line.status, line.status)
-        if index and action.trail[index - 1].status == "proposed" and line.status == "queued":
+def causes_in_trail(action: Action) -> Iterator[Cause]:
+    """Yield one cause for each entry in an action's trail."""
+    for index, transition in enumerate(action.trail):
+        moved = index == 0 or transition.status != action.trail[index - 1].status
+        what = {"proposed": "paused for approval", "running": "claimed"}.get(
+            transition.status, transition.status
+        )
+        if index and action.trail[index - 1].status == "proposed" and transition.status == "queued":
             what = "approved"
         details = [
-            _shown(action.args) if index == 0 else "",
-            f"by {line.actor}" if line.actor else "",
-            line.reason,
+            _as_text(action.args) if index == 0 else "",
+            f"by {transition.actor}" if transition.actor else "",
+            transition.reason,
         ]
-        if line.status == "succeeded" and moved and action.result is not None:
-            details.append(f"→ {_shown(action.result)}")
+        if transition.status == "succeeded" and moved and action.result is not None:
+            details.append(f"→ {_as_text(action.result)}")
         yield Cause(
-            revision=line.revision,
-            what=f"{name_of(action)} {what if moved else f'still {line.status}'}",
+            revision=transition.revision,
+            what=f"{action_label(action)} {what if moved else f'still {transition.status}'}",
             text=" ".join(filter(None, details)) or None,
         )
 
 
-def cause_of(session: Session, commit: CommitRecords) -> Cause:
+def trigger_as_cause(session: Session, commit: CommitRecords) -> Cause:
+    """Describe the message, event or outcome that began a commit."""
     entry = commit.journal[0]
     given = entry.input or {}
     if entry.kind == "event":
         return Cause(
             revision=entry.revision,
             what=f"the event {given.get('event')} came",
-            text=_shown(given.get("data")),
+            text=_as_text(given.get("data")),
         )
     if entry.kind == "delivery":
         action = session.action(given.get("action_id"))
         return Cause(
             revision=entry.revision,
-            what=f"the flow was told about {name_of(action)}" if action else "the turn carried on",
+            what=f"the flow was told about {action_label(action)}" if action else "the turn carried on",
         )
     if message := next((m for m in commit.messages if m.role == "user" and not m.branch), None):
         return Cause(revision=entry.revision, what="the user wrote", text=message.content)
@@ -173,5 +192,5 @@ def cause_of(session: Session, commit: CommitRecords) -> Cause:
     )
 
 
-def _shown(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else canonical(value)

@@ -16,7 +16,8 @@ _FORBIDDEN = {
     ),
     **dict.fromkeys(("os.fork", "os.forkpty", "os.startfile", "_posixsubprocess.fork_exec"), "a subprocess"),
 }
-_PATHS = {  # which arguments name what is written
+# For each event that may write to a file, these are the positions of the arguments that name what is written.
+_PATHS = {
     **dict.fromkeys(("os.mkdir", "os.remove", "os.rmdir", "os.truncate", "os.chmod", "os.chown"), (0,)),
     **dict.fromkeys(("os.utime", "shutil.rmtree", "sqlite3.connect", "open"), (0,)),
     **dict.fromkeys(("os.rename", "os.link"), (0, 1)),
@@ -26,7 +27,10 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
 def install(folder: str, violations: list[str]) -> None:
-    """Each is recorded as well as refused, because the code that tried it may swallow the error."""
+    """Forbid this process to connect, to start others, or to write outside `folder`.
+
+    Each attempt is also added to `violations`, because the code that made it may swallow the error.
+    """
     inside = os.path.realpath(folder) + os.sep
 
     def refuse(what: str) -> None:

@@ -1,4 +1,4 @@
-"""What of a turn is compared with its record."""
+"""Comparing a turn that was run again with its record. `_observe` lists what is compared."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _ABSENT = object()
 def compare(
     flow: Flow, recorded: tuple[Head, CommitRecords], replayed: tuple[Head, CommitRecords]
 ) -> list[Difference]:
-    """Every way in which a turn that was run again differs. Each side is a head and its commit."""
+    """Return every way in which a replayed turn differs. Each side is a commit and the head after it."""
     before, after = _observe(flow, *recorded), _observe(flow, *replayed)
     # States that differ are read as today's code reads them, so a new field with a default is no change.
     if before["state"] != after["state"]:
@@ -42,7 +42,7 @@ def compare(
 
 
 def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> Iterator[Difference]:
-    """Each dict in the states that the recorded turn put in a new order, and today's code did not.
+    """Yield each dict in the state that the recorded turn reordered and today's code did not.
 
     Any other order in the record may be the work of an editor that sorts keys, and so is not compared.
     """
@@ -67,6 +67,7 @@ def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> I
 
 
 def proposals(head: Head) -> list[dict[str, Any]]:
+    """Return the name, the arguments and the status of each action that the session has had."""
     return [
         {"name": action.name, "args": action.args, "status": action.status}
         for action in ActionIndex(head).all()
@@ -74,7 +75,8 @@ def proposals(head: Head) -> list[dict[str, Any]]:
 
 
 def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
-    said, entry = assistant_replies(commit.messages), commit.journal[0]
+    """Return the parts of a turn's result that must be the same, under the names that a report uses."""
+    replies, entry = assistant_replies(commit.messages), commit.journal[0]
     pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
     # A pure tool that only code calls is a helper, which may come and go without changing anything.
     calls = [call for call in entry.tool_calls if call.call_id or not (call.pure or call.name in pure)]
@@ -85,8 +87,8 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "status": head.status,
         "state": head.state,
         "step_states": dict(head.step_states),
-        "reply": join_texts(*[message.content for message in said]),
-        "data": [message.data for message in said if message.data is not None],
+        "reply": join_texts(*[message.content for message in replies]),
+        "data": [message.data for message in replies if message.data is not None],
         "proposals": proposals(head),
         "approvals": [
             approval.model_dump(mode="json", include=terms) for approval in ActionIndex(head).all_approvals()
@@ -104,7 +106,10 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
 
 
 def _told_by_flow_code(commit: CommitRecords, pure_tools: set[str]) -> list[Any]:
-    """Pure tools' results, notes, refusals and nested steps' inputs, which the recorded answers followed."""
+    """Return what flow code told the model: pure tools' results, notes, refusals and nested inputs.
+
+    The recorded answers were answers to these, so they say nothing about a turn in which these differ.
+    """
     ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls if call.name in pure_tools}
     told: list[Any] = []
     for message in commit.messages:

@@ -1,4 +1,4 @@
-"""Making a recorded exception again, so that flow code catches and reads it as it did the real one."""
+"""Rebuilding a recorded exception, so that flow code catches and reads it as it did the real one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,9 +11,9 @@ from picoflow.document.failure import DETAIL_MARK, Failure
 
 
 def rebuild(failure: Failure, attributes: Mapping[str, Any] | None = None) -> Exception:
-    """An exception with the recorded name, message and `attributes`.
+    """Return an exception with the recorded name and message, and these `attributes`.
 
-    The record holds only the name of its class. So the new one derives from every loaded class of that name.
+    The record holds only the name of its class, so the new one derives from every loaded class of that name.
     Nothing is imported, and none of the application's constructors run.
     """
     kinds = _classes_named(failure.type)
@@ -39,6 +39,7 @@ def _classes_named(name: str) -> list[type[Exception]]:
 
 
 def _instance(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
+    """Make an instance of `kind` without running any constructor but a built-in one."""
     if issubclass(kind, ExceptionGroup):
         return ExceptionGroup.__new__(kind, str(args[0]), [Exception(*args)])
     built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")

@@ -1,4 +1,4 @@
-"""The operating system's part of the sandbox."""
+"""The operating system's part of the sandbox, which also stops what Python's audit hook cannot see."""
 
 import os
 import shutil
@@ -19,10 +19,15 @@ _NAMES = {
     "audit": "an audit hook alone",
 }
 _HIDDEN = ("/tmp", "/var/tmp", "/run")
+"""The folders that bubblewrap replaces with empty ones, because servers keep their sockets there."""
 
 
-def wrapper(wanted: Isolation, scratch: str, needed: Sequence[str]) -> tuple[list[str], str]:
-    """The start of a command that runs in the strongest isolation that works here, and its name."""
+def isolating_command(wanted: Isolation, scratch: str, needed: Sequence[str]) -> tuple[list[str], str]:
+    """Return the words to put before a command to isolate it, and a description of that isolation.
+
+    "auto" picks the strongest that works here. Any other kind raises `InvalidInput` if it does not work.
+    `scratch` is the one folder that may be written to, and the paths in `needed` must stay readable.
+    """
     for kind in ("bubblewrap", "namespace") if wanted == "auto" else () if wanted == "audit" else (wanted,):
         program = shutil.which("bwrap" if kind == "bubblewrap" else "unshare")
         if program and sys.platform == "linux":
@@ -39,15 +44,17 @@ def _bubblewrap(scratch: str, needed: Sequence[str]) -> list[str]:
     options += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     hidden = [os.path.realpath(folder) for folder in _HIDDEN if os.path.isdir(folder)]
     code = sorted({os.path.realpath(path) for path in needed if os.path.exists(path)})
-    shown = [path for path in code if _under(path, hidden)]
+    remounted = [path for path in code if _under(path, hidden)]
     options += [word for folder in hidden for word in ("--tmpfs", folder)]
-    options += [word for path in shown for word in ("--ro-bind", path, path)]
+    options += [word for path in remounted for word in ("--ro-bind", path, path)]
     # A read-only mount does not stop a connection to a socket file, so each one in sight is covered.
     for path in _host_sockets():
-        if _under(path, shown) or not _under(path, [*hidden, "/dev"]):
+        if _under(path, remounted) or not _under(path, [*hidden, "/dev"]):
             options += ["--ro-bind", os.devnull, path]
     options += ["--bind", scratch, scratch, "--chdir", scratch]
-    return options + [word for folder in hidden if folder not in shown for word in ("--remount-ro", folder)]
+    return options + [
+        word for folder in hidden if folder not in remounted for word in ("--remount-ro", folder)
+    ]
 
 
 def _under(path: str, folders: Sequence[str]) -> bool:
@@ -55,6 +62,7 @@ def _under(path: str, folders: Sequence[str]) -> bool:
 
 
 def _host_sockets() -> list[str]:
+    """Return the paths of the Unix sockets that are open on this machine."""
     rows = [
         line.split(None, 7) for line in Path("/proc/net/unix").read_text(errors="replace").splitlines()[1:]
     ]

@@ -1,65 +1,54 @@
-"""The turn's port to a record: every answer from outside is served from the document."""
+"""The `TurnIO` of a replay, which serves a turn its models, tools, times and ids from the record."""
 
 import asyncio
-import inspect
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 from typing import Any
 
-from picoflow.concurrency import ControlSignal, ThreadLimiter
+from picoflow.concurrency import ControlSignal
 from picoflow.document import patch
 from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
 from picoflow.document.json_form import DisplayText
 from picoflow.document.json_values import as_text, canonical
-from picoflow.flow.callables import names_context
 from picoflow.flow.routes import Route
 from picoflow.flow.step import Step
-from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
-from picoflow.replay.report import Report
+from picoflow.replay.report import Report, tally
+from picoflow.replay.substitutes import Substitutes
 from picoflow.turn.io import ModelResult, ToolInvocation
 from picoflow.turn.model_step import DONE
 
 
 class NoRecord(ControlSignal):
-    """Today's code made a call that the record lacks. Not an `Exception`, so flow code cannot swallow it."""
+    """Raised when today's code makes a call that the record lacks.
+
+    It is not an `Exception`, so that flow code cannot swallow it. `what` is the kind of call, `recorded`
+    lists the calls that the record does have, and `wanted` describes the one that was made.
+    """
 
     def __init__(self, what: str, recorded: Sequence[str], wanted: str) -> None:
         self.what, self.recorded, self.wanted = what, list(recorded), wanted
 
 
 @dataclass
-class Substitutes:
-    """What the operator put in the record's place."""
-
-    stubs: Mapping[str, Callable[..., Any]]
-    live: Sequence[str]
-    deps: Any
-    ask: Callable[[Step, ModelRequest], Awaitable[ModelResult | None]]
-    threads: ThreadLimiter = field(default_factory=lambda: ThreadLimiter(Limits().threads))
-
-    def stub(self, name: str) -> Callable[..., Any]:
-        """A stub as a function of `ctx` and the arguments, whether or not it takes `ctx`."""
-        fn = self.stubs[name]
-        names = list(inspect.signature(fn).parameters)
-        return fn if names and names_context(names[0]) else lambda ctx, /, **args: fn(**args)
-
-
-@dataclass
 class ReplayIO:
-    """Serves `commit`. On a branch there is none, and a tool is served from anywhere in `history`."""
+    """Answers one turn's calls from the record, unless there is a substitute for them."""
 
     substitutes: Substitutes
     report: Report
     at: datetime
+    """The time to give flow code that reads the clock more often than the record did."""
     commit: CommitRecords | None
+    """The record of the turn. It is None for a new message, which has no record."""
     history: Sequence[CommitRecords] = ()
+    """For a new message, every recorded commit. A tool is served from its latest matching call."""
     _seen: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """How many times each distinct call has been made so far."""
     _served: set[int] = field(default_factory=set)
     """The `id()` of each recorded tool call that has been served."""
 
@@ -76,13 +65,13 @@ class ReplayIO:
 
     def _reading(self, of: str, branch: str) -> str | None:
         readings = self.commit.journal[0].readings if self.commit else ()
-        found: str | None = self._next(
+        found: str | None = self._next_occurrence(
             [r.value for r in readings if (r.of, r.branch) == (of, branch)], of, branch
         )
         return found
 
-    def _next(self, candidates: Sequence[Any], *key: str) -> Any:
-        """The candidate for this occurrence of `key`, whatever the order in which others finish."""
+    def _next_occurrence(self, candidates: Sequence[Any], *key: str) -> Any:
+        """Return the first candidate the first time that `key` is asked for, then the second, and so on."""
         self._seen[key] += 1
         return candidates[self._seen[key] - 1] if self._seen[key] <= len(candidates) else None
 
@@ -100,7 +89,7 @@ class ReplayIO:
             [m for m in commit.messages if (m.role, m.author, m.branch) == ("assistant", "model", branch)]
         )
         pairs = [(call, None if call.error else next(answers, None)) for call in calls]
-        call, answer = self._next(
+        call, answer = self._next_occurrence(
             [p for p in pairs if p[0].step == step.name], "model", branch, step.name
         ) or (None, None)
         if call is None or not (answer or call.error):
@@ -131,7 +120,9 @@ class ReplayIO:
         ]
         same = [pair for pair in calls if pair[0].name == invocation.name and pair[0].args == invocation.args]
         found = (
-            self._next(same, "tool", invocation.branch, invocation.name, canonical(invocation.args))
+            self._next_occurrence(
+                same, "tool", invocation.branch, invocation.name, canonical(invocation.args)
+            )
             if self.commit
             else next(iter(same), None)
         )
@@ -156,12 +147,8 @@ class ReplayIO:
         self._served.add(id(call))
 
 
-def tally(counts: dict[str, int], name: str) -> None:
-    counts[name] = counts.get(name, 0) + 1
-
-
 async def _wait_to_be_cancelled(invocation: ToolInvocation, call: ToolCall) -> None:
-    """Flow code gave up on this call, with a timeout for one. Today's code has as long again to do so."""
+    """Serve a call that flow code cancelled, as by a timeout, by giving it time to do so again."""
     _repeat_changes(invocation, call)
     await asyncio.sleep(2 * call.latency_ms / 1000 + 1)
     raise NoRecord(
@@ -170,6 +157,7 @@ async def _wait_to_be_cancelled(invocation: ToolInvocation, call: ToolCall) -> N
 
 
 def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
+    """Make the tool's recorded proposals, cancellations and changes to the state, in their order."""
     for proposal in call.proposals:
         _change_state(invocation, proposal.patch)
         if proposal.name is None:
@@ -180,18 +168,18 @@ def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
 
 
 def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
-    """Do again what the tool did, and end as it ended."""
+    """Repeat what the tool did, and then return or raise as it did."""
     _repeat_changes(invocation, call)
     if call.error:
         raise rebuild(call.error, call.result)
-    told = [
+    results = [
         m.content
         for m in commit.messages
         if call.call_id and (m.call_id, m.branch) == (call.call_id, call.branch)
     ]
     if (route := call.route) is None:
-        return DisplayText(told[0]) if told else call.result
-    data = told[0] if route.kind == "goto" and told and told[0] != DONE else route.data
+        return DisplayText(results[0]) if results else call.result
+    data = results[0] if route.kind == "goto" and results and results[0] != DONE else route.data
     return Route(route.kind, route.step, route.text, data)
 
 

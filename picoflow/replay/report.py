@@ -1,4 +1,4 @@
-"""What a replay was asked to do, and what it found."""
+"""What a replay found, and how that is printed."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,65 +9,85 @@ from pydantic import BaseModel, Field
 from picoflow.document.json_values import as_text
 
 
-class Plan(BaseModel):
-    app: str
-    folder: str
-    stubs: str | None = None
-    live: list[str] = []
-    deps: str | None = None
-    model: str | None = None
-    from_revision: int | None = None
-    say: list[str] = []
-
-
 class Difference(BaseModel):
+    """One value that was not the same when a turn was run again."""
+
     path: str
+    """What differs, such as "reply" or "state.day"."""
     recorded: Any
+    """The value in the record."""
     replayed: Any
+    """The value that today's code gave."""
 
 
 class Divergence(BaseModel):
+    """The first revision at which today's code departed from the record."""
+
     revision: int
     message: str | None
-    """What the user wrote in that turn."""
+    """What the user wrote in that turn, or None if no message began it."""
     differences: list[Difference]
 
 
 class Exchange(BaseModel):
+    """One new message that was sent with the option `say`, and what came of it."""
+
     message: str
     reply: str
     step: str
+    """The step that the session was at afterwards."""
     actions: list[str]
+    """One line for each action that was proposed or changed."""
 
 
 class Report(BaseModel):
-    """One session's replay. "same" covers only the turns in `compared`, and nothing in `stubbed`."""
+    """The result of replaying one session. `str(report)` is what the command line prints.
+
+    The status "same" vouches only for the turns in `compared`, and for none of the code in `stubbed`.
+    """
 
     version: Literal[1] = 1
+    """The version of this format."""
     source: str = ""
+    """The path of the file that was replayed, or the session's id if a `Session` was given."""
     status: Literal["same", "diverged", "unusable", "violation"] = "same"
+    """The verdict.
+
+    - "same": every turn that was compared matched its record.
+    - "diverged": one did not, and `divergence` says how.
+    - "unusable": the session could not be replayed, and `problem` says why.
+    - "violation": the code tried something that the sandbox forbids, and `violations` says what.
+    """
     isolation: str = ""
+    """A description of the isolation that the sandbox had."""
     problem: str | None = None
+    """Why the replay could not start or could not go on, if that happened."""
     compared: list[int] = []
-    """The turns that were run again."""
+    """The revisions of the turns that were run again and compared."""
     taken_from_record: list[int] = []
-    """Decisions, claims, outcomes, stops and the like, which come from outside the flow."""
+    """The revisions that were copied because they are not turns, such as decisions and claims."""
     not_compared: dict[int, str] = {}
+    """Why a turn was copied and not run again, by its revision."""
     failures: dict[int, str] = {}
-    """The turns that failed when they were run again, whether or not they had before."""
+    """The error of each turn that failed in the replay, by revision, even if it also failed before."""
     divergence: Divergence | None = None
+    """The first difference from the record, or None if there was none."""
     changed_prompts: list[str] = []
-    """The steps whose prompt is not the recorded one. That alone is no divergence."""
+    """The steps whose prompt is not the recorded one. That alone is not a divergence."""
     stubbed: dict[str, int] = {}
-    """What was served and not run, and how often."""
+    """How often each model, tool or action was served from the record or a stub, and not run."""
     live: dict[str, int] = {}
+    """How often each model or tool was called for real."""
     branch: list[Exchange] = []
+    """The new messages that were sent with the option `say`, and what came of each."""
     violations: list[str] = []
+    """What the sandbox refused, such as a connection or a write outside its folder."""
     document: str | None = Field(default=None, exclude=True, repr=False)
-    """The session as today's code made it, as far as it got."""
+    """The JSON of the session as today's code made it, as far as it got. Dumps leave this out."""
 
     @property
     def exit_status(self) -> int:
+        """The command's exit status: 0 for same, 1 for diverged, 2 for unusable and 3 for a violation."""
         return ("same", "diverged", "unusable", "violation").index(self.status)
 
     def __str__(self) -> str:
@@ -108,8 +128,13 @@ class Report(BaseModel):
         return "\n".join([*lines, f"Isolation: {self.isolation}."] if self.isolation else lines)
 
 
+def tally(counts: dict[str, int], name: str) -> None:
+    """Add one to the count of `name` in a report's `stubbed` or `live`."""
+    counts[name] = counts.get(name, 0) + 1
+
+
 def summarise(reports: Sequence[Report]) -> str:
-    """The verdicts on many sessions, with everything that one report alone would have warned of."""
+    """Return a summary of many reports, which includes every warning that any of them gives."""
     totals = Counter(report.status for report in reports)
     lines = [f"{len(reports)} sessions: {', '.join(f'{n} {status}' for status, n in totals.items())}."]
     warnings: dict[str, list[Iterable[str]]] = {

@@ -1,4 +1,4 @@
-"""The sandboxed process. It reads a plan and sessions from its parent, a JSON line at a time."""
+"""The program that runs inside the sandbox. `sandbox.py` starts it, and describes their protocol."""
 
 import asyncio
 import json
@@ -20,21 +20,25 @@ from picoflow.limits import Limits
 from picoflow.models.protocol import ModelReply, ModelRequest
 from picoflow.operations.loader import load_app, load_object
 from picoflow.replay import audit
-from picoflow.replay.replay_io import Substitutes
+from picoflow.replay.plan import Plan
 from picoflow.replay.replayer import Replayer
-from picoflow.replay.report import Plan, Report
+from picoflow.replay.report import Report
+from picoflow.replay.substitutes import Substitutes
 from picoflow.runtime.live_io import LiveIO
 from picoflow.turn.io import ModelResult
 
 
 class SandboxProcess:
+    """Reads a plan and then sessions from `incoming`, and writes a report on each to `outgoing`."""
+
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._plan = Plan.model_validate_json(incoming.readline())
 
     def run(self) -> None:
         violations: list[str] = []
-        audit.install(os.getcwd(), violations)  # before any of the application's code is imported
+        # The hook must be in place before any of the application's code is imported.
+        audit.install(os.getcwd(), violations)
         while line := self._incoming.readline():
             report = Report()
             try:
@@ -57,21 +61,22 @@ class SandboxProcess:
             )
         validate_flow(flow, needs_model=False)
         stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
-        _check_overrides(flow, stubs, plan.live)
+        _check_substitutes(flow, stubs, plan.live)
 
         async def ask(step: Step, request: ModelRequest) -> ModelResult | None:
             if plan.model:
                 return self._ask_parent(plan.model, request)
             model: Any = step.model
-            if player.branching and getattr(model, "offline", False):  # rules or a script, not a provider
+            # An offline model is a set of rules or a script, so it can answer new messages without a network.
+            if replayer.branching and getattr(model, "offline", False):
                 io = LiveIO(lambda: session.updated_at, limits, model)
                 return await io.call_model("", step, request, lambda: None)
             return None
 
         deps = load_object(plan.deps, plan.folder) if plan.deps else None
         limits = app.limits if isinstance(app, Engine) else Limits()
-        player = Replayer(flow, limits, Substitutes(stubs, plan.live, deps, ask), report)
-        await player.play(session, plan.from_revision, plan.say)
+        replayer = Replayer(flow, limits, Substitutes(stubs, plan.live, deps, ask), report)
+        await replayer.play(session, plan.from_revision, plan.say)
 
     def _ask_parent(self, model: str, request: ModelRequest) -> ModelResult:
         self._send({"ask": TypeAdapter(ModelRequest).dump_python(request, mode="json")})
@@ -83,7 +88,8 @@ class SandboxProcess:
         self._outgoing.flush()
 
 
-def _check_overrides(flow: Flow, stubs: Any, live: list[str]) -> None:
+def _check_substitutes(flow: Flow, stubs: Any, live: list[str]) -> None:
+    """Refuse stubs and live tools that the flow lacks, or that would run a real effect or job."""
     if not isinstance(stubs, Mapping):
         raise InvalidInput("--stubs must name a mapping from names to functions.")
     functions = {function.name: function for function in flow.functions()}

@@ -1,4 +1,4 @@
-"""A regression test that pins what today's code does with one conversation."""
+"""Writing a regression test that pins what today's code does with one conversation."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from typing import Any
 from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.operations.redaction import redact
+from picoflow.replay.api import ReplayOptions, replay
 from picoflow.replay.report import Report
-from picoflow.replay.sandbox import ReplayOptions, replay
 
 _TEST = '''"""Written by `picoflow replay --write-test`. Its fixture is the .json file beside it."""
 
@@ -25,7 +25,11 @@ def {name}() -> None:
 
 
 def write_test(report: Report, path: Path, app: str, given: ReplayOptions) -> int:
-    """Write the test and its redacted fixture, and return how many revisions they pin."""
+    """Write a test at `path` and a redacted fixture beside it, and return how many revisions they pin.
+
+    `report` is the result of replaying `app` with the options `given`. Raises `InvalidInput` if either file
+    exists already, or if the test would not pass.
+    """
     fixture = path.with_suffix(".json")
     if path.suffix != ".py" or path.exists() or fixture.exists():
         raise InvalidInput(f"--write-test needs a new .py file, with no {fixture.name} beside it.")

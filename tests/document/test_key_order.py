@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from picoflow import Flow, Session, say
 from picoflow.document import patch
-from picoflow.operations.copies import record_manual_edit
 from picoflow.operations.redaction import redact
+from picoflow.operations.session_file import record_manual_edit
 from tests.kit import replay_here
 
 DICTS = st.recursive(

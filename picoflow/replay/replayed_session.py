@@ -1,0 +1,82 @@
+"""The session that a replay builds, one commit at a time, with today's flow code."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from picoflow.actions.claims import AttemptResult
+from picoflow.document.actions import Action
+from picoflow.document.draft import Draft
+from picoflow.document.json_form import to_display_json
+from picoflow.document.snapshot import Snapshot
+from picoflow.flow.context import ActionContext, Log
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import EffectFailed
+from picoflow.limits import Limits
+from picoflow.replay.replay_io import NoRecord, ReplayIO
+from picoflow.replay.report import Difference, Divergence, Report, tally
+from picoflow.replay.substitutes import Substitutes
+from picoflow.sessions import compatibility
+from picoflow.turn.branch import Turn
+from picoflow.turn.run import run_turn
+from picoflow.turn.triggers import Trigger, UserMessage
+
+
+@dataclass
+class ReplayedSession:
+    """The new session, and the operations that recorded turns and new messages both need."""
+
+    flow: Flow
+    limits: Limits
+    substitutes: Substitutes
+    report: Report
+    snapshot: Snapshot
+    """The session as far as it has been built. It exists only in memory."""
+
+    async def run_turn(self, draft: Draft, trigger: Trigger, io: ReplayIO) -> bool:
+        """Run a turn and commit it, even if it fails. Return False if it made a call with no record."""
+        compatibility.check_compatible(draft.head, self.flow)
+        try:
+            # A turn that raises leaves its draft as the record of the failure, which is compared too.
+            with suppress(Exception):
+                await run_turn(
+                    Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head)), trigger
+                )
+        except NoRecord as missing:
+            found = Difference(
+                path=f"{missing.what} with no record", recorded=missing.recorded, replayed=missing.wanted
+            )
+            self.note_divergence(draft.revision, trigger, [found])
+            return False
+        self.commit(draft)
+        return True
+
+    def note_divergence(self, revision: int, trigger: Trigger | None, found: list[Difference]) -> None:
+        """Put these differences in the report, unless it already has an earlier divergence."""
+        if self.report.divergence is None:
+            message = trigger.text if isinstance(trigger, UserMessage) else None
+            self.report.status = "diverged"
+            self.report.divergence = Divergence(revision=revision, message=message, differences=found)
+
+    def commit(self, draft: Draft) -> None:
+        self.snapshot = self.snapshot.extend(draft.build_commit())
+
+    async def call_stub(self, action: Action) -> AttemptResult:
+        """Call the stub of an effect or a job, and return what became of the attempt."""
+        tally(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
+        function = self.flow.find_action(action.name)
+        ctx = ActionContext(
+            **vars(compatibility.identity_of(self.snapshot.head)),
+            deps=None,
+            action_id=action.id,
+            idempotency_key=action.idempotency_key,
+            log=Log(lambda *_: None),
+        )
+        args = function.signature.validate(action.args) if function else action.args
+        try:
+            result = await self.substitutes.threads.call(self.substitutes.stub(action.name), ctx, **args)
+            write = function.signature.result.encode_result if function else to_display_json
+            return AttemptResult("succeeded", write(result, "result"))
+        except Exception as error:
+            return AttemptResult(
+                "failed" if isinstance(error, EffectFailed) else "unknown", reason=str(error)
+            )
