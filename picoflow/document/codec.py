@@ -145,6 +145,8 @@ class Codec:
         for each in found:
             if not _is_only_coercion(each, stored, form is to_display_json):
                 raise _refusal(each, path)
+            if each.kind == "value" and self._json_mode_is_exact(value, path, depth):
+                raise _refusal(each, path)  # It was misread, as base64 is, and JSON mode is tried next.
         if not any(validated or each.in_model for each in found):
             return stored, stored
         # Validation may tidy a value once. One that it changes on every reading cannot be kept.
@@ -154,6 +156,12 @@ class Codec:
                 f"{_path_of(each, path)} would change when validated again, so it cannot be kept."
             )
         return stored, after_validation
+
+    def _json_mode_is_exact(self, value: Any, path: str, depth: int) -> bool:
+        with suppress(InvalidInput):
+            stored = self._json_mode_form(value, path, depth)
+            return not self._mismatches(value, self._decode_or_refuse(stored, path))
+        return False
 
     def _mismatches(self, sent: Any, back: Any) -> list[Mismatch]:
         found = mismatches(sent, back, self._declared)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from pydantic import (
     AfterValidator,
     Base64Bytes,
+    Base64Str,
     BaseModel,
     HttpUrl,
     PlainSerializer,
@@ -137,6 +138,16 @@ def test_anything_else_comes_back_equal_or_is_refused(typed, way):
     if codec.accepts(stored):
         back = codec.decode(stored)
         assert (back, classes(back)) == (value, classes(value))
+
+
+@pytest.mark.parametrize("way", ["encode", "encode_validated", "encode_result"])
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(Base64Bytes, b"\x00"), (Base64Bytes, b"aGk="), (Base64Str, "?!"), (list[Base64Str], ["aGk=", ""])],
+)
+def test_a_value_that_its_type_would_misread_as_encoded_comes_back_equal(kind, value, way):
+    codec = Codec(kind)
+    assert codec.decode(getattr(codec, way)(value, "it")) == value
 
 
 def carrying(kind, value, route):
