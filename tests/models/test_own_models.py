@@ -96,10 +96,10 @@ async def test_chunks_with_surrogates_add_up_to_the_stored_text(engines, serve, 
 
 @given(st.sampled_from(["", "Before"]), st.lists(st.lists(st.sampled_from("a😀\ud83d \ude00")).map("".join)))
 def test_any_pieces_add_up_to_the_cleaned_text_with_no_restart(before, pieces):
-    narrator = ReplyStream((events := []).append)
-    write = narrator.writer(before)
+    stream = ReplyStream((events := []).append)
+    write = stream.text_callback(before)
     for piece in pieces:
         write(piece)
-    narrator.commit(text := join_texts(before, replace_surrogates("".join(pieces))))
+    stream.mark_saved(text := join_texts(before, replace_surrogates("".join(pieces))))
     assert all(event.type == "text" and event.text for event in events)
     assert "".join(event.text for event in events) == text
