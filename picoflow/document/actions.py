@@ -192,6 +192,8 @@ class ActionIndex:
 
     def in_play(self) -> list[Action]:
         """Return the actions that something may still happen to, or that the model has yet to hear about."""
+        if not self._head.actions:
+            return []
         with_live_approval = {approval.action_id for approval in self._head.approvals if approval.live}
         return [
             each

@@ -57,7 +57,8 @@ class Mismatch:
 
 def mismatches(sent: Any, back: Any, declared: Any) -> Iterator[Mismatch]:
     """Yield every place at which `back` differs from `sent` in value or in class."""
-    return _compare(sent, back, _alternatives(declared), (), False)
+    if not _plainly_same(sent, back):
+        yield from _compare(sent, back, _alternatives(declared), (), False)
 
 
 def _plainly_same(sent: Any, back: Any) -> bool:

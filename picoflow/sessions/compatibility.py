@@ -14,7 +14,7 @@ from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
-from picoflow.flow.flow import Flow, Migration
+from picoflow.flow.flow import Flow, Migration, NoState
 from picoflow.models.protocol import Identity
 from picoflow.turn.typed_state import as_json, restore
 
@@ -86,7 +86,7 @@ def check_compatible(head: Head, flow: Flow) -> None:
             raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."
             )
-    stored = [(flow.state, head.state, "state")]
+    stored = [] if flow.state is NoState and not head.state else [(flow.state, head.state, "state")]
     for name, own in head.step_states.items():
         step = flow.find_step(name)
         if step is None or step.state is None:

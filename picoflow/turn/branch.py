@@ -143,7 +143,7 @@ class Branch:
             raise
 
     def child(self) -> "Branch":
-        self.states.check_storable()  # The child's copy is made through JSON.
+        self.states.dump_storable()  # The child's copy is made through JSON.
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
         return replace(

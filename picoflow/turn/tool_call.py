@@ -47,26 +47,18 @@ async def call_tool(
     `args` are the arguments as JSON, and `values` the same once validated. The result is text when a model
     made the call, and so `call_id` is set. Otherwise it is plain JSON.
     """
-    turn, recorder = branch.turn, ctx.recorder
+    turn = branch.turn
     branch.announce(ToolStarted(tool.name))
     started, record = turn.elapsed_ms(), dict[str, Any]()
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
     try:
         with span(f"execute_tool {tool.name}", attributes), branch.withdrawing_on_error():
-            if recorder is None:
+            if ctx.recorder is None:
                 result = await call_on_loop(tool.fn, ctx, **values)
             else:
-                with branch.states.tracking():
-                    try:
-                        result = await turn.io.call_tool(
-                            ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
-                        )
-                        branch.states.check_storable()  # The patch could not record what JSON would change.
-                    finally:
-                        ctx.close()
-                        record["proposals"] = tuple(recorder.proposals)
-                        record["patch"] = branch.states.changes() or None
+                invocation = ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
+                result = await _call_and_record_changes(branch, ctx, invocation, record)
             if isinstance(result, Route) and not isinstance(result.target, str | None):
                 turn.flow.require_step(result.target, f'the route of "{tool.name}"')  # Only its name is kept.
             return _record_result(result, tool, call_id is not None, turn.limits, record)
@@ -87,6 +79,22 @@ async def call_tool(
                 **record,
             )
         )
+
+
+async def _call_and_record_changes(
+    branch: Branch, ctx: Any, invocation: ToolInvocation, record: dict[str, Any]
+) -> Any:
+    """Call an ordinary tool. Whether or not it raises, put what it proposed and changed into `record`."""
+    dumped = None
+    with branch.states.tracking():
+        try:
+            result = await branch.turn.io.call_tool(invocation)
+            dumped = branch.states.dump_storable()  # The patch could not record what JSON would change.
+            return result
+        finally:
+            ctx.close()
+            record["proposals"] = tuple(ctx.recorder.proposals)
+            record["patch"] = branch.states.changes(dumped) or None
 
 
 def _simple_attributes(error: BaseException) -> dict[str, Any]:

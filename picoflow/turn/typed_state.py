@@ -11,7 +11,7 @@ from picoflow.document import patch
 from picoflow.document.codec import Codec
 from picoflow.document.json_values import safe_error_summary
 from picoflow.errors import FlowError, InvalidInput
-from picoflow.flow.flow import Flow
+from picoflow.flow.flow import Flow, NoState
 from picoflow.turn.in_place import update_in_place
 
 
@@ -59,9 +59,11 @@ class TypedState:
         """The `state` and the `step_states`, as plain JSON."""
         return self._each(as_json)
 
-    def check_storable(self) -> None:
-        """Refuse a value that JSON would change. One that does not validate may yet be put right."""
-        self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
+    def dump_storable(self) -> dict[str, Any]:
+        """`dump`, but refuse a value that JSON would change. One that does not validate may yet be put
+        right.
+        """
+        return self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
 
     def dump_validated(self) -> dict[str, Any]:
         """The states as the next turn will get them. A wrong assignment must fail this turn, and not that
@@ -71,7 +73,9 @@ class TypedState:
 
     def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
         steps = {name: write(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}
-        return {"state": write(self.state, "state", self._depth), "step_states": self._stored | steps}
+        is_stateless = type(self.state) is NoState and not vars(self.state)
+        state = {} if is_stateless else write(self.state, "state", self._depth)
+        return {"state": state, "step_states": self._stored | steps}
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
@@ -84,13 +88,15 @@ class TypedState:
         finally:
             self._tools_running -= 1
 
-    def changes(self) -> patch.Patch:
+    def changes(self, dumped: dict[str, Any] | None = None) -> patch.Patch:
         """What has happened to the states since tracking began, or since this was last asked.
+
+        A caller that has just dumped the states passes `dumped`, to save doing that again.
 
         A field that was given a new object, and not changed in place, is marked by a move to its own path.
         That changes no value in the JSON, but flow code that holds the old object can tell the difference.
         """
-        before, self._tracked = self._tracked, self.dump()
+        before, self._tracked = self._tracked, dumped or self.dump()
         held, self._tracked_fields = self._tracked_fields, self._fields()
         changes = patch.diff(before, self._tracked)
         replaced = [
