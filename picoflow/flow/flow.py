@@ -11,12 +11,12 @@ from typing_extensions import TypeVar
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
+from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction, Routed, Tool
+from picoflow.flow.options import validate_whole_number
 from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.routes import Named
 from picoflow.flow.step import Prompt, Step
-from picoflow.flow.validation.duplicates import warn_if_replaced
-from picoflow.flow.validation.options import validate_whole_number
 from picoflow.models.protocol import Model
 
 State = TypeVar("State", bound=BaseModel, default=Any)

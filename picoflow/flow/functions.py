@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar, overload
 
 from picoflow.errors import FlowError
 from picoflow.flow.callables import bound_keywords, call_sync, name_of, signature_of
+from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.outcome import Outcome
 from picoflow.flow.routes import Route
 from picoflow.flow.schema_signature import SchemaSignature
 from picoflow.flow.signature import Signature
-from picoflow.flow.validation.duplicates import warn_if_replaced
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)

@@ -9,9 +9,9 @@ from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypeVar
 
 from picoflow.flow.context import Context
+from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.functions import DeclaredFunction, Routed
 from picoflow.flow.registry import FunctionRegistry
-from picoflow.flow.validation.duplicates import warn_if_replaced
 from picoflow.models.protocol import Model, ToolSpec
 
 State = TypeVar("State", bound=BaseModel, default=Any)

@@ -4,8 +4,8 @@ Start at `flows.py`, which walks a whole flow and calls the others:
 
 - `functions.py` validates a tool, an effect or a job, with its options and hooks.
 - `callables.py` makes sure that the engine can call what the author gave as a function.
-- `options.py` validates plain values, such as names and durations.
-- `duplicates.py` warns when a second declaration replaces the first.
+
+Plain values, such as names and durations, are validated by `flow/options.py`.
 
 None of this concerns `@effect.check`, which is the author's own code and runs before an effect is claimed.
 """

@@ -7,10 +7,10 @@ from pydantic import BaseModel, PydanticUserError
 from pydantic_core import SchemaError
 
 from picoflow.errors import FlowError, suggest
+from picoflow.flow import options
 from picoflow.flow.flow import Budget, Flow
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.step import Step
-from picoflow.flow.validation import options
 from picoflow.flow.validation.callables import refuse_action, validate_hook
 from picoflow.flow.validation.functions import validate_cached_arguments, validate_function
 

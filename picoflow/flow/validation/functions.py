@@ -6,6 +6,7 @@ from typing import Any, get_origin
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import inspect_callable, layers_of, signature_of
 from picoflow.flow.functions import ActionDefinition, Approval, DeclaredFunction, Effect, Job, Tool
+from picoflow.flow.options import validate_duration, validate_flag, validate_list_of_names
 from picoflow.flow.validation.callables import (
     is_cached,
     refuse_action,
@@ -13,7 +14,6 @@ from picoflow.flow.validation.callables import (
     validate_keywords,
     validate_kind,
 )
-from picoflow.flow.validation.options import validate_duration, validate_flag, validate_list_of_names
 
 
 def validate_function(function: DeclaredFunction[..., Any]) -> None:
