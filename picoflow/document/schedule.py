@@ -1,7 +1,7 @@
 """The one answer to "what is due": everything that must happen to a session with nobody asking, and when.
 
 A store indexes the earliest of these times, a worker finds the session by that index, and the dispatcher then
-reads the same list to see what to do. So a new kind of timed work is a new `Kind` here.
+reads the same list to see what to do. So a new kind of timed work is a new `WorkKind` here.
 """
 
 from collections.abc import Iterator
@@ -10,16 +10,16 @@ from typing import Literal, NamedTuple, Protocol
 
 from picoflow.document.actions import Action, ActionIndex, ApprovalRequest, HoldsActions
 
-Kind = Literal["expire session", "expire approval", "expire claim", "run action", "deliver outcome"]
+WorkKind = Literal["expire session", "expire approval", "expire claim", "run action", "deliver outcome"]
 
-EXPIRIES: tuple[Kind, ...] = ("expire session", "expire approval", "expire claim")
+EXPIRIES: tuple[WorkKind, ...] = ("expire session", "expire approval", "expire claim")
 """The kinds that run none of the application's code. They are applied before anything else is done."""
 
 
 class DueWork(NamedTuple):
     """One piece of work and its time. "run action" also covers reconciling an effect of unknown outcome."""
 
-    kind: Kind
+    kind: WorkKind
     at: datetime
     action: Action | None = None
     approval: ApprovalRequest | None = None
@@ -50,11 +50,11 @@ def scheduled_work(head: Schedulable) -> Iterator[DueWork]:
             yield DueWork("deliver outcome", action.deliver_at, action)
 
 
-def due_work(head: Schedulable, now: datetime, *kinds: Kind) -> list[DueWork]:
+def due_work(head: Schedulable, now: datetime, *kinds: WorkKind) -> list[DueWork]:
     """Return the work of these kinds whose time has come."""
     return [work for work in scheduled_work(head) if work.kind in kinds and work.at <= now]
 
 
-def due_actions(head: Schedulable, now: datetime, kind: Kind) -> list[Action]:
+def due_actions(head: Schedulable, now: datetime, kind: WorkKind) -> list[Action]:
     """Return the actions that have work of this kind due."""
     return [work.action for work in due_work(head, now, kind) if work.action]
