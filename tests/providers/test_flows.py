@@ -78,7 +78,12 @@ async def test_a_repair_is_approved_and_ordered(play, ask):
 
 
 async def test_a_report_is_sent(play, ask):
-    engine, _ = await play(report, "Hello", "Send the sales report to ops@example.com")
-    (order,) = await eventually(Vendor("report").orders)
+    engine, reply = await play(report, "Hello", "Send the sales report to ops@example.com")
+
+    async def all_delivered():  # A message that raced with the outcome would run twice.
+        return (await engine.get(reply.session_id)).due_at is None
+
+    await eventually(all_delivered)
+    (order,) = await Vendor("report").orders()
     assert order["recipient"] == "ops@example.com"
     assert "offline demo" in (await ask(engine, "Thanks", "report")).text
