@@ -39,6 +39,16 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line("PostgreSQL was not tested. Put initdb on PATH or set PICOFLOW_TEST_POSTGRES.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Outside the stores' own tests, running a test again on each database server counts as slow."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        on_a_server = any(params.get(name) in ("mongo", "postgres") for name in ("url", "new_store"))
+        if on_a_server and item.path.parent.name != "stores":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """With PICOFLOW_TEST_ALL, as in CI, a test that is skipped for want of a program fails."""

@@ -107,6 +107,7 @@ async def test_two_processes_that_approve_at_once_book_once(engines, url, clock)
         ("delivery", "after", "succeeded", 1),
     ],
 )
+@pytest.mark.slow
 async def test_kill_9_around_each_save_never_books_twice(engines, url, clock, kind, moment, status, bookings):
     desk = Desk(engines, url, clock)
     child = await spawn("tests.child", "crash", url, (await desk.request()).id, kind, moment)

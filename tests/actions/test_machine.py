@@ -24,6 +24,8 @@ from picoflow.testing import FunctionModel, call
 from picoflow_stores.memory import MemoryStore
 from tests.kit import KIM, Clock, Tampered, replay_here
 
+pytestmark = pytest.mark.slow
+
 
 class Wish(BaseModel):
     day: str = ""

@@ -70,6 +70,7 @@ def lines():
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "mongo"])
+@pytest.mark.slow
 def test_odd_conversations_pass_every_check(lines, capsys, request, kind):
     assert traffic.main([lines, "--store", request.getfixturevalue(f"{kind}_url")]) == 0
     output = capsys.readouterr().out
@@ -77,6 +78,7 @@ def test_odd_conversations_pass_every_check(lines, capsys, request, kind):
     assert (output.count("3 of 3"), output.count("just the 1 that it touches")) == (12, 7)
 
 
+@pytest.mark.slow
 def test_a_request_that_is_not_the_recording_fails_the_run(capsys, sqlite_url, monkeypatch):
     Path("list.json").write_text(json.dumps([{"traj": CONVERSATIONS[2]}], indent=1))
     monkeypatch.setattr(history, "_with_outcomes_as_results", list)

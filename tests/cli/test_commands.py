@@ -42,6 +42,7 @@ def listed(*filters):
     return [found["id"] for found in json.loads(cli("sessions", "list", "--json", *filters).stdout)]
 
 
+@pytest.mark.slow
 def test_an_operator_goes_from_an_approval_to_a_purge(tmp_path):
     cli("chat", "maintenance", "--session", "s", stdin="North tomorrow\nI am ann@mail.test\n")
     (approval,) = json.loads(cli("approvals", "list", "--json").stdout)

@@ -127,6 +127,7 @@ def test_a_call_that_could_declare_nothing_fails_at_once(mistake, advice):
         mistake(Flow("f"))
 
 
+@pytest.mark.slow
 def test_mypy_accepts_the_examples_and_rejects_each_planted_mistake():
     planted = ROOT / "tests/flow/planted.py"
     command = [sys.executable, "-m", "mypy", "--strict", "examples", str(planted)]

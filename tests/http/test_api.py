@@ -61,6 +61,7 @@ async def attempt(client, line, who):
     ).status_code
 
 
+@pytest.mark.slow
 async def test_every_route_against_every_caller(engines, store, serve):
     client = await serve(engines(guarded_shop(), store=store))
     found = {line: [await attempt(client, line, who) for who in CALLERS] for line in TABLE}

@@ -11,6 +11,8 @@ from playwright.async_api import async_playwright, expect
 from picoflow_flows.vendor import Vendor
 from tests.http.conftest import process
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 expect.set_options(timeout=20_000)
 

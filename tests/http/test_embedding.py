@@ -21,6 +21,7 @@ def fastapi():
         yield f"{server.url}/chat"
 
 
+@pytest.mark.slow
 def test_it_works_mounted_in_fastapi_with_several_workers(fastapi):
     def post(path, **body):  # a new connection each time, so either worker may answer
         return httpx.post(fastapi + path, json=body, headers=ANN, timeout=60).raise_for_status().json()
@@ -34,6 +35,7 @@ def test_it_works_mounted_in_fastapi_with_several_workers(fastapi):
     assert "default-src 'none'" in httpx.get(f"{fastapi}/console/").headers["content-security-policy"]
 
 
+@pytest.mark.slow
 def test_it_works_alone_with_several_workers():
     with process("uvicorn", "examples.fastapi_app:chat", "--workers", "2", "--log-level", "error") as server:
 
@@ -113,6 +115,7 @@ async def test_ag_ui_trusts_nothing_of_the_client_but_its_last_message(engines, 
     assert (said(session), session.state, len(await engine.sessions())) == (["a"], {"seen": []}, 2)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500(tmp_path):
     with process("picoflow.cli", "demo") as server:
         guest = {"x-demo-actor": "operator"}

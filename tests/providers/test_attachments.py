@@ -15,7 +15,7 @@ from tests.providers import Says
 from tests.providers.kit import THROUGH_LITELLM, flow_with, model_at
 from tests.providers.script import objects_in
 
-pytestmark = THROUGH_LITELLM
+pytestmark = [*THROUGH_LITELLM, pytest.mark.slow]
 
 PASSED_ON = {
     ("chat", "image/png"): "url",

@@ -13,7 +13,7 @@ from tests.providers import Says
 from tests.providers.kit import THROUGH_LITELLM, extends, flow_with, model_at
 from tests.providers.script import objects_in
 
-pytestmark = THROUGH_LITELLM
+pytestmark = [*THROUGH_LITELLM, pytest.mark.slow]
 
 
 async def test_usage_and_cost_are_counted_per_call_and_in_total(engines, provider, kind, ask, streamed):

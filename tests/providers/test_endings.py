@@ -12,7 +12,7 @@ from picoflow.models import ModelRequest
 from tests.providers import Fails, Says
 from tests.providers.kit import THROUGH_LITELLM, flow_with, model_at
 
-pytestmark = THROUGH_LITELLM
+pytestmark = [*THROUGH_LITELLM, pytest.mark.slow]
 
 CALL = [("a", "double", '{"number": 1}')]
 ENDINGS = {

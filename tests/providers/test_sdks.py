@@ -7,7 +7,7 @@ import pytest
 
 from tests.providers import Fails, Says
 
-pytestmark = pytest.mark.xdist_group("sdks")  # one worker pays for importing them
+pytestmark = [pytest.mark.xdist_group("sdks"), pytest.mark.slow]  # One worker pays for importing them.
 
 SAYS = Says("Hello there", [("c1", "double", '{"number": 21}')], thinking="Let me see")
 SAID = ("Hello there", "double", {"number": 21})

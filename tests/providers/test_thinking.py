@@ -14,7 +14,7 @@ from tests.providers import Fails, Says
 from tests.providers.kit import NAMES, THROUGH_LITELLM, flow_with, model_at
 from tests.providers.script import objects_in, sign
 
-pytestmark = THROUGH_LITELLM
+pytestmark = [*THROUGH_LITELLM, pytest.mark.slow]
 on_claude = pytest.mark.parametrize("kind", ["anthropic", "bedrock"])
 
 PING = [("a", "ping", "{}")]

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,8 @@ from picoflow import Engine, TurnFailed
 from picoflow.replay import redact
 from tests.kit import replay_here
 from tests.replay.generated import PROGRAMS, build, mutations
+
+pytestmark = pytest.mark.slow
 
 
 async def record(program):

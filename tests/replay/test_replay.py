@@ -164,6 +164,7 @@ def test_a_file_edited_by_hand_gains_a_revision_and_can_be_continued(exported):
     assert replay(exported, app=APP, say=["never ordered"]).status == "diverged"
 
 
+@pytest.mark.slow
 def test_a_real_model_is_asked_through_the_parent(exported):
     with serve_provider() as provider:
         provider.script.append(Says("From the real model"))
@@ -187,6 +188,7 @@ def test_a_real_model_is_asked_through_the_parent(exported):
     assert [message["role"] for message in provider.requests[0]["messages"]][-2:] == ["assistant", "user"]
 
 
+@pytest.mark.slow
 def test_a_written_test_pins_todays_code_with_a_redacted_fixture(exported, tmp_path):
     cli("replay", exported, "--app", APP, "--env", "EDIT=pure", "--write-test", "test_fix.py", expect=1)
     assert "Zelda" not in (tmp_path / "test_fix.json").read_text()
@@ -205,6 +207,7 @@ def test_a_written_test_pins_todays_code_with_a_redacted_fixture(exported, tmp_p
     assert not (tmp_path / "test_no.py").exists()
 
 
+@pytest.mark.slow
 def test_a_written_test_keeps_its_live_tools_live(exported, tmp_path):
     (tmp_path / "rates.py").write_text("RATE = 55")
     cli(

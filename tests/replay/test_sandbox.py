@@ -44,6 +44,7 @@ def target(how):
 
 
 @pytest.mark.parametrize("how", ["tcp", "unix", "process", "write", "c-tcp", "c-unix", "c-write"])
+@pytest.mark.slow
 def test_outside_the_sandbox_each_attempt_arrives(how, target):
     code = "from tests.replay.app import misbehave; misbehave()"
     subprocess.run([sys.executable, "-c", code], env=environment(MISBEHAVE=f"{how}:{target[0]}"), check=True)
@@ -55,6 +56,7 @@ def test_outside_the_sandbox_each_attempt_arrives(how, target):
 )
 @pytest.mark.parametrize("isolation", ["audit", "bubblewrap"])
 @pytest.mark.parametrize("how", ["tcp", "unix", "process", "write"])
+@pytest.mark.slow
 def test_a_swallowed_attempt_is_refused_and_reported(request, session, how, target, isolation, where):
     isolation = isolation if isolation == "audit" else request.getfixturevalue(isolation)
     found = replay(

@@ -23,7 +23,7 @@ from tests.conftest import HAS_MONGO
 from tests.kit import Tampered, counting_flow, said
 
 # PyMongo leaves a socket to the garbage collector when it is cancelled while connecting.
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::ResourceWarning"), pytest.mark.slow]
 
 TIMEOUT = 0.5
 HUNG = 5

@@ -48,6 +48,7 @@ class TestBehindPgBouncer(StoreContract):
 
 
 @pytest.mark.parametrize("options", ["", "?pgbouncer=true&connection_limit=5", "?schema=behind%20a%20pooler"])
+@pytest.mark.slow
 async def test_a_hundred_turns_pass_through_pgbouncer(engines, pooled_url, options):
     both = [engines(counting_flow(), store=pooled_url + options) for _ in range(2)]
 

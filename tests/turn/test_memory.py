@@ -43,6 +43,7 @@ async def test_a_window_never_parts_a_call_from_its_result(engines, window, summ
     assert len(said(await engine.get("s"))) == 20
 
 
+@pytest.mark.slow
 async def test_a_thousand_turns_with_a_summary_send_a_bounded_request_and_keep_everything(engines):
     summaries = []
 
