@@ -1,4 +1,4 @@
-"""How long to wait before trying again. Every retry in the engine takes its wait from here."""
+"""How long to wait before trying again. Every wait that grows from try to try is here."""
 
 import asyncio
 import math

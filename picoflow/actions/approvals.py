@@ -122,10 +122,10 @@ def _correct(
 ) -> tuple[ApprovalRequest, Action]:
     """Replace the action with one that has the corrected arguments, and return that with its approval."""
     values = function.signature.validate(action.args | corrected)
-    args = function.signature.keep(values)
+    args = function.signature.to_stored(values)
     unseen = first_difference(action.args | {name: args.get(name) for name in corrected}, args, action.name)
     with suppress(InvalidInput):  # The correction may be what makes the arguments fit again.
-        unseen = unseen or function.signature.drift(action.args)
+        unseen = unseen or function.signature.first_changed_path(action.args)
     if unseen:
         raise InvalidInput(
             f'"{action.name}" has changed, and {unseen} would not be as it was proposed. '

@@ -37,7 +37,9 @@ def approval_covering(
 
 def _covers(approval: ApprovalRequest, function: ActionDefinition[..., Any], args: Mapping[str, Any]) -> bool:
     with suppress(InvalidInput):
-        if function.signature.drift(approval.args):  # The reviewer set the bounds for another function.
+        if function.signature.first_changed_path(
+            approval.args
+        ):  # The reviewer set the bounds for another function.
             return False
     return args.keys() == approval.args.keys() and all(
         _within(function, name, approval.bounds[name], value)

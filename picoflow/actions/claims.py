@@ -1,13 +1,20 @@
 """Claiming an action, and recording what came of it.
 
 A *claim* is the commit that moves an action to "running". Only the process that made that commit may call the
-function, and it is made under the revision check. That is why an effect runs at most once.
+function, and it is made under the revision check. That is why an effect runs at most once. Only one
+that is declared idempotent may be claimed again, when its outcome is unknown.
 """
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from picoflow.actions.lifecycle import append_note, can_transition, retry_time, transition, was_cut_off
+from picoflow.actions.lifecycle import (
+    append_note,
+    can_transition,
+    predates_stop_or_copy,
+    retry_time,
+    transition,
+)
 from picoflow.actions.proposals import digest_of
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
@@ -39,7 +46,7 @@ class AttemptResult:
 def claim_blocker(draft: Draft, action: Action) -> str | None:
     """Why this action must not be claimed now, or None if nothing stands in the way."""
     request = draft.head.requests.get(action.name)
-    if was_cut_off(draft.head, action):
+    if predates_stop_or_copy(draft.head, action):
         return "the session was stopped or copied after the proposal"
     if any(line.reason == NOT_AGAIN for line in action.trail):
         return "the flow cancelled it after its first claim"
@@ -78,7 +85,7 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
     if refusal is None and checked.kind != "succeeded":
         refusal = checked.reason or "its check failed"
     try:
-        if path := function.signature.drift(action.args):
+        if path := function.signature.first_changed_path(action.args):
             refusal = f"the function has changed, and {path} would not be as it was proposed"
     except InvalidInput:
         refusal = "its arguments no longer fit the function"
@@ -172,7 +179,7 @@ def resolve(
     if action is None:
         raise StaleDecision(f'Session "{draft.head.id}" has no such action.')
     if resolution == "redeliver":
-        if not action.parked or was_cut_off(draft.head, action):
+        if not action.parked or predates_stop_or_copy(draft.head, action):
             raise StaleDecision(f'Action "{action.id}" has no parked outcome to deliver.')
         append_note(
             draft, action, "its outcome is delivered again", delivery_failures=0, deliver_at=draft.now

@@ -57,7 +57,7 @@ def transition(draft: Draft, action: Action, status: ActionStatus, reason: str =
         outlives = approval.bounds and _APPROVAL_ENDS[status] == "superseded"
         if not outlives:
             update_approval(draft, approval, status=_APPROVAL_ENDS[status])
-    deliver = status in DELIVERED and not was_cut_off(draft.head, action)
+    deliver = status in DELIVERED and not predates_stop_or_copy(draft.head, action)
     changes = {
         "status": status,
         "trail": [*action.trail, make_transition(draft, status, reason)],
@@ -97,7 +97,7 @@ def update_approval(draft: Draft, approval: ApprovalRequest, **fields: Any) -> A
     return changed
 
 
-def was_cut_off(head: Head, action: Action) -> bool:
+def predates_stop_or_copy(head: Head, action: Action) -> bool:
     """Whether the session was cancelled, ended by force or copied since the action was proposed.
 
     Such an action can never be claimed, and its outcome is not delivered.

@@ -76,8 +76,8 @@ def propose(
     correction replaces. Raises `Retry` if an exclusive rival has already been claimed.
     """
     head = draft.head
-    args = function.signature.keep(values)
-    if path := function.signature.drift(args):
+    args = function.signature.to_stored(values)
+    if path := function.signature.first_changed_path(args):
         raise FlowError(f"{path} would change when validated again, so it cannot be approved.")
     fingerprint = digest_of(function.name, args)
     if same := next((a for a in draft.actions.open() if a.digest == fingerprint), None):

@@ -16,7 +16,7 @@ EXPIRIES: tuple[WorkKind, ...] = ("expire session", "expire approval", "expire c
 """The kinds that run none of the application's code. They are applied before anything else is done."""
 
 
-class DueWork(NamedTuple):
+class ScheduledWork(NamedTuple):
     """One piece of work and its time. "run action" also covers reconciling an effect of unknown outcome."""
 
     kind: WorkKind
@@ -34,23 +34,23 @@ class Schedulable(HoldsActions, Protocol):
     def expires_at(self) -> datetime | None: ...
 
 
-def scheduled_work(head: Schedulable) -> Iterator[DueWork]:
+def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
     """Yield all of a session's timed work, whether or not its time has come."""
     if head.expires_at and head.status == "running":
-        yield DueWork("expire session", head.expires_at)
+        yield ScheduledWork("expire session", head.expires_at)
     index = ActionIndex(head)
     for approval in index.live_approvals():
-        yield DueWork("expire approval", approval.expires_at, approval=approval)
+        yield ScheduledWork("expire approval", approval.expires_at, approval=approval)
     for action in index.in_play():
         if action.due_at and not (action.held and action.unclaimed):
-            yield DueWork(
+            yield ScheduledWork(
                 "expire claim" if action.status == "running" else "run action", action.due_at, action
             )
         if action.deliver_at:
-            yield DueWork("deliver outcome", action.deliver_at, action)
+            yield ScheduledWork("deliver outcome", action.deliver_at, action)
 
 
-def due_work(head: Schedulable, now: datetime, *kinds: WorkKind) -> list[DueWork]:
+def due_work(head: Schedulable, now: datetime, *kinds: WorkKind) -> list[ScheduledWork]:
     """Return the work of these kinds whose time has come."""
     return [work for work in scheduled_work(head) if work.kind in kinds and work.at <= now]
 

@@ -53,7 +53,7 @@ class _History:
     """One item for each revision. A commit that came from the store is kept as its JSON text."""
     model_messages: dict[str, list[Message]] = field(default_factory=dict)
     """The messages that are not hidden from models, by the name of their memory."""
-    requests: dict[str, tuple[int, bool]] = field(default_factory=dict)
+    by_request_id: dict[str, tuple[int, bool]] = field(default_factory=dict)
     """For each request id, the revision that handled it and whether that turn failed."""
     prompts: dict[str, int] = field(default_factory=dict)
     """For each prompt's key, the revision that holds its text."""
@@ -69,8 +69,8 @@ class _History:
         for key in entry.prompts or ():
             self.prompts.setdefault(key, revision)
         # A request that failed may be sent again, and the new attempt then takes its place in the index.
-        if entry.request_id and not entry.follows and self.requests.get(entry.request_id, (0, True))[1]:
-            self.requests[entry.request_id] = revision, entry.result in ("failed", "interrupted")
+        if entry.request_id and not entry.follows and self.by_request_id.get(entry.request_id, (0, True))[1]:
+            self.by_request_id[entry.request_id] = revision, entry.result in ("failed", "interrupted")
         return parsed
 
 
@@ -192,7 +192,7 @@ class Snapshot:
 
     def entry_for_request(self, request_id: str) -> JournalEntry | None:
         """Return the entry of the turn that succeeded with this request id, or else the last that failed."""
-        revision, _ = self._history.requests.get(request_id, (0, False))
+        revision, _ = self._history.by_request_id.get(request_id, (0, False))
         return self.entry_at(revision) if 0 < revision <= self.revision else None
 
     # These read the commits after a revision, so they are cheap when that revision is recent.

@@ -84,21 +84,21 @@ class Signature:
             for name, value in named.items()
         }
 
-    def keep(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def to_stored(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Convert arguments that `validate` returned to the JSON that is stored for them."""
         return {
             name: self._codec(name).encode(value, f"{self._name}.{name}", validated=True)
             for name, value in values.items()
         }
 
-    def drift(self, args: Mapping[str, Any]) -> str | None:
+    def first_changed_path(self, args: Mapping[str, Any]) -> str | None:
         """Return the path of the first value that changes when stored arguments are validated again, if any.
 
         A new default or validator can cause this. The function would then get something that nobody approved.
         """
-        return first_difference(dict(args), self.keep(self.validate(args)), self._name)
+        return first_difference(dict(args), self.to_stored(self.validate(args)), self._name)
 
-    def show(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    def to_display(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Convert stored arguments to the form that a model is shown."""
         return {name: self._codec(name).display_stored(value) for name, value in args.items()}
 

@@ -18,7 +18,7 @@ from picoflow.replay.report import Exchange
 from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_running
 from picoflow.turn.reply_stream import join_texts
-from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
 
 
 async def send_message(replayed: ReplayedSession, text: str, history: Sequence[CommitRecords]) -> bool:
@@ -61,7 +61,7 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
     return True
 
 
-async def _next_outcome(replayed: ReplayedSession) -> OutcomeTrigger | None:
+async def _next_outcome(replayed: ReplayedSession) -> DeliveryTrigger | None:
     """Run each queued action that has a stub, and return the first outcome that is to be delivered."""
     for action in replayed.snapshot.actions.in_play():
         function = replayed.flow.find_action(action.name)
@@ -73,7 +73,7 @@ async def _next_outcome(replayed: ReplayedSession) -> OutcomeTrigger | None:
                 claims.record_result(draft, claimed, claimed.claims, await replayed.call_stub(action))
             replayed.commit(draft)
     return next(
-        (OutcomeTrigger(action.id) for action in replayed.snapshot.actions.in_play() if action.deliver_at),
+        (DeliveryTrigger(action.id) for action in replayed.snapshot.actions.in_play() if action.deliver_at),
         None,
     )
 

@@ -63,7 +63,7 @@ class Sandbox:
     async def _ask_model(self, asked: Any) -> ModelReply:
         request = TypeAdapter(ModelRequest).validate_python(asked)
         io = LiveIO(lambda: datetime.now(UTC), Limits(), self._plan.model)
-        outcome = (await io.call_model("", Step(request.step), request, lambda: None)).outcome
+        outcome = (await io.call_model("", Step(request.step), request, lambda: None)).reply_or_error
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

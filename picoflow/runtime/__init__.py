@@ -1,1 +1,1 @@
-"""What runs on an event loop: taking calls, running turns and actions, and looking for due work."""
+"""What belongs to one event loop: taking calls, running turns and actions, and looking for due work."""

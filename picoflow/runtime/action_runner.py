@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
@@ -69,9 +69,9 @@ class ActionRunner:
     async def run_effect(self) -> Snapshot:
         """Run a queued effect, or find out what became of an unknown one. Return the session afterwards."""
         effect = self._function
-        if not isinstance(effect, Effect) or (
-            self._action.status == "unknown" and not await self._reconcile(effect)
-        ):
+        if not isinstance(effect, Effect):
+            return self._snapshot
+        if self._action.status == "unknown" and await self._reconcile(effect) == "recorded":
             return self._snapshot
         checked = _PASSED
         for checker in effect.checkers:
@@ -147,15 +147,16 @@ class ActionRunner:
                 if not progress.store_is_down.done():
                     progress.store_is_down.set_result(error)
 
-    async def _reconcile(self, effect: Effect[..., Any]) -> bool:
-        """Ask the vendor about an unknown effect. True means that nothing was learnt, and it may be called
-        again.
+    async def _reconcile(self, effect: Effect[..., Any]) -> Literal["recorded", "call again"]:
+        """Ask the vendor about an unknown effect, and record the answer.
+
+        If nothing is learnt and the effect is idempotent, nothing is recorded and it may be called again.
         """
         attempt, result = self._action.claims, AttemptResult("unknown", reason="it has no reconcile")
         if effect.reconciler:
             result = await self._invocation(effect.reconciler, "reconcile").run()
         if result.kind == "unknown" and effect.idempotent:
-            return True
+            return "call again"
 
         def edit(draft: Draft, action: Action) -> None:
             if result.kind != "unknown":
@@ -164,7 +165,7 @@ class ActionRunner:
                 claims.postpone(draft, action, effect, f"still unknown: {result.reason}")
 
         await self._commit("reconcile", edit)
-        return False
+        return "recorded"
 
     async def _claim(self, checked: AttemptResult) -> bool:
         seen = self._action

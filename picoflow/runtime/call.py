@@ -51,7 +51,7 @@ class EngineCall:
             revision=head.revision,
             step=head.step,
             status=head.status,
-            usage=Usage.total([call.usage for entry in entries for call in entry.model_calls]),
+            usage=Usage.total([each.usage for entry in entries for each in entry.model_calls]),
             approvals=[approval.model_copy(deep=True) for approval in index.pending_approvals()],
             actions=[action.model_copy(deep=True) for action in index.open_or_changed_in(revisions)],
         )

@@ -26,7 +26,7 @@ from picoflow.sessions.upgrade import upgrade_and_expire
 
 
 class Commands:
-    """`Engine` has validated the arguments, and describes them."""
+    """Implements post, decide, resolve, cancel and delete. See `Engine` for the arguments."""
 
     def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
         self._config, self._repository = services.config, services.repository

@@ -13,7 +13,7 @@ from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.runtime.validation import IncomingMessage
-from picoflow.sessions.compatibility import first_commit
+from picoflow.sessions.compatibility import new_session_draft
 from picoflow.turn.reply_stream import ReplyStream
 
 
@@ -34,11 +34,11 @@ class Conversations:
                 snapshot = await services.repository.load_or_none(incoming.identity.session_id)
                 token.update_from(snapshot)
                 snapshot = snapshot or await self._create(incoming, call)
-                validation.check_claimed_identity(snapshot.head, incoming.flow, incoming.identity)
+                validation.check_caller_identity(snapshot.head, incoming.flow, incoming.identity)
                 snapshot = await runner.run(snapshot, token)
                 return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))
         except asyncio.CancelledError:
-            if not runner.accepted:
+            if not runner.began:
                 unheard = runner.record_unheard_message(incoming.flow, incoming.identity)
                 await services.tasks.finish_despite_cancellation(unheard)
             raise
@@ -76,7 +76,7 @@ class Conversations:
         """Start the session if the caller allows that. If another process starts it first, load theirs."""
         repository = self._services.repository
         if incoming.may_create and not call.expected_revision:
-            draft = first_commit(incoming.flow, incoming.identity, repository.now())
+            draft = new_session_draft(incoming.flow, incoming.identity, repository.now())
             if created := await repository.try_commit(draft.base, draft.build_commit()):
                 if call.expected_revision == 0:  # The caller expected no session, and there was none.
                     call.expected_revision = created.revision

@@ -5,7 +5,7 @@ start.
 import asyncio
 from contextlib import suppress
 
-from picoflow.actions.lifecycle import was_cut_off
+from picoflow.actions.lifecycle import predates_stop_or_copy
 from picoflow.document.actions import Action
 from picoflow.document.schedule import due_actions, scheduled_work
 from picoflow.document.snapshot import Snapshot
@@ -17,10 +17,10 @@ from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.turn.failure import cancelled_error
-from picoflow.turn.triggers import OutcomeTrigger
+from picoflow.turn.triggers import DeliveryTrigger
 
 _MOST_IN_A_PASS = 100
-"""How many effects and outcomes a worker handles in one session before it gives the others a turn."""
+"""How many effects and outcomes a worker handles in one session before it moves on to others."""
 _CLAIM_POLL_SECONDS = 0.05
 
 
@@ -53,7 +53,7 @@ class Dispatcher:
                 token.update_from(snapshot)
             # A request that was cancelled, and is then sent again, must not carry on from where it stopped.
             if (token and token.cancelled) or (
-                unanswered and any(was_cut_off(snapshot.head, a) for a in awaited)
+                unanswered and any(predates_stop_or_copy(snapshot.head, a) for a in awaited)
             ):
                 raise cancelled_error(snapshot.head.id, call.reply(snapshot).actions)
 
@@ -69,7 +69,7 @@ class Dispatcher:
                 snapshot = await self._up_to_date(await self._repository.reload(snapshot))
             elif ended or unanswered:
                 try:
-                    snapshot = await self._deliver(call, OutcomeTrigger(ended), snapshot, token)
+                    snapshot = await self._deliver(call, DeliveryTrigger(ended), snapshot, token)
                 except (SessionFull, SessionConflict):
                     # The effect has run, and either error would invite the caller to ask for it again.
                     return await self._repository.reload(snapshot)
@@ -97,19 +97,17 @@ class Dispatcher:
             verb, action = untried[0]
             tried.add((verb, action.id, action.status))
             if verb == "deliver":
-                with suppress(
-                    TurnFailed, SessionFull
-                ):  # The failure is in the document, with when to try again.
+                # A failure is in the document, with when to try again.
+                with suppress(TurnFailed, SessionFull):
                     await self._deliver(
-                        EngineCall(action.awaited_by or 0), OutcomeTrigger(action.id), snapshot, None
+                        EngineCall(action.awaited_by or 0), DeliveryTrigger(action.id), snapshot, None
                     )
                 snapshot = await self._repository.reload(snapshot)
             else:
                 snapshot = await ActionRunner(self._services, snapshot, action).run_effect()
                 if (after := snapshot.actions.get(action.id)) and after.status == "unknown":
-                    tried.add(
-                        (verb, action.id, "unknown")
-                    )  # The vendor gets until the next pass to catch up.
+                    # The vendor gets until the next pass to catch up.
+                    tried.add((verb, action.id, "unknown"))
             done += 1
         return done
 
@@ -119,7 +117,7 @@ class Dispatcher:
         )
 
     async def _deliver(
-        self, call: EngineCall, trigger: OutcomeTrigger, snapshot: Snapshot, token: CancelToken | None
+        self, call: EngineCall, trigger: DeliveryTrigger, snapshot: Snapshot, token: CancelToken | None
     ) -> Snapshot:
         """Give an outcome to the flow. That is a turn, so it needs the session's lock."""
         runner = TurnRunner(self._services, call, trigger)
@@ -129,7 +127,7 @@ class Dispatcher:
             return await runner.run(await self._repository.reload(snapshot), token)
 
     def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
-        """Start each queued job that this process is not already running. Its time is always now."""
+        """Start each queued job that this process is not already running. A queued job is always due."""
         tasks, session_id = self._services.tasks, snapshot.head.id
         for work in scheduled_work(snapshot.head):
             job = work.action if work.kind == "run action" else None

@@ -46,7 +46,7 @@ class LiveIO:
     ) -> ModelResult:
         failures_so_far: list[str] = []
         spent: list[Usage] = []
-        crashes: list[Exception] = []
+        unexpected_errors: list[Exception] = []
         name = ""
         failure: Exception = FlowError(f'Step "{step.name}" has no model.')
         for choice in filter(None, [self.model] if self.model else [step.model, step.fallback]):
@@ -63,13 +63,15 @@ class LiveIO:
                     spent.append(reply.usage)
                     if (incomplete := _incomplete(reply, name)) is None:
                         usage = Usage.total(spent) if spent[1:] else reply.usage
-                        return ModelResult(name, reply, usage, tuple(failures_so_far), tuple(crashes))
+                        return ModelResult(
+                            name, reply, usage, tuple(failures_so_far), tuple(unexpected_errors)
+                        )
                     failure = incomplete
                 known = isinstance(failure, ModelError | ModelRefused | ReplyCutShort | ReplyMalformed)
                 failures_so_far.append(
                     str(failure) if known else f'Model "{name}" raised {type(failure).__name__}.'
                 )
-                crashes += [] if known else [failure]
+                unexpected_errors += [] if known else [failure]
                 wait = _seconds_until_retry(failure, attempt)
                 if wait is None or attempt == self.limits.model_retries:
                     break

@@ -24,7 +24,7 @@ from picoflow.runtime.live_io import LiveIO
 from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span, spans_behind
-from picoflow.runtime.validation import check_claimed_identity
+from picoflow.runtime.validation import check_caller_identity
 from picoflow.sessions.compatibility import identity_of
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
@@ -32,7 +32,7 @@ from picoflow.tracing import attributes_for, current_span, span
 from picoflow.turn import failure
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import run_turn
-from picoflow.turn.triggers import OutcomeTrigger, Trigger, trigger_of
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, trigger_of
 
 
 @dataclass
@@ -42,8 +42,8 @@ class TurnRunner:
     services: Services
     call: EngineCall
     trigger: Trigger
-    accepted: bool = False
-    """Set once the session has taken the trigger. From then on, `run` records any failure itself."""
+    began: bool = False
+    """Set once nothing has refused the trigger. From then on, `run` records any failure itself."""
     _saving: Head | None = None
     """The head of the latest commit that was sent to the store."""
     _model_calls: list[ModelCall] = field(default_factory=list)
@@ -53,16 +53,16 @@ class TurnRunner:
     async def run(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
         """Return the session after the turn's commit. A turn that fails is committed too, and then raises."""
         repository, limits = self.services.repository, self.services.config.limits
-        is_outcome = isinstance(self.trigger, OutcomeTrigger)
+        is_delivery = isinstance(self.trigger, DeliveryTrigger)
         try:
             for losses in range(limits.reruns + 1):
                 snapshot = await self._prepare(snapshot, token)
-                if self._already_committed(snapshot):
+                if self._find_earlier_commit(snapshot):
                     return await self._record_discarded_usage(snapshot)
-                if not is_outcome:
+                if not is_delivery:
                     check_running(snapshot.head)
-                self.accepted = True
-                check_size(snapshot, 0, limits, uses_reserve=is_outcome)
+                self.began = True
+                check_size(snapshot, 0, limits, uses_reserve=is_delivery)
                 if losses and self.call.stream:
                     self.call.stream.restart()
 
@@ -71,7 +71,7 @@ class TurnRunner:
                 error = await self._run_flow(draft, token)
                 change = draft.build_commit()
                 growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
-                check_size(snapshot, growth, limits, uses_reserve=is_outcome)
+                check_size(snapshot, growth, limits, uses_reserve=is_delivery)
 
                 self._saving = change.head
                 if committed := await repository.try_commit(snapshot, change):
@@ -86,21 +86,21 @@ class TurnRunner:
             token.raise_if_cancelled()
             raise SessionConflict(f'Other turns on session "{snapshot.head.id}" kept winning. Try again.')
         except failure.PREVENT_THE_COMMIT as error:
-            if self.accepted:
+            if self.began:
                 await self._commit_failure(snapshot, error)
             raise
         except asyncio.CancelledError:
-            if self.accepted:
+            if self.began:
                 recording = self._commit_failure(snapshot, failure.CallerLeft())
                 await self.services.tasks.finish_despite_cancellation(recording)
             raise
 
-    async def record_unheard_message(self, flow: Flow, claimed: Identity) -> None:
-        """Record that the caller left before its turn was accepted, if the failure policy wants that."""
+    async def record_unheard_message(self, flow: Flow, caller: Identity) -> None:
+        """Record that the caller left before its turn began, if the failure policy wants that."""
         with suppress(PicoflowError):
-            snapshot = await self.services.repository.load(claimed.session_id)
-            check_claimed_identity(snapshot.head, flow, claimed)
-            if failure.unheard_message_matters(snapshot, self.trigger) and not self._already_committed(
+            snapshot = await self.services.repository.load(caller.session_id)
+            check_caller_identity(snapshot.head, flow, caller)
+            if failure.unheard_message_matters(snapshot, self.trigger) and not self._find_earlier_commit(
                 snapshot
             ):
                 await self._commit_failure(snapshot, failure.CallerLeft())
@@ -108,7 +108,7 @@ class TurnRunner:
     async def _prepare(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
         """Refuse a stale or cancelled call, and bring the session up to date."""
         expected = None if self.call.first_revision else self.call.expected_revision
-        if expected not in (None, snapshot.revision) and not self._already_committed(snapshot):
+        if expected not in (None, snapshot.revision) and not self._find_earlier_commit(snapshot):
             raise SessionConflict(f"The session is at revision {snapshot.revision}, not {expected}.")
         flow = self.services.config.flow_of(snapshot.head)
         snapshot = await upgrade_and_expire(self.services.repository, flow, snapshot)
@@ -116,10 +116,14 @@ class TurnRunner:
         token.raise_if_cancelled()
         return snapshot
 
-    def _already_committed(self, snapshot: Snapshot) -> bool:
-        """Whether another process, or an earlier request with the same id, has taken this turn."""
+    def _find_earlier_commit(self, snapshot: Snapshot) -> bool:
+        """Return whether another process, or an earlier request with the same id, has taken this turn.
+
+        An earlier request's commit becomes the first of this call. Raises `RequestMismatch` if that request
+        had other content.
+        """
         call = self.call
-        if isinstance(self.trigger, OutcomeTrigger):
+        if isinstance(self.trigger, DeliveryTrigger):
             if action := snapshot.actions.get(self.trigger.action_id):
                 return action.deliver_at is None
             return not (call.first_revision and call.is_unanswered(snapshot))
@@ -135,9 +139,9 @@ class TurnRunner:
     def _fill_metadata(self, draft: Draft) -> None:
         draft.input, draft.request_id = self.trigger.input, self.call.request_id
         draft.dispatch = self.services.config.dispatch
-        if isinstance(self.trigger, OutcomeTrigger):
+        if isinstance(self.trigger, DeliveryTrigger):
             draft.mark_continuation_of(self.call.first_revision)
-        draft.model_calls = [call.model_copy(update={"discarded": True}) for call in self._model_calls]
+        draft.model_calls = [each.model_copy(update={"discarded": True}) for each in self._model_calls]
         draft.prompts = {key: text for key, text in self._prompts.items() if not draft.base.has_prompt(key)}
 
     async def _run_flow(self, draft: Draft, token: CancelToken) -> Exception | None:
@@ -150,7 +154,7 @@ class TurnRunner:
         attributes = attributes_for("AGENT", flow.name, identity.session_id)
         links = (
             spans_behind(draft.base, self.trigger.action_id)
-            if isinstance(self.trigger, OutcomeTrigger)
+            if isinstance(self.trigger, DeliveryTrigger)
             else ()
         )
         deadline = None

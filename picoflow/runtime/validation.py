@@ -137,13 +137,13 @@ def event(flow: Flow, name: str, data: Any, limits: Limits) -> SystemEvent:
     return SystemEvent(name, data)
 
 
-def check_claimed_identity(head: Head, flow: Flow, claimed: Identity) -> None:
+def check_caller_identity(head: Head, flow: Flow, caller: Identity) -> None:
     """Refuse a caller who names another owner, tenant or flow than the session has."""
-    if claimed.owner not in (None, head.owner) or claimed.tenant not in (None, head.tenant):
+    if caller.owner not in (None, head.owner) or caller.tenant not in (None, head.tenant):
         raise NotAuthorized(f'Session "{head.id}" has another owner or tenant.')
     if head.flow != flow.name:
         raise InvalidInput(f'Session "{head.id}" is of flow "{head.flow}", not "{flow.name}".')
-    if claimed.context and claimed.context != head.context:
+    if caller.context and caller.context != head.context:
         logger.warning(
             "session %s: the context= given is not the session's own, and is not used. A context is fixed "
             "when its session is created.",

@@ -19,7 +19,7 @@ from picoflow.models.protocol import Identity
 from picoflow.turn.typed_state import as_json, restore
 
 
-def first_commit(flow: Flow, identity: Identity, now: datetime) -> Draft:
+def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
     """The draft that creates a session."""
     try:
         state = as_json(restore(flow.state, {}, "an empty state"), "state")

@@ -1,4 +1,4 @@
-"""The one way to load a session, and the one way to commit to it."""
+"""The engine's one way to load a session, and its one way to commit to it."""
 
 import asyncio
 from collections.abc import Callable

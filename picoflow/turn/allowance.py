@@ -1,8 +1,9 @@
 """The bound on all that one message, event or decision leads to, across commits and processes.
 
 A turn proposes an action, whose outcome begins another turn, which may propose again. All of those turns are
-one *chain*. It starts at a message, an event, or a person's word on an action, and it shares one allowance of
-model calls and actions. Nothing is stored for this: what a chain has spent is read off the journal.
+one *chain*. It starts at a message, an event, or a person's decision or resolution, and it shares one
+allowance of model calls and actions. Nothing is stored for this: what a chain has spent is read off the
+journal.
 """
 
 from dataclasses import dataclass, field
@@ -69,11 +70,11 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
 
 
 def _cause_of(action: Action | None, follows: int | None, revision: int) -> int:
-    """What led to the delivery at `revision`: a person's last word on its action, or else the proposal."""
+    """What led to the delivery at `revision`: its action's latest decision or resolution, or its proposal."""
     if action is None:
         return follows or revision - 1
-    words = [line.revision for line in action.trail if line.actor and line.revision < revision]
-    return words[-1] if words else action.trail[0].revision
+    by_people = [line.revision for line in action.trail if line.actor and line.revision < revision]
+    return by_people[-1] if by_people else action.trail[0].revision
 
 
 def _spent_by(chain: list[JournalEntry], actions: list[Action]) -> Allowance:

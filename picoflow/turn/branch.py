@@ -71,7 +71,7 @@ class Branch:
     level: int = 0
     """How many nested steps deep this branch is."""
     children: int = 0
-    owns: set[str] = field(default_factory=set)
+    nested_steps_run: set[str] = field(default_factory=set)
     """The nested steps that ran here, whose own state this branch may therefore change."""
 
     @property
@@ -147,7 +147,13 @@ class Branch:
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
         return replace(
-            self, states=self.states.copy(), messages=[], visits=[], path=path, children=0, owns=set()
+            self,
+            states=self.states.copy(),
+            messages=[],
+            visits=[],
+            path=path,
+            children=0,
+            nested_steps_run=set(),
         )
 
     def append_renumbered(self, messages: Sequence[Message]) -> None:
@@ -160,11 +166,11 @@ class Branch:
         self.append_renumbered(child.messages)
         self.visits += child.visits
 
-    def keep_own_states(self, child: "Branch") -> None:
+    def merge_nested_step_states(self, child: "Branch") -> None:
         """Take over a child's changes to the states of the nested steps that it ran."""
-        for name in child.owns:
+        for name in child.nested_steps_run:
             update_in_place(self.states.of_step(name), child.states.of_step(name))
-        self.owns |= child.owns
+        self.nested_steps_run |= child.nested_steps_run
 
     def check_route(self, returned: Any, by: str) -> Route | None:
         """Return what the author's function `by` returned, if that is a route or None."""

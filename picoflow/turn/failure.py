@@ -34,7 +34,7 @@ from picoflow.errors import (
 )
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance, is_overrun
-from picoflow.turn.triggers import OutcomeTrigger, Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
 
 _MOST_DELIVERIES = 3
 
@@ -59,7 +59,7 @@ _NOT_THE_FLOWS_FAULT = (TurnCancelled, SessionConflict, SessionFull, BudgetExcee
 
 def goes_to_on_error(trigger: Trigger) -> bool:
     """An outcome's failure is not given to `on_error`, because the outcome will be delivered again."""
-    return not isinstance(trigger, OutcomeTrigger)
+    return not isinstance(trigger, DeliveryTrigger)
 
 
 def roll_back_for_on_error(draft: Draft, trigger: Trigger, error: Exception) -> None:
@@ -74,7 +74,7 @@ def record_failed_turn(
     """Make the draft the record of a turn in which the flow's own work raised."""
     _record(draft, flow, trigger, error)
     draft.result = "failed"
-    if isinstance(trigger, OutcomeTrigger) and is_overrun(draft.error):
+    if isinstance(trigger, DeliveryTrigger) and is_overrun(draft.error):
         _stop_chain(draft, trigger, allowance)
 
 
@@ -93,20 +93,20 @@ def leaves_only_its_usage(trigger: Trigger, error: Exception) -> bool:
     A failed message holds the open effects until a later one succeeds. A full or ended session takes no more
     messages, so they would stay held for ever.
     """
-    return isinstance(error, SessionFull | SessionEnded) and not isinstance(trigger, OutcomeTrigger)
+    return isinstance(error, SessionFull | SessionEnded) and not isinstance(trigger, DeliveryTrigger)
 
 
 def unheard_message_matters(snapshot: Snapshot, trigger: Trigger) -> bool:
-    """Whether to record a message whose caller left before its turn began. Only effects to hold are a
-    reason.
+    """Whether to record a message whose caller left before its turn began. It is recorded only if there are
+    open effects to hold.
     """
     has_effects = any(action.kind == "effect" for action in snapshot.actions.open())
     return _is_users_text(trigger) and has_effects and snapshot.head.status == "running"
 
 
 def error_for_caller(error: Exception, head: Head, actions: Sequence[Action]) -> TurnFailed:
-    """What to raise once a failed turn is committed. Another's message may quote the user, so it is left
-    out.
+    """What to raise once a failed turn is committed. An exception that is not picoflow's may quote the user,
+    so only its type is given.
     """
     cause = str(error) if isinstance(error, PicoflowError) else f"{type(error).__name__} was raised."
     kind = (
@@ -141,11 +141,11 @@ def _roll_back(draft: Draft, trigger: Trigger, error: Exception) -> None:
     draft.record_exception("The turn failed", error)
     if _is_users_text(trigger) and draft.head.status == "running":
         cancellation.set_held(draft, True)
-    elif isinstance(trigger, OutcomeTrigger):
+    elif isinstance(trigger, DeliveryTrigger):
         _deliver_later_or_park(draft, trigger, error)
 
 
-def _deliver_later_or_park(draft: Draft, trigger: OutcomeTrigger, error: Exception) -> None:
+def _deliver_later_or_park(draft: Draft, trigger: DeliveryTrigger, error: Exception) -> None:
     action = draft.actions.get(trigger.action_id)
     if action and action.deliver_at:
         failures = action.delivery_failures + 1
@@ -158,7 +158,7 @@ def _deliver_later_or_park(draft: Draft, trigger: OutcomeTrigger, error: Excepti
         )
 
 
-def _stop_chain(draft: Draft, trigger: OutcomeTrigger, allowance: Allowance) -> None:
+def _stop_chain(draft: Draft, trigger: DeliveryTrigger, allowance: Allowance) -> None:
     """End a chain that has spent its allowance. Its unclaimed actions never run, and this outcome is
     parked.
     """

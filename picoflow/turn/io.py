@@ -1,4 +1,4 @@
-"""The turn's only way to the outside. `LiveIO` calls real models and tools, and `ReplayIO` reads a record."""
+"""A turn's only way to models, tools, times and ids. `LiveIO` has real ones, and `ReplayIO` a record."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,15 +14,13 @@ from picoflow.turn.typed_state import TypedState
 
 @dataclass(frozen=True)
 class ModelResult:
-    """How a model call ended, after any retries and the fallback. `outcome` is the reply, or the last
-    error.
-    """
+    """How a model call ended, after any retries and the fallback."""
 
     model: str
-    outcome: ModelReply | Exception
+    reply_or_error: ModelReply | Exception
     usage: Usage
     retries: tuple[str, ...] = ()
-    rescued: tuple[Exception, ...] = ()
+    unexpected_errors: tuple[Exception, ...] = ()
     """What a model of the application's own raised, other than a `ModelError`, before the fallback was
     asked.
     """

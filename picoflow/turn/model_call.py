@@ -36,7 +36,7 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
         branch.path, step, request, lambda: stream.retract(branch.reply_text()) if stream else None
     )
     branch.lease.check()
-    reply = result.outcome
+    reply = result.reply_or_error
     turn.draft.model_calls.append(
         ModelCall(
             step=step.name,
@@ -51,7 +51,7 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
             error=Failure.of(reply) if isinstance(reply, Exception) else None,
         )
     )
-    for error in result.rescued:
+    for error in result.unexpected_errors:
         turn.draft.record_exception("A model raised, and the fallback was asked", error)
     if isinstance(reply, Exception):
         raise reply

@@ -101,7 +101,7 @@ def action_notice(flow: Flow, action: Action) -> str:
         signature, result = function.signature, action.result
         if result is not None and action.result_whole:
             result = signature.result.display_stored(result)
-        action = action.model_copy(update={"args": signature.show(action.args), "result": result})
+        action = action.model_copy(update={"args": signature.to_display(action.args), "result": result})
     return describe(action)
 
 

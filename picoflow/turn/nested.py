@@ -32,7 +32,7 @@ def child_for(parent: Branch, name: str, input: Any) -> Branch:
     if input is not None:
         child.message, child.attachments = as_text(to_display_json(input, "the input of ctx.run")), ()
     if child.step.state:
-        child.owns.add(name)
+        child.nested_steps_run.add(name)
     return child
 
 
@@ -42,7 +42,7 @@ async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
         result = await _await_read_only(child, work)
     finally:
         parent.adopt(child)
-    parent.keep_own_states(child)
+    parent.merge_nested_step_states(child)
     return result
 
 
@@ -67,7 +67,7 @@ async def gather(
                 work.close()  # It may have been cancelled before it started.
     for (branch, _), result in zip(branches, results, strict=True):
         if not isinstance(result, BaseException):
-            parent.keep_own_states(branch)
+            parent.merge_nested_step_states(branch)
         elif not (return_exceptions and isinstance(result, Exception)):
             raise result
     return tuple(results)
@@ -82,7 +82,7 @@ async def _await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
         before.of_step(name)
     for change in patch.diff(before.dump(), after):
         top, name = f"{change['path']}/".split("/")[1:3]
-        if top == "state" or name not in child.owns:
+        if top == "state" or name not in child.nested_steps_run:
             raise child.flow_error(
                 "nested and gathered work cannot change its parent's state. Return a value."
             )

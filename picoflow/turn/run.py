@@ -27,7 +27,7 @@ from picoflow.turn.model_step import (
     add_action_notices,
 )
 from picoflow.turn.steps import enter_step, exit_step, run_step
-from picoflow.turn.triggers import OutcomeTrigger, SystemEvent, Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage
 from picoflow.turn.typed_state import TypedState
 
 _SAY_NOTHING = Route("say")
@@ -40,7 +40,7 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
     If this raises an `Exception`, the draft has become the record of that failure, and can still be
     committed.
     """
-    if isinstance(trigger, OutcomeTrigger):
+    if isinstance(trigger, DeliveryTrigger):
         turn.allowance = allowance_for_delivery(turn.draft.base, trigger.action_id, turn.draft.follows)
     try:
         try:
@@ -68,7 +68,7 @@ def _root_branch(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
 async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     """Give the trigger to the flow. Its hook, if it has one, may route before any step runs."""
     draft, route = root.turn.draft, None
-    if isinstance(trigger, OutcomeTrigger) and (action := draft.actions.get(trigger.action_id)):
+    if isinstance(trigger, DeliveryTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
         add_action_notices(root)
@@ -80,7 +80,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
         route = await enter_step(root, FlowContext(root))
     if isinstance(trigger, SystemEvent):
         route = await _handle_event(root, trigger) or route or _SAY_NOTHING
-    elif isinstance(trigger, OutcomeTrigger):
+    elif isinstance(trigger, DeliveryTrigger):
         route = await _handle_outcome(root, trigger)
     await _run_steps(root, route)
 
@@ -109,7 +109,7 @@ async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
     return root.check_route(await call_on_loop(hook.fn, FlowContext(root), data), "on_event")
 
 
-async def _handle_outcome(root: Branch, trigger: OutcomeTrigger) -> Route | None:
+async def _handle_outcome(root: Branch, trigger: DeliveryTrigger) -> Route | None:
     """Give an outcome to its `on_outcome`. If that gives no route, the answer is None and the model
     replies.
     """
@@ -153,8 +153,9 @@ async def _run_steps(root: Branch, route: Route | None) -> None:
             if not isinstance(result, Route):
                 break
             route = result
-        waits, route = route.kind != "goto", await _apply_route(root, route)
-        if waits and route is None:
+        ends_turn = route.kind != "goto"
+        route = await _apply_route(root, route)
+        if ends_turn and route is None:
             break
     _finalize_draft(root)
 

@@ -54,7 +54,7 @@ async def call_tool(
 
     try:
         with span(f"execute_tool {tool.name}", attributes), branch.withdrawing_on_error():
-            if ctx.recorder is None:
+            if ctx.recorder is None:  # It is a pure tool, which replay runs again.
                 result = await call_on_loop(tool.fn, ctx, **values)
             else:
                 invocation = ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)

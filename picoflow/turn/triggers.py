@@ -31,7 +31,7 @@ class SystemEvent:
 
 
 @dataclass(frozen=True)
-class OutcomeTrigger:
+class DeliveryTrigger:
     """The delivery of an action's outcome.
 
     With no action, it only lets the model answer a turn that stopped for an effect which then did not run.
@@ -45,7 +45,7 @@ class OutcomeTrigger:
         return {"action_id": self.action_id}
 
 
-Trigger = UserMessage | SystemEvent | OutcomeTrigger
+Trigger = UserMessage | SystemEvent | DeliveryTrigger
 
 
 def trigger_of(commit: CommitRecords) -> Trigger:
@@ -54,6 +54,6 @@ def trigger_of(commit: CommitRecords) -> Trigger:
     if entry.kind == "event":
         return SystemEvent(entry.input["event"], entry.input["data"])
     if entry.kind == "delivery":
-        return OutcomeTrigger(entry.input["action_id"])
+        return DeliveryTrigger(entry.input["action_id"])
     message = next((m for m in commit.messages if m.role == "user" and not m.branch), None)
     return UserMessage(message.content, message.attachments) if message else UserMessage(None)

@@ -60,15 +60,14 @@ class TypedState:
         return self._each(as_json)
 
     def dump_storable(self) -> dict[str, Any]:
-        """`dump`, but refuse a value that JSON would change. One that does not validate may yet be put
-        right.
+        """Do as `dump` does, but refuse a value that JSON would change.
+
+        It does not validate, because later code in the turn may still correct a value.
         """
         return self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
 
     def dump_validated(self) -> dict[str, Any]:
-        """The states as the next turn will get them. A wrong assignment must fail this turn, and not that
-        one.
-        """
+        """Validate the states and dump them, so that a wrong assignment fails this turn and not the next."""
         return self._each(lambda state, path, depth: _codec(type(state)).encode_validated(state, path, depth))
 
     def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
