@@ -325,9 +325,12 @@ class Engine:
         return await self.queries.search(validation.query(query))
 
     async def approvals(self, *, by: Actor | None = None, limit: int = 100) -> list[ApprovalRequest]:
-        """Return up to `limit` pending approvals, the latest sessions first. With `by`, only those they may
-        decide.
+        """Return up to `limit` pending approvals, the latest sessions first.
+
+        With `by`, return only those that this person may decide. Raises `InvalidInput` if `limit` is below 1.
         """
+        if limit < 1:
+            raise InvalidInput("limit must be 1 or more.")
         await self._started()
         found = []
         async for _, approval in self.queries.pending_approvals(by):

@@ -335,3 +335,8 @@ async def test_inline_jobs_run_while_the_chat_goes_on(desk):
     assert "offline demo" in (await engine.run("maintenance", "Hello?", session_id="s")).text
     gate.open()
     assert len(await eventually(engine.approvals)) == 1
+
+
+async def test_a_list_of_no_approvals_is_refused(engines):
+    with pytest.raises(InvalidInput, match="limit must be 1 or more"):
+        await engines().approvals(limit=0)
