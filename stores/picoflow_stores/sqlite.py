@@ -6,7 +6,6 @@ import random
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from typing import Any, Self
@@ -108,14 +107,14 @@ class SQLiteStore:
 
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""
-        # If the disk is stuck, the connections' threads close them whenever it comes back.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._cutoff() - time.monotonic()):
-                if self._opening and not self._opening.done():
-                    await asyncio.wait([self._opening])
-                connections, self._connections = self._connections, {}
-                if stopping := [stop for each in connections.values() if (stop := each.stop())]:
-                    await asyncio.wait(stopping)
+        cutoff = self._cutoff()
+        if self._opening and not self._opening.done():
+            await asyncio.wait([self._opening], timeout=cutoff - time.monotonic())
+        # The last connection to close moves the write-ahead log into the file, and two that closed at once
+        # would each leave that to the other. If the disk is stuck, their threads close them when it is back.
+        for role in ("reader", "writer"):
+            if (connection := self._connections.pop(role, None)) and (stopped := connection.stop()):
+                await asyncio.wait([stopped], timeout=cutoff - time.monotonic())
 
     def _cutoff(self) -> float:
         """Return the time at which an operation that starts now is given up, even if the disk is stuck."""
