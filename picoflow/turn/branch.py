@@ -143,12 +143,12 @@ class Branch:
             raise
 
     def child(self) -> "Branch":
-        self.states.dump_storable()  # The child's copy is made through JSON.
+        dumped = self.states.dump_storable()  # The child's copy is made through JSON.
         self.children += 1
         path = f"{self.path}.{self.children}".lstrip(".")
         return replace(
             self,
-            states=self.states.copy(),
+            states=self.states.copy(dumped),
             messages=[],
             visits=[],
             path=path,

@@ -128,8 +128,9 @@ class TypedState:
             replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
             _update_state(own, before["step_states"][name], after["step_states"][name], replaced)
 
-    def copy(self) -> "TypedState":
-        dumped = self.dump()
+    def copy(self, dumped: dict[str, Any] | None = None) -> "TypedState":
+        """Copy the states through JSON. As for `changes`, a caller may pass what it has just `dumped`."""
+        dumped = dumped or self.dump()
         return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth)
 
 
