@@ -15,10 +15,13 @@ Patch = list[dict[str, Any]]
 _MISSING_PATH_ERRORS = (LookupError, TypeError, ValueError)
 
 
-def diff(old: Any, new: Any) -> Patch:
-    """Return the patch from `old` to `new`. Parts that they share are skipped, so small changes are cheap."""
+def diff(old: Any, new: Any, path: str = "") -> Patch:
+    """Return the patch from `old` to `new`. Parts that they share are skipped, so small changes are cheap.
+
+    `path` is where the two values are in the document that the patch will be applied to.
+    """
     patch: Patch = []
-    _diff(old, new, "", "replace", patch)
+    _diff(old, new, path, "replace", patch)
     return patch
 
 
