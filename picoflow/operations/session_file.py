@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from picoflow.document import patch
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
+from picoflow.document.json_values import canonical
 from picoflow.document.session import COMMIT_FIELDS, Session, head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded
@@ -40,8 +40,8 @@ def record_manual_edit(session: Session) -> Session:
     change, recorded = session.to_change(), head_after(session.journal)
     edited = change.head.model_copy(update={name: getattr(recorded, name) for name in COMMIT_FIELDS})
     base = Snapshot.of(Change(recorded, change.commits))
-    changes = patch.diff(recorded.model_dump(mode="json"), edited.model_dump(mode="json"))
-    if all(map(patch.is_reordering, changes)):  # An editor may have sorted the keys, which is no edit.
+    before, after = (canonical(head.model_dump(mode="json")) for head in (recorded, edited))
+    if before == after:  # An editor may have sorted the keys, which is no edit.
         return base.session()
     draft = Draft(base, "edit", recorded.updated_at)
     draft.head = edited

@@ -48,8 +48,10 @@ def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> I
     """
     from jsonpatch import JsonPointer
 
+    changes = [change for change in changes if change["path"].startswith(("/state/", "/step_states/"))]
     moves = [JsonPointer(change["path"]).parts for change in changes if patch.is_reordering(change)]
-    moves = [parts for parts in moves if parts[0] in ("state", "step_states")]
+    for change in filter(patch.holds_reordering, changes):
+        moves += _keys_within(change["value"], JsonPointer(change["path"]).parts)
     if not moves:
         return
     for side in (before, after):  # The order of a model's fields is the code's, and no part of its value.
@@ -64,6 +66,15 @@ def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> I
         old, new = (list(JsonPointer.from_parts(parent).resolve(side, ())) for side in (before, after))
         if key in old and old[old.index(key) :] != new[old.index(key) :]:
             yield Difference(path=f"the order of {'.'.join(parent)}", recorded=old, replayed=new)
+
+
+def _keys_within(value: Any, path: list[str]) -> Iterator[list[str]]:
+    """Yield the path of the first key of each dict in the value."""
+    if isinstance(value, dict) and value:
+        yield [*path, next(iter(value))]
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _keys_within(item, [*path, str(key)])
 
 
 def proposals(head: Head) -> list[dict[str, Any]]:

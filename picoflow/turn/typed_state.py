@@ -14,6 +14,13 @@ from picoflow.errors import FlowError, InvalidInput
 from picoflow.flow.flow import Flow, NoState
 from picoflow.turn.in_place import update_in_place
 
+_TOOL_PATCH_SLACK = 1024
+"""The bytes that a tool's patch may spend on naming each change, before a list or a dict is written whole.
+
+Replay applies the patch to the state that today's code made. A whole value would overwrite what that code
+did differently within it, and so hide the difference.
+"""
+
 
 @lru_cache(maxsize=512)
 def _codec(model: type[BaseModel]) -> Codec:
@@ -97,12 +104,12 @@ class TypedState:
         """
         before, self._tracked = self._tracked, dumped or self.dump()
         held, self._tracked_fields = self._tracked_fields, self._fields()
-        changes = patch.diff(before, self._tracked)
+        changes = patch.diff(before, self._tracked, slack=_TOOL_PATCH_SLACK)
         replaced = [
             path for path, value in self._tracked_fields.items() if held.get(path, value) is not value
         ]
-        inside = [path for path in replaced if any(each["path"].startswith(f"{path}/") for each in changes)]
-        return changes + [{"op": "move", "from": path, "path": path} for path in inside]
+        marked = [path for path in replaced if any(_could_be_in_place(each, path) for each in changes)]
+        return changes + [{"op": "move", "from": path, "path": path} for path in marked]
 
     def _fields(self) -> dict[str, Any]:
         """The object that each field of each state holds, by its path in a patch."""
@@ -132,6 +139,13 @@ class TypedState:
         """Copy the states through JSON. As for `changes`, a caller may pass what it has just `dumped`."""
         dumped = dumped or self.dump()
         return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth)
+
+
+def _could_be_in_place(change: dict[str, Any], field: str) -> bool:
+    """Whether replay, unless told otherwise, would make this change within the object that a field holds."""
+    if change["path"] == field:
+        return isinstance(change.get("value"), list | dict)
+    return bool(change["path"].startswith(f"{field}/"))
 
 
 def _update_state(state: BaseModel, before: Any, after: Any, replaced: set[str]) -> None:
