@@ -16,7 +16,8 @@ check: .venv/.dev-installed
 	$(BIN)/lint-imports
 
 bench: .venv-bench/.installed
-	.venv-bench/bin/python -m benchmarks.compare docs/turn-time.png
+	.venv-bench/bin/python -m benchmarks.compare --chart docs/turn-time.png
+	.venv-bench/bin/python -m benchmarks.growth
 	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
 
