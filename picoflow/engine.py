@@ -14,9 +14,8 @@ from picoflow.actions.approvals import Decision
 from picoflow.actions.claims import Resolution
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.head import Status
 from picoflow.document.json_values import check_name
-from picoflow.document.records import Actor
+from picoflow.document.records import Actor, Status
 from picoflow.document.session import Session
 from picoflow.errors import FlowError, InvalidInput, PicoflowError, suggest
 from picoflow.events import Event, Failed, Reply

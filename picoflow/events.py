@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from picoflow.document.actions import Action, ApprovalRequest
-from picoflow.document.head import Status
-from picoflow.document.records import Record, Usage
+from picoflow.document.records import Record, Status, Usage
 
 
 class Reply(Record):

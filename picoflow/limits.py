@@ -11,10 +11,15 @@ class Limits:
     """
 
     message_bytes: int = 1_000_000
-    """The largest size of a message with its attachments, an event's data, or a session's context."""
+    """The largest size of a message's text, an event's data, or a session's context."""
+    attachment_bytes: int | None = None
+    """The largest size of a message's attachments in base64, which is a third more than the files' own.
+
+    Left out, it is 8 MB, unless you set `message_bytes`, which then covers the text and attachments together.
+    """
     result_bytes: int = 256_000
     """The largest result of a tool or an action. A model is shown a longer one cut; `ctx.call` raises."""
-    document_bytes: int = 15_000_000
+    document_bytes: int = 64_000_000
     """The largest stored session. Turns stop a sixteenth short, to leave room for outcomes and stops."""
     json_depth: int = 64
     """How deeply lists and objects may be nested in state, results and other JSON values."""
@@ -44,3 +49,12 @@ class Limits:
     """How many sync tools run at once. As many sync effects and jobs may run beside them."""
     cache_bytes: int = 128_000_000
     """How much memory is used to keep loaded sessions. 0 turns the cache off."""
+
+
+def attachment_allowance(limits: Limits) -> int:
+    """Return how many bytes a message's attachments may take beyond `message_bytes`, or 0 if they share
+    it.
+    """
+    if limits.attachment_bytes is None:
+        return 8_000_000 if limits.message_bytes == Limits.message_bytes else 0
+    return limits.attachment_bytes

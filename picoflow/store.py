@@ -3,15 +3,26 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self, TypeGuard
 
-from picoflow.document.actions import ActionIndex
-from picoflow.document.change import Change, Version
-from picoflow.document.head import SessionFields, Status
-from picoflow.document.records import Record
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import ApprovalRequest
+from picoflow.document.change import Change, Excerpt, Selection, Version
+from picoflow.document.head import Head, SessionFields
+from picoflow.document.records import Record, Status
 from picoflow.errors import InvalidInput, StoreUnavailable, suggest
 
-__all__ = ["Change", "Query", "Store", "Summary", "Version", "open_store"]
+__all__ = [
+    "Change",
+    "Excerpt",
+    "IndexedStore",
+    "Query",
+    "Selection",
+    "Store",
+    "Summary",
+    "Version",
+    "open_store",
+]
 
 _SQLALCHEMY_DRIVERS = {
     "postgresql": ("asyncpg", "psycopg", "psycopg2", "psycopg_async", "pg8000"),
@@ -67,10 +78,18 @@ class Query:
     owner: str | None = None
     tenant: str | None = None
     """The tenant to match. The empty string finds the sessions that have no tenant."""
+    schema_version: Literal[1] | None = None
+    """1 finds only the sessions that are still stored in format 1. A store may return others too."""
     pending_approval: bool = False
     """True finds only the sessions with an approval that waits for a decision."""
     has_errors: bool = False
     """True finds only the sessions that have recorded an error."""
+    last_turn_failed: bool = False
+    """True finds only the sessions whose latest turn failed. A store may return others too."""
+    needs_operator: bool = False
+    """True finds only the sessions with an unknown effect or a parked outcome. A store may return others
+    too.
+    """
     updated_before: datetime | None = None
     """Finds the sessions whose latest commit is strictly before this time."""
     updated_after: datetime | None = None
@@ -81,6 +100,57 @@ class Query:
     """To get the next page, pass the `(updated_at, id)` of the last result of the one before."""
     limit: int = 50
     """The most results in one page."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DueQuery:
+    """A search for the sessions of some flows that have work due. Results are ordered by `(due_at, id)`."""
+
+    flows: Sequence[str]
+    due_by: datetime
+    """Finds the sessions whose `due_at` is at or before this time."""
+    after: tuple[datetime, str] | None = None
+    """To get the next page, pass the `(due_at, id)` of the last result of the one before."""
+    limit: int = 50
+
+
+class PendingApproval(NamedTuple):
+    """One result of an `ApprovalQuery`. Results are ordered as these tuples are."""
+
+    at: datetime
+    """When the approval was requested, or for `newest_first`, when its session was last changed."""
+    session_id: str
+    approval_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalQuery:
+    """A search for the pending approvals of sessions in format 2."""
+
+    tenant: str | None = None
+    """The tenant to match. The empty string finds the sessions that have no tenant."""
+    deciders: Sequence[str] | None = None
+    """Finds the approvals whose `decider_of` is one of these. It is given together with `tenant`."""
+    newest_first: bool = False
+    """True gives the greatest results first, and dates each by its session's `updated_at`."""
+    after: PendingApproval | None = None
+    """To get the next page, pass the last result of the one before."""
+    limit: int = 50
+
+
+def decider_of(head: SessionFields, approval: ApprovalRequest) -> str:
+    """Return who may decide an approval, as one string that a store can index."""
+    return f"owner/{head.owner}" if approval.role is None else f"role/{approval.role}"
+
+
+def marks_of(head: Head) -> list[str]:
+    """Return the names of the `Query` filters in `MARKS` that a session in format 2 passes."""
+    passed = bool(head.outline and head.outline.last_turn_failed), ActionIndex(head).needs_operator()
+    return [name for name, is_passed in zip(MARKS, passed, strict=True) if is_passed]
+
+
+MARKS = ("last_turn_failed", "needs_operator")
+"""The filters that format 1 has no index for. Few sessions pass one, so a store indexes only those."""
 
 
 class Page(list[Summary]):
@@ -137,6 +207,41 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Release the connections. A later call opens them again."""
+
+
+class IndexedStore(Store, Protocol):
+    """A `Store` that can also read a part of a session, and search by more indexes. The bundled ones can.
+
+    These methods are optional, and each only makes the engine faster. One is used if the store's class has
+    it, unless a subclass then overrides `load`, `save` or `search`, which the method would bypass.
+    """
+
+    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
+        """Return the selected parts of a session, or None if there is no such session.
+
+        For a session in format 1, only the excerpt's `head_json` is read.
+        """
+
+    async def search_due(self, query: DueQuery) -> Sequence[Summary]:
+        """Return one page of the sessions that have work due, the longest due first, in either format."""
+
+    async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
+        """Return one page of pending approvals."""
+
+
+def offers(store: Store, method: str) -> TypeGuard[IndexedStore]:
+    """Return whether the engine may use this optional method of the store.
+
+    A wrapper that passes on unknown attributes does not offer it, and nor does a subclass that changes how
+    sessions are loaded or saved. Either may encrypt or reroute them, which the method would not.
+    """
+    for holder in (store, *type(store).__mro__):
+        names = getattr(holder, "__dict__", {})
+        if method in names:
+            return holder is not IndexedStore
+        if "load" in names or "save" in names or "search" in names:
+            break
+    return False
 
 
 def open_store(url: str) -> Store:

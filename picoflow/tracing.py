@@ -71,6 +71,15 @@ def _span(name: str, attributes: Attributes, client: bool, links: Iterable[SpanI
                 current.set_status(trace.StatusCode.ERROR)
 
 
+def is_tracing() -> bool:
+    """Return whether the application has set up OpenTelemetry, and has not only imported it."""
+    if "opentelemetry.trace" not in sys.modules:
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
 def current_span() -> SpanId | None:
     """Return the id of the span that is open now, or None if there is none or tracing is off."""
     if "opentelemetry.trace" not in sys.modules:

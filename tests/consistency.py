@@ -4,6 +4,9 @@ import asyncio
 from collections import defaultdict
 
 from picoflow import Session
+from picoflow.document.action_index import ActionIndex, length_of, numbered
+from picoflow.document.head import window_starts
+from picoflow.document.outline import LISTS
 from picoflow.document.session import head_after
 from picoflow.sessions.repository import SessionRepository
 from tests.kit import Tampered
@@ -55,9 +58,32 @@ class SessionsInUse:
 def assert_consistent(stored, snapshots):
     """JSON text is compared, because `==` takes True for 1 and ignores the order of keys."""
     patched = head_after(stored.journal)
-    assert patched.model_dump_json() == stored.to_change().head_json, "the patches do not add up to the head"
+    assert patched.model_dump_json() == stored.whole_head().model_dump_json(), (
+        "the patches do not add up to the head"
+    )
     for snapshot in snapshots:
         # A cache may be behind the store, or hold a session that was deleted and whose id is in use again.
         if any(entry.commit_id == snapshot.head.commit_id for entry in stored.journal):
             then = stored if snapshot.revision == stored.revision else stored.at(snapshot.revision)
-            assert snapshot.session().to_json() == then.to_json(), "the cache differs from the store"
+            assert_same(snapshot, then)
+
+
+def assert_same(snapshot, session):
+    """As much as a snapshot has loaded is as in the session, and its outline is true of the session."""
+    differs, head, whole = "the cache differs from the store", snapshot.head, session.whole_head()
+    if snapshot.history.complete_from == 1:
+        assert snapshot.session().to_json() == session.to_json(), differs
+    assert head.model_dump_json(exclude={*LISTS, "outline"}) == whole.model_dump_json(exclude=set(LISTS)), (
+        differs
+    )
+    for name in LISTS:
+        assert length_of(head, name) == len(getattr(whole, name)), differs
+        assert all(getattr(whole, name)[at] == item for at, item in numbered(head, name).items()), differs
+    assert ActionIndex(whole).ids_to_keep() <= snapshot.actions.kept().keys(), (
+        "the head lacks what is in play"
+    )
+    assert head.stop_count == whole.stop_count, differs
+    if snapshot.windows and not snapshot.windows.have_references:
+        for name, start in window_starts(head).items():
+            shown = [m for m in session.memories[name].messages if m.number >= start and not m.hidden]
+            assert snapshot.model_messages(name, start) == shown, differs

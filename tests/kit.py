@@ -13,6 +13,7 @@ from picoflow import Actor, Flow, Limits, Session
 from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Report
 from picoflow.replay.substitutes import Substitutes
+from picoflow.store import offers
 from picoflow.testing import FunctionModel, call
 
 ROOT = Path(__file__).parents[1]
@@ -56,6 +57,10 @@ class Tampered:
 
     def __init__(self, store, around):
         self._store, self._around = store, around
+        # The engine does not trust optional methods that come through `__getattr__`.
+        for name in ("load_excerpt", "search_due", "search_approvals"):
+            if offers(store, name):
+                setattr(self, name, getattr(store, name))
 
     def __getattr__(self, name):
         return getattr(self._store, name)

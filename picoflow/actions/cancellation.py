@@ -4,8 +4,10 @@ from datetime import datetime
 
 from picoflow.actions.claims import NOT_AGAIN
 from picoflow.actions.lifecycle import append_note, can_transition, transition, update_action, update_approval
+from picoflow.document.actions import Stop
 from picoflow.document.draft import Draft
-from picoflow.document.head import Origin, Status, Stop
+from picoflow.document.head import Origin
+from picoflow.document.records import Status
 
 
 def cancel_unclaimed(draft: Draft, reason: str) -> None:
@@ -42,11 +44,10 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
     """
     head = draft.head
     last = head.stops[-1] if head.stops else None
-    newest = draft.actions.added_since(max(draft.actions.action_count - 1, 0))
-    covered = all(action.stops < head.stop_count for action in newest)
-    if last and covered and (full or head.status == "cancelled"):
+    is_repeat = last is not None and draft.base.outline.last_success < last.revision
+    if is_repeat and (full or head.status == "cancelled"):
         return  # No turn can commit, so there is nothing new to stop.
-    if last and not draft.base.has_successful_turn_after(last.revision):
+    if last and is_repeat:
         head.stops = [*head.stops[:-1], last.model_copy(update={"times": last.times + 1})]
     else:
         actor = draft.actor.id if draft.actor else None

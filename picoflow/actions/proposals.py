@@ -151,8 +151,10 @@ def propose(
     return action
 
 
-def usable_result(draft: Draft, name: str) -> Action | None:
-    """The latest job of this name that succeeded, unless the state that it rested on has changed since."""
-    request = draft.head.requests.get(name)
-    action = draft.actions.latest_success(name)
+def usable_result(draft: Draft, function: ActionDefinition[..., Any]) -> Action | None:
+    """The function's latest action that succeeded, unless the state that it rested on has changed since."""
+    request = draft.head.requests.get(function.name)
+    # The head keeps each job's latest result, but not each effect's.
+    actions = draft.actions.in_head() if function.kind == "job" else draft.all_actions()
+    action = next((a for a in reversed(actions) if a.name == function.name and a.status == "succeeded"), None)
     return action if action and request and action.request_version == request.version else None

@@ -32,7 +32,7 @@ async def cancel(
         # The engine refuses an actor of another tenant, so this one takes the session's.
         actor = Actor(name_or_login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
         cancellation = await engine.cancel(session_id, reason=reason, by=actor, end=end)
-        actions = (await engine.queries.snapshot(session_id)).actions.all()
+        actions = await engine.queries.ask(session_id, lambda snapshot: snapshot.actions.all())
     if json:
         return show_json(cancellation)
     return show("\n".join([cancellation.status, *(f"  {describe(action)}" for action in actions)]))

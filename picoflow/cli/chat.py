@@ -98,7 +98,10 @@ class _Chat:
         self.flow, self._user = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
         self._shown_revision = snapshot.revision
         warn(f"Resuming session {head.id}, which is {head.status} at step {head.step}.")
-        for message in snapshot.last_spoken_messages(4) if self._interactive else ():
+        count = 4 if self._interactive else 0
+        for message in await self.engine.queries.read(
+            snapshot, lambda _: snapshot.last_spoken_messages(count)
+        ):
             show(f"> {message.content}" if message.role == "user" else message.content)
 
     async def run(self) -> None:
@@ -191,8 +194,15 @@ class _Chat:
         except SessionNotFound:
             return False
         head, lines = snapshot.head, list[str]()
-        first_revision = (snapshot.entry_at(streamed).follows or streamed) if streamed else None
-        for commit in snapshot.records_after(self._shown_revision):
+        follows, commits = await self.engine.queries.read(
+            snapshot,
+            lambda _: (
+                streamed and snapshot.entry_at(streamed).follows,
+                [*snapshot.records_after(self._shown_revision)],
+            ),
+        )
+        first_revision = follows or streamed
+        for commit in commits:
             entry = commit.journal[0]
             if first_revision is None or first_revision not in (entry.revision, entry.follows):
                 lines += [message.content for message in assistant_replies(commit.messages)]

@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option
 from picoflow.cli.options import AsJson, SessionId, StoreUrl, asynchronous, open_engine, time_ago
 from picoflow.cli.terminal import one_line, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
-from picoflow.document.head import Status
 from picoflow.document.json_values import as_text
+from picoflow.document.records import Status
 from picoflow.errors import InvalidInput
 from picoflow.operations import copies
 from picoflow.operations.migrate import migrate as migrate_sessions

@@ -1,7 +1,6 @@
-"""Effects, jobs and approvals as they are stored, and the index through which the engine reaches them."""
+"""Effects, jobs, approvals and stops, as they are stored."""
 
-from collections.abc import Collection
-from typing import Literal, Protocol
+from typing import Literal
 
 from pydantic import AwareDatetime
 
@@ -168,113 +167,18 @@ class ApprovalRequest(Record):
         return self.status in ("pending", "approved")
 
 
-class HoldsActions(Protocol):
-    """Anything that lists actions and approvals, which is a `Head` or a whole `Session`."""
+class Stop(Record):
+    """The stored record of a call to `engine.cancel`. Actions proposed before it can no longer be started."""
 
-    actions: list[Action]
-    approvals: list[ApprovalRequest]
-
-
-class ActionIndex:
-    """The engine's only way to a session's actions and approvals: `snapshot.actions` and `draft.actions`.
-
-    Today the head lists every action that the session ever had. The engine asks here for just the ones that
-    it needs, so that a format which keeps closed actions elsewhere changes this class and not its callers.
-    Lists are new ones, oldest first. Only a draft's index may be written to.
-    """
-
-    __slots__ = ("_head",)
-
-    def __init__(self, head: HoldsActions) -> None:
-        self._head = head
-
-    # These return what is still in play, and are cheap enough for every turn.
-
-    def in_play(self) -> list[Action]:
-        """Return the actions that something may still happen to, or that the model has yet to hear about."""
-        if not self._head.actions:
-            return []
-        with_live_approval = {approval.action_id for approval in self._head.approvals if approval.live}
-        return [
-            each
-            for each in self._head.actions
-            if each.told != each.status
-            or each.open
-            or each.held
-            or each.deliver_at
-            or each.parked
-            or each.id in with_live_approval
-        ]
-
-    def open(self) -> list[Action]:
-        return [each for each in self._head.actions if each.open]
-
-    def live_approvals(self) -> list[ApprovalRequest]:
-        """Return the approvals that are pending, or approved and not yet used."""
-        return [each for each in self._head.approvals if each.live]
-
-    def pending_approvals(self) -> list[ApprovalRequest]:
-        return [each for each in self._head.approvals if each.status == "pending"]
-
-    @property
-    def action_count(self) -> int:
-        """How many actions the session has ever had. Ids and idempotency keys derive from it."""
-        return len(self._head.actions)
-
-    @property
-    def approval_count(self) -> int:
-        return len(self._head.approvals)
-
-    # These look for particular actions, and may reach a closed one of any age.
-
-    def get(self, action_id: str | None) -> Action | None:
-        return next((each for each in reversed(self._head.actions) if each.id == action_id), None)
-
-    def approval(self, approval_id: str | None) -> ApprovalRequest | None:
-        return next((each for each in reversed(self._head.approvals) if each.id == approval_id), None)
-
-    def added_since(self, count: int) -> list[Action]:
-        """Return the actions that were proposed after the session had `count` of them."""
-        return self._head.actions[count:]
-
-    def changed_since(self, revision: int) -> list[Action]:
-        """Return the actions whose trail has an entry from this revision or a later one."""
-        return [each for each in self._head.actions if each.trail[-1].revision >= revision]
-
-    def open_or_changed_in(self, revisions: Collection[int]) -> list[Action]:
-        """Return the open actions, and those whose trail has an entry from one of these revisions."""
-        actions = self._head.actions
-        return [
-            each for each in actions if each.open or any(entry.revision in revisions for entry in each.trail)
-        ]
-
-    def awaited_by(self, first_revision: int) -> list[Action]:
-        """Return the actions whose outcomes belong in the reply of the call that began at this revision."""
-        return [each for each in self._head.actions if each.awaited_by == first_revision]
-
-    def latest_success(self, name: str) -> Action | None:
-        """Return the newest action of this name that succeeded, if there is one."""
-        found = (each for each in reversed(self._head.actions) if each.name == name)
-        return next((each for each in found if each.status == "succeeded"), None)
-
-    # These return everything. Their cost grows with the session, so an ordinary turn must not use them.
-
-    def all(self) -> list[Action]:
-        return list(self._head.actions)
-
-    def all_approvals(self) -> list[ApprovalRequest]:
-        return list(self._head.approvals)
-
-    # These write. Each assigns a new list, because the old one is shared with the draft's snapshot.
-
-    def add(self, action: Action) -> None:
-        self._head.actions = [*self._head.actions, action]
-
-    def replace(self, action: Action) -> None:
-        self._head.actions = [action if each.id == action.id else each for each in self._head.actions]
-
-    def add_approval(self, approval: ApprovalRequest) -> None:
-        self._head.approvals = [*self._head.approvals, approval]
-
-    def replace_approval(self, approval: ApprovalRequest) -> None:
-        self._head.approvals = [approval if each.id == approval.id else each for each in self._head.approvals]
+    reason: str
+    """The reason that the caller gave."""
+    requested_at: AwareDatetime
+    """When `engine.cancel` was called."""
+    acknowledged_at: AwareDatetime
+    """When the stop was committed, which is when it took effect."""
+    revision: int
+    """The revision that recorded it."""
+    actor: str | None = None
+    """The id of the person who cancelled, if the caller named one."""
+    times: int = 1
+    """How many calls it stands for. Cancelling again with no successful turn in between raises this."""

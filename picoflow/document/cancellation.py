@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.head import SessionFields
 from picoflow.document.records import Record
 

@@ -88,13 +88,55 @@ class Change:
         """The records of each commit as JSON text, oldest first. Default values are left out."""
         return [commit.model_dump_json(exclude_defaults=True) for commit in self.commits]
 
+    @property
+    def upgrades(self) -> bool:
+        """Whether one of the commits brings a session that was stored in format 1 to format 2."""
+        entries = [commit.journal[0] for commit in self.commits]
+        return any(op["path"] == "/schema_version" for e in entries if e.revision > 1 for op in e.patch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """The parts of a session that the engine asks an `IndexedStore` for."""
+
+    known: Version | None = None
+    """A version that the caller has."""
+    revisions: range = range(0)
+    """The commits to return, by revision. Those that do not exist are left out."""
+    keys: Sequence[str] = ()
+    """More commits to return: all those that have one of these keys."""
+    messages: bool = False
+    """Whether to return the messages that a model may see."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """What an `IndexedStore` found for a `Selection`. All of it is from one state of the session."""
+
+    head_json: str | None
+    """The head as JSON text, or None if the session is still at the known version."""
+    continues: bool
+    """Whether the known version is in the session's history, by both revision and commit id."""
+    rows: Mapping[int, str] = field(default_factory=dict)
+    """The selected commits as JSON text, by revision."""
+    messages: Sequence[str] = ()
+    """The selected messages, as any number of JSON arrays. Each memory's are in the order they were added.
+
+    They are those of each memory in `window_starts(head)`, from that number on, that are not hidden. A few
+    others do no harm.
+    """
+
 
 def parse_stored(model: type[M], text: str) -> M:
     """Parse a store's JSON text as `model`, or raise an `InvalidDocument` that quotes no values."""
     try:
         return model.model_validate_json(text)
     except ValidationError as error:
-        raise InvalidDocument(f"A stored session is damaged. {safe_error_summary(error)}") from None
+        raise damaged(error) from None
+
+
+def damaged(error: ValidationError) -> InvalidDocument:
+    return InvalidDocument(f"A stored session is damaged. {safe_error_summary(error)}")
 
 
 def check_version(document: Any) -> None:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from picoflow.document import patch
-from picoflow.document.actions import Action, ActionIndex
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import Action
 from picoflow.document.change import Change
+from picoflow.document.commit import head_patch, new_prompts, pack_commit
 from picoflow.document.failure import Failure
-from picoflow.document.head import Head, Window
+from picoflow.document.head import SCHEMA_VERSION, Head, Window
+from picoflow.document.history import NotLoaded
 from picoflow.document.journal import (
     CommitRecords,
     JournalEntry,
@@ -23,7 +25,6 @@ from picoflow.document.journal import (
 )
 from picoflow.document.json_values import digest
 from picoflow.document.records import Actor, Attachment, Level, LogRecord, Message, Role, Usage, Visit
-from picoflow.document.session import COMMIT_FIELDS
 from picoflow.document.snapshot import Snapshot
 from picoflow.exception_log import frames_of
 
@@ -65,7 +66,11 @@ class Draft:
     tool_calls: list[ToolCall] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     prompts: dict[str, str] = field(default_factory=dict)
+    """Every prompt that the turn used. The commit stores those that are new."""
+    reads_actions: bool = False
+    """Whether flow code has asked for the closed actions."""
     head: Head = field(init=False)
+    _missing: NotLoaded | None = None
 
     def __post_init__(self) -> None:
         self.reset_head()
@@ -80,7 +85,21 @@ class Draft:
 
     @property
     def actions(self) -> ActionIndex:
-        return ActionIndex(self.head)
+        return ActionIndex(self.head, self.base)
+
+    def all_actions(self) -> list[Action]:
+        """Return every action, for flow code. If that raises `NotLoaded`, the draft must not be committed."""
+        self.reads_actions = True
+        try:
+            return self.actions.all()
+        except NotLoaded as missing:
+            self._missing = missing
+            raise
+
+    def raise_if_incomplete(self) -> None:
+        """Raise again what `all_actions` raised, which the application's code may have caught."""
+        if self._missing:
+            raise self._missing
 
     def new_actions(self) -> list[Action]:
         """Return the actions that this commit proposes."""
@@ -118,10 +137,8 @@ class Draft:
         )
 
     def remember_prompt(self, text: str) -> str:
-        """Return a prompt's key, and store its text in this commit unless an earlier one has it."""
-        key = prompt_key(text)
-        if not self.base.has_prompt(key):
-            self.prompts[key] = text
+        """Return a prompt's key, and note its text for the commit."""
+        self.prompts[key := prompt_key(text)] = text
         return key
 
     def log(self, level: Level, message: str, data: Any = None, *, step: str | None = None) -> None:
@@ -143,16 +160,25 @@ class Draft:
         self.log_engine_event("error", f"{what}: {type(error).__name__}.", frames_of(error))
 
     def build_commit(self) -> Change:
-        """Return the new head and its records, ready to save. The draft must not be used afterwards."""
-        head = self.head.model_copy()  # The cache will keep it, so nothing that holds the draft may reach it.
+        """Return the new head and its records, packed and ready to save. It is always in the newest
+        format.
+        """
+        head, commit = self._build(SCHEMA_VERSION)
+        return pack_commit(self.base, head, commit, reads_actions=self.reads_actions)
+
+    def build_whole_commit(self) -> Change:
+        """Do as `build_commit` does without packing, for a session whose head is whole, as in a replay."""
+        head, commit = self._build(self.head.schema_version)
+        return Change(head, [commit])
+
+    def _build(self, schema_version: int) -> tuple[Head, CommitRecords]:
+        # The cache will keep this head, so nothing that holds the draft may reach it.
+        head = self.head.model_copy(update={"schema_version": schema_version})
         if self.model_calls:
             head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])
         if names := [message.memory for message in self.messages if message.memory not in head.memories]:
             head.memories = head.memories | dict.fromkeys(names, Window())
-        if self.base.revision:
-            changes = patch.diff(self.base.head, head)
-        else:
-            changes = patch.diff({}, {name: value for name, value in head if name not in COMMIT_FIELDS})
+        changes = head_patch(self.base, head)
         head.revision, head.commit_id, head.updated_at = self.revision, self.commit_id, self.now
         entry = JournalEntry(
             revision=self.revision,
@@ -169,7 +195,7 @@ class Draft:
             model_calls=tuple(self.model_calls),
             tool_calls=tuple(self.tool_calls),
             readings=tuple(self.readings),
-            prompts=self.prompts or None,
+            prompts=new_prompts(self.base, self.prompts),
             trace_id=self.trace_id,
             patch=changes,
         )
@@ -179,4 +205,4 @@ class Draft:
             sequence=tuple(self.sequence),
             logs=tuple(self.logs),
         )
-        return Change(head, [records])
+        return head, records

@@ -1,18 +1,21 @@
 """The head, which is the part of a session that each commit replaces."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from picoflow.document.actions import Action, ActionIndex, ApprovalRequest
-from picoflow.document.records import Json, JsonObject, Record, Usage
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import Action, ApprovalRequest, Stop
+from picoflow.document.outline import Outline
+from picoflow.document.records import PAYLOAD, UNLESS_NONE, Json, JsonObject, Record, Status, Usage
 from picoflow.document.schedule import scheduled_work
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 """The version of the stored format that this release writes, and the newest that it reads."""
 
-Status = Literal["running", "completed", "aborted", "cancelled", "expired"]
+COMMIT_FIELDS = ("revision", "commit_id", "updated_at")
+"""The fields of the head that every commit sets. A journal entry holds them itself, not in its patch."""
 
 
 class Request(Record):
@@ -26,23 +29,6 @@ class Request(Record):
     """How many values there have been. It starts at 1, and rises whenever `value` changes."""
     value: Json
     """What `depends_on` last returned, or None if the function declares none."""
-
-
-class Stop(Record):
-    """The stored record of a call to `engine.cancel`. Actions proposed before it can no longer be started."""
-
-    reason: str
-    """The reason that the caller gave."""
-    requested_at: AwareDatetime
-    """When `engine.cancel` was called."""
-    acknowledged_at: AwareDatetime
-    """When the stop was committed, which is when it took effect."""
-    revision: int
-    """The revision that recorded it."""
-    actor: str | None = None
-    """The id of the person who cancelled, if the caller named one."""
-    times: int = 1
-    """How many calls it stands for. Cancelling again with no successful turn in between raises this."""
 
 
 class Origin(Record):
@@ -145,7 +131,24 @@ class SessionFields(BaseModel):
 
 
 class Head(SessionFields):
-    """A session without the lists that only grow, which are its messages, sequence, logs and journal."""
+    """A session without the lists that only grow, which are its messages, sequence, logs and journal.
+
+    A head with an `outline` keeps only the actions, approvals and stops that are in play. That is how format
+    2 is stored. A head without one is *whole*: it is in format 1, or was rebuilt from a journal.
+    """
 
     memories: dict[str, Window] = {}
     """The part of each memory that a model is shown, by the memory's name."""
+    outline: Annotated[Outline | None, PAYLOAD] = UNLESS_NONE
+    """What a turn needs to know of the session's history. It is no part of the journal's patches."""
+
+    @property
+    def stop_count(self) -> int:
+        """How many cancellations the session has recorded, counting repeats."""
+        earlier = self.outline.earlier_stop_count if self.outline else 0
+        return earlier + sum([stop.times for stop in self.stops])
+
+
+def window_starts(head: Head) -> dict[str, int]:
+    """Return the number of the first message that a model may see, for each memory that outlasts a turn."""
+    return {name: window.start for name, window in head.memories.items() if not name.startswith("nested:")}

@@ -6,11 +6,13 @@ received from outside, so that replay can run the turn again with no model and n
 
 from typing import Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, NonNegativeInt
 
+from picoflow.document.actions import Action, ApprovalRequest, Stop
 from picoflow.document.failure import Failure
 from picoflow.document.json_values import digest
 from picoflow.document.records import (
+    UNLESS_NONE,
     Actor,
     Json,
     JsonObject,
@@ -18,6 +20,7 @@ from picoflow.document.records import (
     LogRecord,
     Message,
     Record,
+    Status,
     Usage,
     Visit,
 )
@@ -148,6 +151,39 @@ class Reading(Record):
     """The path of the nested step that asked. It is empty for the conversation itself."""
 
 
+class PromptEdit(Record):
+    """A prompt that is stored as its difference from an earlier one."""
+
+    base: str
+    """The hash of the earlier prompt."""
+    pieces: tuple[str | tuple[NonNegativeInt, NonNegativeInt], ...]
+    """The prompt, in order: new text, or the start and the end of a stretch of the earlier prompt."""
+
+
+class Standing(Record):
+    """Where a session stood after a call's last turn, so that a repeat of the request gets the same reply."""
+
+    step: str
+    status: Status
+    actions: tuple[str, ...] = ()
+    """The ids of the actions in the reply. The archives hold each as it was then."""
+    approvals: tuple[str, ...] = ()
+    """The ids of the pending approvals, which the archives hold in the same way."""
+
+
+class Archive(Record):
+    """What a commit stores so that the head need not keep it. Each item is under its position in its list.
+
+    A later commit may archive a newer version of the same item.
+    """
+
+    actions: dict[int, Action] = {}
+    approvals: dict[int, ApprovalRequest] = {}
+    stops: dict[int, Stop] = {}
+    standing: Standing | None = None
+    """It is set for a turn that answered a request with an id."""
+
+
 class JournalEntry(Record):
     """The record of one commit: why it was made, what flow code was given, and what it changed."""
 
@@ -185,10 +221,14 @@ class JournalEntry(Record):
     """The times and ids that flow code asked for."""
     prompts: dict[str, str] | None = None
     """The text of each prompt that no earlier entry holds, by its hash."""
+    prompt_edits: dict[str, PromptEdit] | None = UNLESS_NONE
+    """In stored JSON, the new prompts that are kept as edits. A `Session` has their text in `prompts`."""
     trace_id: str | None = None
     """The id of the OpenTelemetry trace in which the commit was made, if there was one."""
     patch: JsonPatch
     """The JSON Patch from the previous head to this one, without `revision`, `commit_id` and `updated_at`."""
+    archive: Archive | None = UNLESS_NONE
+    """In a store, what left the head with this commit. A `Session` has that in its own lists."""
 
     @property
     def failed(self) -> bool:

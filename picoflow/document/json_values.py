@@ -175,3 +175,8 @@ def validator_messages(error: pydantic.ValidationError) -> str:
     return "; ".join(
         replace_surrogates(each["msg"]) for each in error.errors()[:5] if each["type"] in _MAY_QUOTE_THE_VALUE
     )
+
+
+def size_of(text: str) -> int:
+    """Return the size of the text in UTF-8, in bytes."""
+    return len(text) if text.isascii() else len(text.encode())

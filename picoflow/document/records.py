@@ -14,7 +14,10 @@ PAYLOAD = "payload"
 Json = Annotated[Any, PAYLOAD]
 JsonObject = Annotated[dict[str, Any], PAYLOAD]
 JsonPatch = Annotated[Patch, PAYLOAD]
+UNLESS_NONE: Any = Field(default=None, exclude_if=lambda value: value is None)
+"""The default of a field that format 1 lacks. It is left out of the JSON until it is used."""
 Level = Literal["verbose", "debug", "info", "warning", "error"]
+Status = Literal["running", "completed", "aborted", "cancelled", "expired"]
 Role = Literal["user", "assistant", "tool", "notice"]
 
 
@@ -103,6 +106,8 @@ class Attachment(Record):
     """The content in base64. It is stored in the session, and counts towards the session's size."""
     name: str | None = None
     """The file's name, if it has one."""
+    same_as: str | None = UNLESS_NONE
+    """In stored JSON, a repeat has no data and names the hash of the first. Your code never sees this set."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple, Protocol
 
-from picoflow.document.actions import Action, ActionIndex, ApprovalRequest, HoldsActions
+from picoflow.document.action_index import ActionIndex, HoldsActions
+from picoflow.document.actions import Action, ApprovalRequest
 
 WorkKind = Literal["expire session", "expire approval", "expire claim", "run action", "deliver outcome"]
 

@@ -7,17 +7,15 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from picoflow.document import mongo_format, patch
+from picoflow.document import mongo_format, packing, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
 from picoflow.document.head import Head, SessionFields, Window
-from picoflow.document.journal import JournalEntry
+from picoflow.document.journal import CommitRecords, JournalEntry
 from picoflow.document.json_values import safe_error_summary, to_json_value
+from picoflow.document.outline import Outline
 from picoflow.document.records import LogRecord, Message, Visit
 from picoflow.errors import InvalidDocument, InvalidInput
-
-COMMIT_FIELDS = ("revision", "commit_id", "updated_at")
-"""The fields of the head that every commit sets. A journal entry holds them itself, not in its patch."""
 
 
 class Memory(Window):
@@ -60,7 +58,7 @@ class Session(SessionFields):
         """
         if not 1 <= revision <= self.revision:
             raise InvalidInput(f'Session "{self.id}" has revisions 1 to {self.revision}, not {revision}.')
-        commits = self.to_change().commits[:revision]
+        commits = self.commits()[:revision]
         return Session.from_change(Change(head_after(self.journal[:revision]), commits))
 
     def to_json(self, *, indent: int | None = None) -> str:
@@ -68,7 +66,10 @@ class Session(SessionFields):
 
         Nothing is redacted. Use `picoflow.replay.redact` first on a session that is to be shared.
         """
-        return self.model_dump_json(indent=indent)
+        if self.schema_version == 1:
+            return self.model_dump_json(indent=indent)
+        commits, _ = packing.without_repeats(self.commits())
+        return self._assembled(self.whole_head(), commits).model_dump_json(indent=indent)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -89,13 +90,17 @@ class Session(SessionFields):
             if isinstance(data, dict) and "_id" in data:
                 data = mongo_format.unpack(cls, mongo_format.without_extended_json(data))
             check_version(data)
+            # A MongoDB document is in the packed form. Anywhere else, only repeated values are packed.
+            outline = data.pop("outline", None) if isinstance(data, dict) else None
+            outline = None if outline is None else Outline.model_validate_json(outline)
             session = cls.model_validate(to_json_value(data, "document", 190))
         except ValidationError as error:
             raise InvalidDocument(f"This is not a session document. {safe_error_summary(error)}") from None
         except (ValueError, RecursionError) as error:
             raise InvalidDocument(f"This is not one session document in JSON. {error}") from None
         session._check_order()
-        return session
+        head = session.whole_head().model_copy(update={"outline": outline})
+        return cls.from_change(Change(head, session.commits()))
 
     def _check_order(self) -> None:
         if not self.journal or [each.revision for each in self.journal] != [*range(1, self.revision + 1)]:
@@ -107,27 +112,42 @@ class Session(SessionFields):
                 if not 1 <= record.revision <= self.revision:
                     raise InvalidDocument(f"{path}.{index}.revision: it must be 1 to {self.revision}.")
 
+    def whole_head(self) -> Head:
+        """Return the session without the lists that only grow."""
+        windows = {name: Window(start=m.start, summary=m.summary) for name, m in self.memories.items()}
+        return Head(**{name: getattr(self, name) for name in SessionFields.model_fields}, memories=windows)
+
+    def commits(self) -> list[CommitRecords]:
+        """Return the lists that only grow, grouped into one item for each revision."""
+        return by_revision(
+            journal=self.journal, messages=self.messages, sequence=self.sequence, logs=self.logs
+        )
+
     def to_change(self) -> Change:
         """Return the session in the form that a store saves."""
-        windows = {name: Window(start=m.start, summary=m.summary) for name, m in self.memories.items()}
-        head = Head(**{name: getattr(self, name) for name in SessionFields.model_fields}, memories=windows)
-        return Change(
-            head,
-            by_revision(journal=self.journal, messages=self.messages, sequence=self.sequence, logs=self.logs),
-        )
+        return packing.pack(Change(self.whole_head(), self.commits()))
 
     @classmethod
     def from_change(cls, change: Change) -> Self:
         """Return the session that a store loaded whole. It shares its records with `change`."""
-        fields = dict(vars(change.head))
-        fields["memories"] = {name: Memory(**vars(window)) for name, window in change.head.memories.items()}
-        session = cls(**fields)
-        for commit in change.commits:
-            session.journal += commit.journal
-            session.sequence += commit.sequence
-            session.logs += commit.logs
+        whole = packing.unpack(change)
+        return cls._assembled(whole.head, whole.commits)
+
+    @classmethod
+    def _assembled(cls, head: Head, commits: Iterable[CommitRecords]) -> Self:
+        fields = {name: getattr(head, name) for name in SessionFields.model_fields}
+        session = cls(
+            **fields, memories={name: Memory(**vars(window)) for name, window in head.memories.items()}
+        )
+        journal, sequence, logs, memories = session.journal, session.sequence, session.logs, session.memories
+        for commit in commits:
+            journal += commit.journal
+            sequence += commit.sequence
+            logs += commit.logs
             for message in commit.messages:
-                session.memories.setdefault(message.memory, Memory()).messages.append(message)
+                if message.memory not in memories:
+                    memories[message.memory] = Memory()
+                memories[message.memory].messages.append(message)
         return session
 
 

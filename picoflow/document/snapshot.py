@@ -1,77 +1,30 @@
 """A loaded session at one revision, and the one interface to its history.
 
-The history is the journal, the messages, the request ids and the prompts. Today all of it is loaded with the
-head. A format that loads it lazily has only this file and the repository to change.
+A snapshot always has the head. A method that needs a commit which is not loaded raises `NotLoaded`, so call
+those through `SessionRepository.read`.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
-from pydantic import BaseModel
-
-from picoflow.document.actions import ActionIndex
-from picoflow.document.change import Change, Version, parse_stored
-from picoflow.document.frozen import freeze_payloads
-from picoflow.document.head import Head
-from picoflow.document.journal import CommitRecords, JournalEntry
+from picoflow.document import attachments, keys, prompts
+from picoflow.document.action_index import ActionIndex, numbered
+from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.change import Change, Version
+from picoflow.document.head import Head, Window
+from picoflow.document.history import History, NotLoaded
+from picoflow.document.journal import Archive, CommitRecords, JournalEntry, PromptEdit
+from picoflow.document.json_values import size_of
+from picoflow.document.outline import LISTS, Outline
+from picoflow.document.packing import with_whole_lists
 from picoflow.document.records import Message
 from picoflow.document.session import Session, head_after
+from picoflow.document.windows import Windows
 
-_NUMBER = attrgetter("number")
-
-
-class _JournalIndexFields(BaseModel, defer_build=True):
-    """The fields of a journal entry that `_History` indexes."""
-
-    request_id: str | None = None
-    follows: int | None = None
-    result: str | None = None
-    prompts: dict[str, str] | None = None
-
-
-class _PartialCommit(BaseModel, defer_build=True):
-    """As much of a stored commit as the next turn needs. The rest is not parsed until it is asked for."""
-
-    journal: tuple[_JournalIndexFields]
-    messages: tuple[Message, ...] = ()
-    sequence: tuple[Any, ...] = ()
-    logs: tuple[Any, ...] = ()
-
-
-@dataclass
-class _History:
-    """A session's commits, with the indexes that every turn needs.
-
-    It only grows. So successive snapshots share one, and each reads only as far as its own revision.
-    """
-
-    commits: list[CommitRecords | str] = field(default_factory=list)
-    """One item for each revision. A commit that came from the store is kept as its JSON text."""
-    model_messages: dict[str, list[Message]] = field(default_factory=dict)
-    """The messages that are not hidden from models, by the name of their memory."""
-    by_request_id: dict[str, tuple[int, bool]] = field(default_factory=dict)
-    """For each request id, the revision that handled it and whether that turn failed."""
-    prompts: dict[str, int] = field(default_factory=dict)
-    """For each prompt's key, the revision that holds its text."""
-
-    def append(self, commit: CommitRecords | str) -> CommitRecords | _PartialCommit:
-        """Add and index the next commit, and return as much of it as had to be parsed."""
-        parsed = parse_stored(_PartialCommit, commit) if isinstance(commit, str) else commit
-        self.commits.append(commit)
-        for message in parsed.messages:
-            if not message.hidden:
-                self.model_messages.setdefault(message.memory, []).append(freeze_payloads(message))
-        entry, revision = parsed.journal[0], len(self.commits)
-        for key in entry.prompts or ():
-            self.prompts.setdefault(key, revision)
-        # A request that failed may be sent again, and the new attempt then takes its place in the index.
-        if entry.request_id and not entry.follows and self.by_request_id.get(entry.request_id, (0, True))[1]:
-            self.by_request_id[entry.request_id] = revision, entry.result in ("failed", "interrupted")
-        return parsed
+_READ_AHEAD = 50
+"""How many commits are fetched at once for a reader that may stop at any of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,163 +37,246 @@ class Snapshot:
 
     head: Head
     revision: int
-    lengths: dict[str, int]
-    """The length of each list that only grows, by its dotted path in the document."""
-    next_message_number: int
+    outline: Outline
+    """The head's outline. A head that holds its whole lists has none, and then this is worked out."""
     head_bytes: int
     """The size of the head as JSON."""
-    history_bytes: int
-    """The size of all the commits as JSON."""
-    _history: _History
+    history: History
+    windows: Windows | None
+    """The messages that a model may see, or None if they are not loaded."""
 
     # Making a snapshot. The cost grows with the number of commits that are added.
 
     @classmethod
     def empty(cls, head: Head) -> "Snapshot":
         """Return revision 0, on which a session's first commit is built."""
-        return cls(head, 0, {"sequence": 0, "logs": 0}, 0, 0, 0, _History())
+        return cls(head, 0, Outline(), 0, History(), Windows())
 
     @classmethod
     def of(cls, change: Change) -> "Snapshot":
         """Return the snapshot of a change that holds a whole session, from revision 1."""
         return cls.empty(change.head).extend(change)
 
+    @classmethod
+    def of_head(cls, head: Head, outline: Outline, head_bytes: int) -> "Snapshot":
+        """Return the snapshot of a stored head, with none of its history loaded."""
+        return cls(head, head.revision, outline, head_bytes, History(head.revision, head.revision + 1), None)
+
     def extend(self, change: Change) -> "Snapshot":
         """Return the snapshot after `change`, whose commits must directly follow this revision."""
-        return self._with_commits(change, change.commits, change.rows)
+        return self._with_commits(change, zip(change.rows, change.commits, strict=True))
 
     def extend_from_rows(self, change: Change, rows: Sequence[str]) -> "Snapshot":
         """Do as `extend` does with only the next `rows` of a loaded change, so that loading can pause.
 
         The result must not be used until it has been given all of the change's rows.
         """
-        return self._with_commits(change, rows, rows)
+        return self._with_commits(change, [(row, None) for row in rows])
 
     def _with_commits(
-        self, change: Change, commits: Sequence[CommitRecords | str], rows: Iterable[str]
+        self, change: Change, commits: Iterable[tuple[str, CommitRecords | None]]
     ) -> "Snapshot":
-        history, lengths, number = self._history, self.lengths.copy(), self.next_message_number
-        if len(history.commits) != self.revision:
-            # Another snapshot has already extended the shared history, so this one needs its own.
-            history = _History()
-            for earlier in self._history.commits[: self.revision]:
-                history.append(earlier)
-        for commit in commits:
-            added = history.append(commit)
-            lengths["sequence"] += len(added.sequence)
-            lengths["logs"] += len(added.logs)
-            for message in added.messages:
-                path, number = f"memories.{message.memory}.messages", message.number + 1
-                lengths[path] = lengths.get(path, 0) + 1
-        total = self.history_bytes + sum(map(size_of, rows))
-        return Snapshot(
-            change.head, len(history.commits), lengths, number, size_of(change.head_json), total, history
-        )
+        # If another snapshot has already extended the shared history, this one needs its own.
+        history = self.history if self.history.latest == self.revision else self.history.up_to(self.revision)
+        head, outline, messages = change.head, self.outline, list[Message]()
+        for row, parsed in commits:
+            commit = history.append(row, parsed)
+            messages += commit.messages
+            outline = head.outline or outline.after(commit, size_of(row))
+        windows = self.windows and self.windows.moved(self.head, head)
+        windows = windows and windows.extended(head, messages)
+        return Snapshot(head, history.latest, outline, size_of(change.head_json), history, windows)
 
-    # These read no commit. They use only the head and the indexes.
+    def with_messages(self, messages: Sequence[Message]) -> "Snapshot":
+        """Return this snapshot with its windows filled from `messages`."""
+        return replace(self, windows=Windows().extended(self.head, messages))
+
+    def ready_for_turn(self) -> "Snapshot":
+        """Return this snapshot with all that a turn is known to need.
+
+        Messages that are not loaded yet come from the whole history, so load them with the head instead.
+        """
+        if self.outline.reads_actions:
+            self.actions.all()
+        ready = self
+        if self.windows is None:
+            ready = self.with_messages([each for commit in self.records_after(0) for each in commit.messages])
+        if ready.windows and ready.windows.have_references:
+            return replace(ready, windows=ready.windows.with_contents(self.attachment_data))
+        return ready
+
+    # These read no commit.
 
     @property
     def actions(self) -> ActionIndex:
-        return ActionIndex(self.head)
+        return ActionIndex(self.head, self)
 
     @property
     def version(self) -> Version:
         """This revision as a store is told of it, for a conditional save or a partial load."""
-        return Version(self.revision, self.head.commit_id, self.lengths, self.head)
+        return Version(self.revision, self.head.commit_id, self.outline.lengths, self.head)
 
     @property
     def size(self) -> int:
         """The size of the whole session as JSON, in bytes."""
-        return self.head_bytes + self.history_bytes
+        return self.head_bytes + self.outline.history_bytes
 
     @property
     def started(self) -> bool:
         """Whether the entry step has been entered."""
-        return self.lengths["sequence"] > 0
+        return self.outline.lengths["sequence"] > 0
 
-    def has_prompt(self, key: str) -> bool:
-        """Return whether the journal already holds the text of the prompt with this key."""
-        return self._history.prompts.get(key, self.revision + 1) <= self.revision
+    @property
+    def next_message_number(self) -> int:
+        return self.outline.next_message_number
+
+    def is_same_session(self, other: "Snapshot") -> bool:
+        """Return whether both began with one commit. If not, a session was deleted and its id used again."""
+        return self.outline.first_commit_id == other.outline.first_commit_id
 
     def model_messages(self, memory: str, start: int) -> list[Message]:
         """Return a new list of the messages in `memory`, numbered `start` and up, that a model may see."""
-        messages = self._history.model_messages.get(memory, [])
-        first = start and bisect_left(messages, start, key=_NUMBER)
-        return messages[first : bisect_left(messages, self.next_message_number, key=_NUMBER)]
+        windows = self.windows or self.ready_for_turn().windows
+        messages = windows.by_memory.get(memory, ()) if windows else ()
+        if messages and start > self.head.memories.get(memory, Window()).start:
+            return [message for message in messages if message.number >= start]
+        return list(messages)
 
-    # These read one commit, of any age. One that came from the store is parsed each time that it is read.
+    # These read a few commits, of any age, which the store finds by an index.
 
     def records_at(self, revision: int) -> CommitRecords:
         """Return the records that were appended by the commit that made `revision`."""
-        commit = self._history.commits[revision - 1]
-        return parse_stored(CommitRecords, commit) if isinstance(commit, str) else commit
-
-    def copy_of_records_at(self, revision: int) -> CommitRecords:
-        """Do as `records_at` does, but return a copy that is safe to give to the application."""
-        commit = self._history.commits[revision - 1]
-        return parse_stored(
-            CommitRecords,
-            commit if isinstance(commit, str) else commit.model_dump_json(exclude_defaults=True),
-        )
+        commit = self.history.commit(revision)
+        if not attachments.has_references(commit.messages):
+            return commit
+        messages = attachments.with_contents(commit.messages, self.attachment_data)
+        return commit.model_copy(update={"messages": tuple(messages)})
 
     def entry_at(self, revision: int) -> JournalEntry:
-        return self.records_at(revision).journal[0]
+        return self.history.commit(revision).journal[0]
 
     def includes(self, revision: int, commit_id: str) -> bool:
         """Return whether this commit is part of this snapshot's history."""
-        return revision <= self.revision and self.entry_at(revision).commit_id == commit_id
+        if revision >= self.revision:
+            return (revision, commit_id) == (self.revision, self.head.commit_id)
+        return self.entry_at(revision).commit_id == commit_id
 
     def entry_for_request(self, request_id: str) -> JournalEntry | None:
         """Return the entry of the turn that succeeded with this request id, or else the last that failed."""
-        revision, _ = self._history.by_request_id.get(request_id, (0, False))
-        return self.entry_at(revision) if 0 < revision <= self.revision else None
-
-    # These read the commits after a revision, so they are cheap when that revision is recent.
-
-    def records_after(self, revision: int) -> Iterator[CommitRecords]:
-        """Yield the records of each later commit, oldest first. None is read until it is asked for."""
-        return map(self.records_at, range(revision + 1, self.revision + 1))
+        self.history.require_keys([key := keys.for_request(request_id)])
+        found = None
+        for entry in map(self.entry_at, self.history.loaded_with(key, self.revision)):
+            if not entry.follows and (found is None or found.failed):
+                found = entry
+        return found
 
     def records_of_call(self, first_revision: int) -> list[CommitRecords]:
         """Return the records of each commit made by the engine call that began at `first_revision`."""
-        later = self.records_after(first_revision)
-        return [
-            self.records_at(first_revision),
-            *[commit for commit in later if commit.journal[0].follows == first_revision],
-        ]
+        first = self.history.commit(first_revision)
+        later: Iterable[int] = range(first_revision + 1, self.revision + 1)
+        if request_id := first.journal[0].request_id:  # Each of the call's commits has it.
+            key = keys.for_request(request_id)
+            if first_revision < self.history.complete_from:
+                self.history.require_keys([key])
+            later = self.history.loaded_with(key, self.revision)
+        else:
+            self.history.require_since(first_revision)
+        commits = map(self.history.commit, later)
+        return [first, *[commit for commit in commits if commit.journal[0].follows == first_revision]]
 
-    def has_successful_turn_after(self, revision: int) -> bool:
-        """Return whether any later commit is a turn that did not fail."""
-        results = (commit.journal[0].result for commit in self.records_after(revision))
-        return any(result in ("answered", "continuing") for result in results)
+    def archived(self, record_id: str, revision: int | None = None) -> tuple[int, Any] | None:
+        """Return the position and the latest archived version of an action or an approval, as of
+        `revision`.
+        """
+        found = self.history.latest_with(keys.for_archived(record_id), revision or self.revision)
+        archive = self.history.archives[found] if found else Archive()
+        records: list[tuple[int, Action | ApprovalRequest]]
+        records = [*archive.actions.items(), *archive.approvals.items()]
+        return next((each for each in records if each[1].id == record_id), None)
+
+    def has_prompt(self, key: str) -> bool:
+        """Return whether the journal already holds the text of the prompt with this key."""
+        in_use = any(key in chain.keys for chain in self.outline.prompts.values())
+        return in_use or self._commit_with(keys.for_prompt(key)) is not None
+
+    def prompt_text(self, key: str) -> str | None:
+        def stored(key: str) -> str | PromptEdit | None:
+            if revision := self._commit_with(keys.for_prompt(key)):
+                entry = self.entry_at(revision)
+                return (entry.prompt_edits or {}).get(key) or (entry.prompts or {}).get(key)
+            return None
+
+        return prompts.rebuild(key, stored)
+
+    def has_attachment(self, content_key: str) -> bool:
+        return self._commit_with(keys.for_attachment(content_key)) is not None
+
+    def attachment_data(self, content_key: str) -> str | None:
+        revision = self._commit_with(keys.for_attachment(content_key))
+        return (
+            attachments.contents_of(self.history.commit(revision).messages)[content_key] if revision else None
+        )
+
+    def _commit_with(self, key: str) -> int | None:
+        found = self.history.loaded_with(key, self.revision)
+        return found[0] if found else self.history.latest_with(key, self.revision)
+
+    def records_from_message(self, number: int) -> Iterator[CommitRecords]:
+        """Yield each commit from about the one that holds this message. None is read until it is asked
+        for.
+        """
+        if number < self.next_message_number:
+            key = keys.for_message(number)
+            first = self._commit_with(key) if key != keys.for_message(0) else None
+            yield from map(self._read_ahead, range(first or 1, self.revision + 1))
 
     def last_spoken_messages(self, count: int) -> list[Message]:
         """Return the last `count` messages that the user saw, oldest first, reading back from the end."""
         newest_first = (
             message
             for revision in range(self.revision, 0, -1)
-            for message in reversed(self.records_at(revision).messages)
+            for message in reversed(self._read_ahead(revision, backwards=True).messages)
             if message.spoken
         )
         return list(islice(newest_first, count))[::-1]
 
+    def _read_ahead(self, revision: int, *, backwards: bool = False) -> CommitRecords:
+        if revision not in self.history.rows:
+            first = max(revision - _READ_AHEAD + 1, 1) if backwards else revision
+            raise NotLoaded(range(first, min(first + _READ_AHEAD, self.history.complete_from)))
+        return self.records_at(revision)
+
+    # These read the commits after a revision, so they are cheap when that revision is recent.
+
+    def records_after(self, revision: int) -> Iterator[CommitRecords]:
+        """Yield the records of each later commit, oldest first."""
+        self.history.require_since(revision + 1)
+        return map(self.records_at, range(revision + 1, self.revision + 1))
+
+    def archives_since(self, revision: int) -> list[Archive]:
+        """Return the archives of this revision and the later ones, oldest first."""
+        self.history.require_since(revision)
+        return list(filter(None, map(self.history.archives.get, range(revision, self.revision + 1))))
+
     # These read the history from its start, so an ordinary turn must not need them.
 
-    def head_at(self, revision: int) -> Head:
-        """Return the head as it was at `revision`. Any but the present one is rebuilt from the journal."""
-        if revision == self.revision:
+    def whole_head(self) -> Head:
+        """Return the head with every action, approval and stop, and not only those in play."""
+        if self.head.outline is None:
             return self.head
+        has_all = all(len(numbered(self.head, name)) == getattr(self.outline, name).count for name in LISTS)
+        return with_whole_lists(self.head, [] if has_all else self.archives_since(1))
+
+    def head_at(self, revision: int) -> Head:
+        """Return the whole head as it was at `revision`, rebuilt from the journal."""
+        self.history.require_since(1)
         return head_after(map(self.entry_at, range(1, revision + 1)))
 
     def all_records(self) -> list[CommitRecords]:
-        """Return the records of every commit, oldest first."""
-        return list(self.records_after(0))
+        """Return the records of every commit as they are stored, oldest first."""
+        self.history.require_since(1)
+        return [self.history.commit(revision) for revision in range(1, self.revision + 1)]
 
     def session(self) -> Session:
         """Return the whole document, which shares its records with this snapshot."""
         return Session.from_change(Change(self.head, self.all_records()))
-
-
-def size_of(text: str) -> int:
-    """Return the size of the text in UTF-8, in bytes."""
-    return len(text) if text.isascii() else len(text.encode())

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from picoflow.actions.approvals import may_decide
 from picoflow.concurrency import call_on_loop, is_async
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.head import Head
 from picoflow.document.records import Actor
 from picoflow.errors import NotAuthorized, SessionNotFound
@@ -88,13 +88,16 @@ class AuthenticatedRequest:
         if not await self.may(operation, head):
             raise refusal(operation)
 
-    async def require_decider(self, head: Head) -> None:
-        """Do what `require` does, for deciding an approval.
-
-        A reviewer has no role on the session, and may know of it only because an approval names their role.
+    def knows_as_decider(self, head: Head) -> bool:
+        """Return whether the actor has a role on the session, or is a reviewer whom one of its approvals
+        names.
         """
         approvals = ActionIndex(head).all_approvals()
-        if not self.roles_on(head) and not any(may_decide(head, each, self.actor) for each in approvals):
+        return bool(self.roles_on(head)) or any(may_decide(head, each, self.actor) for each in approvals)
+
+    async def require_decider(self, head: Head) -> None:
+        """Do what `require` does, for deciding an approval."""
+        if not self.knows_as_decider(head):
             raise SessionNotFound(head.id)
         await self.require_hook_allows("decide", head)
 

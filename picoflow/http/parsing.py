@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from picoflow.document.json_values import safe_error_summary, to_json_value, validator_messages
 from picoflow.errors import InvalidInput, LimitExceeded
-from picoflow.limits import Limits
+from picoflow.limits import Limits, attachment_allowance
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -49,7 +49,10 @@ async def _read_json(request: Request, limits: Limits) -> Any:
     # A form on another site cannot send this type, which is what protects cookie-based logins.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "The Content-Type must be application/json.")
-    body = await _read_body(request, 3 * limits.message_bytes + 10_000)  # Escapes can triple a text's size.
+    # Escapes can triple a text's size. In base64, only "/" is ever escaped, which is one character in 64.
+    body = await _read_body(
+        request, 3 * limits.message_bytes + attachment_allowance(limits) * 21 // 20 + 10_000
+    )
     try:
         data = json.loads(body or b"{}")
     except (ValueError, RecursionError) as error:

@@ -9,11 +9,13 @@ from itertools import islice
 from typing import Any, Literal
 
 from picoflow.actions.approvals import has_authority
-from picoflow.document.actions import Action, ActionIndex, ActionStatus, ApprovalRequest, ApprovalStatus
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.head import Head, Status
-from picoflow.document.records import Actor, Attachment, Record, Usage
+from picoflow.document.head import Head
+from picoflow.document.records import Actor, Attachment, Record, Status, Usage
 from picoflow.document.snapshot import Snapshot
+from picoflow.errors import SessionNotFound
 from picoflow.events import Reply
 from picoflow.http.access import is_operator
 
@@ -80,8 +82,11 @@ class ReplyView(Record):
     @classmethod
     def for_reviewer(cls, snapshot: Snapshot, approval_id: str, *, corrected: bool) -> "ReplyView":
         """Show the action that a decision was about, and the one that replaced it if it was `corrected`."""
-        actions = snapshot.actions.all()
-        decided = next(action for action in reversed(actions) if action.approval_id == approval_id)
+        approval = snapshot.actions.approval(approval_id)
+        decided = snapshot.actions.get(approval.action_id) if approval else None
+        if decided is None:  # The session was deleted, and its id used again.
+            raise SessionNotFound(snapshot.head.id)
+        actions = snapshot.actions.changed_since(decided.trail[-1].revision)
         # A correction proposes a second action in the commit that ends the first.
         replacements = [
             each
@@ -114,7 +119,7 @@ def messages_since(
 ) -> list[MessageView]:
     """Return up to `limit` messages that were committed after `revision`, from the one numbered `start`."""
     # Everything here is lazy, so no commit is parsed once the limit is reached.
-    commits = map(snapshot.records_at, range(revision + 1, snapshot.revision + 1))
+    commits = snapshot.records_after(revision) if limit is None else snapshot.records_from_message(start)
     found = (
         MessageView(
             number=message.number,
@@ -129,7 +134,7 @@ def messages_since(
         )
         for commit in commits
         for message in commit.messages
-        if message.number >= start and message.spoken
+        if message.number >= start and message.revision > revision and message.spoken
     )
     return list(islice(found, limit))
 
@@ -157,6 +162,7 @@ class SessionView(Record):
 
     @classmethod
     def of(cls, head: Head, actor: Actor) -> "SessionView":
+        """Show a head that is whole, since the view lists every action and approval."""
         index = ActionIndex(head)
         return cls.model_validate(
             {name: value for name, value in head if name in cls.model_fields}

@@ -6,7 +6,7 @@ from typing import Literal
 from picoflow.actions import cancellation
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
-from picoflow.document.head import Origin
+from picoflow.document.head import SCHEMA_VERSION, Origin
 from picoflow.document.json_values import check_name
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
@@ -21,13 +21,14 @@ async def save_copy(
 
     Raises `SessionConflict` if the id is taken, and `InvalidInput` if it is not a valid id.
     """
-    base = Snapshot.of(session.to_change())
+    base = Snapshot.of(Change(session.whole_head(), session.commits()))
     draft = Draft(base, "copy", now)
+    draft.head.schema_version = SCHEMA_VERSION
     draft.head.id = check_name(session_id, "The session's id")
     cancellation.mark_as_copy(
         draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now)
     )
-    copy = base.extend(draft.build_commit())
-    if not await store.save(Change(copy.head, copy.all_records()), expected=None):
+    copy = base.extend(draft.build_whole_commit()).session()
+    if not await store.save(copy.to_change(), expected=None):
         raise SessionConflict(f'Session "{session_id}" already exists. Give the copy another id, with --id.')
-    return copy.session()
+    return copy

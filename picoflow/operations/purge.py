@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.change import Version
 from picoflow.sessions.queries import head_of
 from picoflow.store import Query, Store, search_all

@@ -11,10 +11,10 @@ from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.change import Change
-from picoflow.document.head import Head, Request
+from picoflow.document.head import COMMIT_FIELDS, Head, Request
 from picoflow.document.journal import CommitRecords, prompt_key
 from picoflow.document.records import PAYLOAD, Actor, Attachment, Message
-from picoflow.document.session import COMMIT_FIELDS, Session, head_after, head_after_each
+from picoflow.document.session import Session, head_after, head_after_each
 from picoflow.operations.placeholders import Placeholders
 
 M = TypeVar("M", bound=BaseModel)
@@ -42,7 +42,7 @@ def redact(session: Session) -> Session:
     names = set(session.sensitive)
     commits = [
         commit.model_copy(update={"journal": (commit.journal[0].model_copy(update={"patch": []}),)})
-        for commit in session.to_change().commits
+        for commit in session.commits()
     ]
     secrets: list[Any] = []
 

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
+from picoflow.document.head import COMMIT_FIELDS
 from picoflow.document.json_values import canonical
-from picoflow.document.session import COMMIT_FIELDS, Session, head_after
+from picoflow.document.session import Session, head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded
 
-_MAX_FILE_BYTES = 100_000_000
+_MAX_FILE_BYTES = 400_000_000
 """This leaves room for the largest session, even when it is indented."""
 
 
@@ -37,7 +38,7 @@ def record_manual_edit(session: Session) -> Session:
     If the head was changed by hand, the journal no longer leads to it. An "edit" revision is then added,
     whose patch is the difference.
     """
-    change, recorded = session.to_change(), head_after(session.journal)
+    change, recorded = Change(session.whole_head(), session.commits()), head_after(session.journal)
     edited = change.head.model_copy(update={name: getattr(recorded, name) for name in COMMIT_FIELDS})
     base = Snapshot.of(Change(recorded, change.commits))
     before, after = (canonical(head.model_dump(mode="json")) for head in (recorded, edited))
@@ -45,4 +46,4 @@ def record_manual_edit(session: Session) -> Session:
         return base.session()
     draft = Draft(base, "edit", recorded.updated_at)
     draft.head = edited
-    return base.extend(draft.build_commit()).session()
+    return base.extend(draft.build_whole_commit()).session()

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from picoflow.document import patch
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.head import Head
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical, to_json_value

@@ -16,9 +16,10 @@ from picoflow.replay.replay_io import NoRecord, ReplayIO
 from picoflow.replay.report import Difference, Divergence, Report, tally
 from picoflow.replay.substitutes import Substitutes
 from picoflow.sessions import compatibility
+from picoflow.turn.allowance import allowance_for_delivery
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import run_turn
-from picoflow.turn.triggers import Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
 
 
 @dataclass
@@ -35,12 +36,13 @@ class ReplayedSession:
     async def run_turn(self, draft: Draft, trigger: Trigger, io: ReplayIO) -> bool:
         """Run a turn and commit it, even if it fails. Return False if it made a call with no record."""
         compatibility.check_compatible(draft.head, self.flow)
+        turn = Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head))
+        if isinstance(trigger, DeliveryTrigger):
+            turn.allowance = allowance_for_delivery(draft.base, trigger.action_id, draft.follows)
         try:
             # A turn that raises leaves its draft as the record of the failure, which is compared too.
             with suppress(Exception):
-                await run_turn(
-                    Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head)), trigger
-                )
+                await run_turn(turn, trigger)
         except NoRecord as missing:
             found = Difference(
                 path=f"{missing.what} with no record", recorded=missing.recorded, replayed=missing.wanted
@@ -58,7 +60,7 @@ class ReplayedSession:
             self.report.divergence = Divergence(revision=revision, message=message, differences=found)
 
     def commit(self, draft: Draft) -> None:
-        self.snapshot = self.snapshot.extend(draft.build_commit())
+        self.snapshot = self.snapshot.extend(draft.build_whole_commit())
 
     async def call_stub(self, action: Action) -> AttemptResult:
         """Call the stub of an effect or a job, and return what became of the attempt."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from picoflow.actions.lifecycle import update_action
 from picoflow.document import patch
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
@@ -47,7 +47,7 @@ class Replayer:
         Raises `InvalidInput` if there is no such revision, and `IncompatibleSession` if no turn can be
         compared.
         """
-        history = session.to_change().commits
+        history = session.commits()
         if from_revision is not None:
             # This raises if the session has no such revision.
             session.at(from_revision)

@@ -203,7 +203,7 @@ class ActionRunner:
         repository, pending = self._services.repository, self._pending
         logs, errors = pending.logs[:], pending.errors  # A late attempt may add more while this commits.
 
-        def edit_with_records(draft: Draft) -> T:
+        def edit_with_records(draft: Draft) -> tuple[T, Action]:
             action = draft.actions.get(self._action.id)
             if action is None:
                 raise SessionNotFound(draft.head.id)
@@ -218,11 +218,11 @@ class ActionRunner:
             if fits_in_reserve(draft.base, log_bytes, self._services.config.limits):
                 for log in logs:
                     draft.log(*log)
-            return edit(draft, action)
+            return edit(draft, action), draft.actions.get(action.id) or action
 
-        latest = await repository.reload(self._snapshot)
-        self._snapshot, returned = await repository.commit_with_retry(latest, kind, edit_with_records)
-        self._action = self._snapshot.actions.get(self._action.id) or self._action
+        self._snapshot, (returned, self._action) = await repository.commit_with_retry(
+            self._snapshot, kind, edit_with_records, fresh=False
+        )
         del pending.logs[: len(logs)]
         pending.errors = max(pending.errors - errors, 0)
         return returned

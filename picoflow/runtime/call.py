@@ -3,8 +3,11 @@
 import copy
 from dataclasses import dataclass
 
-from picoflow.document.actions import ActionIndex
-from picoflow.document.records import Usage, assistant_replies
+from picoflow.document import keys
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.journal import JournalEntry
+from picoflow.document.records import Status, Usage, assistant_replies
 from picoflow.document.snapshot import Snapshot
 from picoflow.events import Reply
 from picoflow.turn.reply_stream import ReplyStream, join_texts
@@ -36,22 +39,51 @@ class EngineCall:
         results = [commit.journal[0].result for commit in snapshot.records_of_call(self.first_revision)]
         return [result for result in results if result in ("answered", "continuing")][-1:] == ["continuing"]
 
+    def awaited_actions(self, snapshot: Snapshot) -> list[Action]:
+        """Return the actions whose outcomes belong in the reply. Closed ones matter only while it is owed."""
+        index, first = snapshot.actions, self.first_revision
+        actions = index.in_head()
+        if index.action_count > len(actions) and self.is_unanswered(snapshot):
+            actions += [action for action in index.changed_since(first) if action not in actions]
+        return [action for action in actions if action.awaited_by == first]
+
     def reply(self, snapshot: Snapshot) -> Reply:
-        """The reply as of the call's last commit, whatever has been committed by others since."""
+        """The reply as of the call's last commit, whatever has been committed by others since.
+
+        Like `is_unanswered`, it reads the history, and so is called through `SessionRepository.read`.
+        """
         commits = snapshot.records_of_call(self.first_revision)
         entries = [commit.journal[0] for commit in commits]
-        revisions = {entry.revision for entry in entries}
-        head = snapshot.head_at(entries[-1].revision)
-        index = ActionIndex(head)
+        step, status, approvals, actions = _standing_after(snapshot, entries)
         said = [message for commit in commits for message in assistant_replies(commit.messages)]
         return Reply(
             text=join_texts(*[message.content for message in said]),
             data=copy.deepcopy(next((m.data for m in reversed(said) if m.data is not None), None)),
-            session_id=head.id,
-            revision=head.revision,
-            step=head.step,
-            status=head.status,
+            session_id=snapshot.head.id,
+            revision=entries[-1].revision,
+            step=step,
+            status=status,
             usage=Usage.total([each.usage for entry in entries for each in entry.model_calls]),
-            approvals=[approval.model_copy(deep=True) for approval in index.pending_approvals()],
-            actions=[action.model_copy(deep=True) for action in index.open_or_changed_in(revisions)],
+            approvals=[approval.model_copy(deep=True) for approval in approvals],
+            actions=[action.model_copy(deep=True) for action in actions],
         )
+
+
+def _standing_after(
+    snapshot: Snapshot, entries: list[JournalEntry]
+) -> tuple[str, Status, list[ApprovalRequest], list[Action]]:
+    """Return the step, the status, the pending approvals and the call's actions, as of its last commit."""
+    last = entries[-1]
+    if last.revision < snapshot.revision and last.archive and (standing := last.archive.standing):
+        snapshot.history.require_keys(map(keys.for_archived, [*standing.approvals, *standing.actions]))
+        approvals, actions = (
+            [found[1] for each in ids if (found := snapshot.archived(each, last.revision))]
+            for ids in (standing.approvals, standing.actions)
+        )
+        return standing.step, standing.status, approvals, actions
+    if last.revision == snapshot.revision:
+        head, index = snapshot.head, snapshot.actions
+    else:  # The call has no request id or was cut short, or its commit was imported or made in format 1.
+        index = ActionIndex(head := snapshot.head_at(last.revision))
+    revisions = {entry.revision for entry in entries}
+    return head.step, head.status, index.pending_approvals(), index.open_or_changed_in(revisions)

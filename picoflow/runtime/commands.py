@@ -44,7 +44,7 @@ class Commands:
 
         snapshot = await self._repository.load(session_id)
         snapshot, _ = await self._repository.commit_with_retry(snapshot, "post", edit)
-        return EngineCall(snapshot.revision).reply(snapshot)
+        return await self._repository.read(snapshot, EngineCall(snapshot.revision).reply)
 
     async def decide(
         self,
@@ -62,7 +62,7 @@ class Commands:
             approvals.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
 
         call, snapshot = await self._commit_and_follow_up(session_id, "decision", by, edit)
-        return call.reply(snapshot)
+        return await self._repository.read(snapshot, call.reply)
 
     async def resolve(
         self,
@@ -81,7 +81,7 @@ class Commands:
             claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
         call, snapshot = await self._commit_and_follow_up(session_id, "resolve", by, edit)
-        reply = call.reply(snapshot)
+        reply = await self._repository.read(snapshot, call.reply)
         error = snapshot.entry_at(reply.revision).error
         if resolution == "redeliver" and error and error.code == SessionFull.code:
             raise SessionFull(error.message)  # The delivery was all that the operator asked for.
@@ -132,7 +132,7 @@ class Commands:
         snapshot = await self._repository.load(session_id)
         snapshot, _ = await self._repository.commit_with_retry(snapshot, "cancel", edit)
         self._locks.cancel_work_on(session_id)
-        return Cancellation.of(snapshot.head)
+        return Cancellation.of(await self._repository.read(snapshot, Snapshot.whole_head))
 
     async def delete(self, session_id: str, *, force: bool) -> None:
         if force:

@@ -10,6 +10,7 @@ from picoflow.events import Done, Event, Failed, Reply
 from picoflow.runtime import validation
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.runtime.validation import IncomingMessage
@@ -31,12 +32,12 @@ class Conversations:
         runner = TurnRunner(services, call, incoming.trigger)
         try:
             async with services.locks.acquire(incoming.identity.session_id) as token:
-                snapshot = await services.repository.load_or_none(incoming.identity.session_id)
+                snapshot = await runner.load(incoming.identity.session_id)
                 token.update_from(snapshot)
                 snapshot = snapshot or await self._create(incoming, call)
                 validation.check_caller_identity(snapshot.head, incoming.flow, incoming.identity)
                 snapshot = await runner.run(snapshot, token)
-                return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))
+                return await self._finish(call, snapshot, token)
         except asyncio.CancelledError:
             if not runner.began:
                 unheard = runner.record_unheard_message(incoming.flow, incoming.identity)
@@ -64,13 +65,17 @@ class Conversations:
     async def take_event(self, session_id: str, name: str, data: Any, request_id: str | None) -> Reply:
         services, call = self._services, EngineCall(request_id=request_id)
         async with services.locks.acquire(session_id) as token:
-            snapshot = await services.repository.load(session_id)
+            snapshot = await services.repository.load(session_id, messages=not request_id)
             token.update_from(snapshot)
             # Only the session can say which flow it has, and so which events.
             services.config.validator.validate(flow := services.config.flow_of(snapshot.head))
             trigger = validation.event(flow, name, data, services.config.limits)
             snapshot = await TurnRunner(services, call, trigger).run(snapshot, token)
-            return call.reply(await self._dispatcher.run_awaited_effects(call, snapshot, token))
+            return await self._finish(call, snapshot, token)
+
+    async def _finish(self, call: EngineCall, snapshot: Snapshot, token: CancelToken) -> Reply:
+        snapshot = await self._dispatcher.run_awaited_effects(call, snapshot, token)
+        return await self._services.repository.read(snapshot, call.reply)
 
     async def _create(self, incoming: IncomingMessage, call: EngineCall) -> Snapshot:
         """Start the session if the caller allows that. If another process starts it first, load theirs."""

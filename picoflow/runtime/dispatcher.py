@@ -42,20 +42,21 @@ class Dispatcher:
         """
         while True:  # `Limits.actions` bounds the call's effects, and so this loop.
             if call.stream:
-                call.stream.mark_saved(call.reply(snapshot).text)
+                call.stream.mark_saved((await self._repository.read(snapshot, call.reply)).text)
             if self._services.config.dispatch == "inline":
                 self._start_jobs(snapshot, [])
-            awaited = snapshot.actions.awaited_by(call.first_revision)
+            awaited = await self._repository.read(snapshot, call.awaited_actions)
             if not awaited:
                 return snapshot
-            unanswered = call.is_unanswered(snapshot)
+            unanswered = await self._repository.read(snapshot, call.is_unanswered)
             if token:
                 token.update_from(snapshot)
             # A request that was cancelled, and is then sent again, must not carry on from where it stopped.
             if (token and token.cancelled) or (
                 unanswered and any(predates_stop_or_copy(snapshot.head, a) for a in awaited)
             ):
-                raise cancelled_error(snapshot.head.id, call.reply(snapshot).actions)
+                reply = await self._repository.read(snapshot, call.reply)
+                raise cancelled_error(snapshot.head.id, reply.actions)
 
             due = due_actions(snapshot.head, self._repository.now(), "run action")
             ended = next((action.id for action in awaited if action.deliver_at), None)
@@ -105,7 +106,7 @@ class Dispatcher:
                 snapshot = await self._repository.reload(snapshot)
             else:
                 snapshot = await ActionRunner(self._services, snapshot, action).run_effect()
-                if (after := snapshot.actions.get(action.id)) and after.status == "unknown":
+                if any(each.id == action.id and each.status == "unknown" for each in snapshot.actions.open()):
                     # The vendor gets until the next pass to catch up.
                     tried.add((verb, action.id, "unknown"))
             done += 1
@@ -124,7 +125,7 @@ class Dispatcher:
         if token:
             return await runner.run(snapshot, token)
         async with self._services.locks.acquire(snapshot.head.id) as token:
-            return await runner.run(await self._repository.reload(snapshot), token)
+            return await runner.run(await self._repository.reload(snapshot, messages=True), token)
 
     def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
         """Start each queued job that this process is not already running. A queued job is always due."""

@@ -1,7 +1,7 @@
 """One call of an effect, a job, a check or a reconcile, with an action's arguments."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -59,6 +59,7 @@ class Invocation:
     _held: AsyncExitStack = field(default_factory=AsyncExitStack)
     _start: Callable[..., Awaitable[Any]] = field(init=False)
     _deps: Any = field(init=False)
+    _links: Sequence[SpanId] = ()
 
     async def run(self) -> AttemptResult:
         """Both steps, for a function that needs no claim between them."""
@@ -71,6 +72,7 @@ class Invocation:
     async def prepare(self) -> AttemptResult:
         """Get a thread if the function needs one, and open the deps. Afterwards, `close` must be called."""
         config, head = self.services.config, self.snapshot.head
+        self._links = await spans_behind(self.services.repository, self.snapshot, self.action.id)
         try:
             async with asyncio.timeout(self.function.timeout.total_seconds()):
                 self._start = await self._held.enter_async_context(
@@ -96,7 +98,7 @@ class Invocation:
             log=Log(lambda *line: self.pending.logs.append(line)),
         )
         try:
-            with span(f"{self.role} {action.name}", attributes, links=spans_behind(self.snapshot, action.id)):
+            with span(f"{self.role} {action.name}", attributes, links=self._links):
                 self.pending.span = current_span()
                 async with asyncio.timeout(self.function.timeout.total_seconds() + extra_seconds), self._held:
                     result = await self._start(ctx, **self.function.signature.validate(action.args))

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from picoflow.document.draft import Draft
 from picoflow.document.snapshot import Snapshot
-from picoflow.tracing import SpanId
+from picoflow.sessions.repository import SessionRepository
+from picoflow.tracing import SpanId, is_tracing
 
 
 def remember_span(draft: Draft, span: SpanId | None) -> None:
@@ -13,8 +14,16 @@ def remember_span(draft: Draft, span: SpanId | None) -> None:
         draft.trace_id, draft.input = span.trace_id, {**(draft.input or {}), "span_id": span.span_id}
 
 
-def spans_behind(snapshot: Snapshot, action_id: str | None) -> Iterator[SpanId]:
+async def spans_behind(
+    repository: SessionRepository, snapshot: Snapshot, action_id: str | None
+) -> list[SpanId]:
     """The spans in which an action was proposed and run. A reviewer's correction inherits its original's."""
+    if not is_tracing():  # Finding them may read old commits.
+        return []
+    return await repository.read(snapshot, lambda _: list(_recorded_spans(snapshot, action_id)))
+
+
+def _recorded_spans(snapshot: Snapshot, action_id: str | None) -> Iterator[SpanId]:
     action = snapshot.actions.get(action_id)
     revisions = {line.revision for line in action.trail} if action else set()
     while action and (proposal := snapshot.entry_at(action.trail[0].revision)).kind == "decision":

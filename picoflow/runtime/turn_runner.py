@@ -1,14 +1,21 @@
 """Running one turn and saving it. If another process commits first, the turn runs again on top of that."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from picoflow.backoff import AFTER_LOST_RACE
+from picoflow.document import keys
+from picoflow.document.attachments import content_key
+from picoflow.document.change import Change
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
+from picoflow.document.history import NotLoaded
 from picoflow.document.journal import ModelCall
-from picoflow.document.snapshot import Snapshot, size_of
+from picoflow.document.json_values import size_of
+from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     FlowError,
     LimitExceeded,
@@ -22,17 +29,20 @@ from picoflow.models.protocol import Identity
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.live_io import LiveIO
 from picoflow.runtime.locks import CancelToken
+from picoflow.runtime.reused_io import Answers, ReusingIO
 from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.runtime.validation import check_caller_identity
 from picoflow.sessions.compatibility import identity_of
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
-from picoflow.tracing import attributes_for, current_span, span
+from picoflow.tracing import SpanId, attributes_for, current_span, span
 from picoflow.turn import failure
+from picoflow.turn.allowance import Allowance, allowance_for_delivery
 from picoflow.turn.branch import Turn
+from picoflow.turn.io import TurnIO
 from picoflow.turn.run import run_turn
-from picoflow.turn.triggers import DeliveryTrigger, Trigger, trigger_of
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage, trigger_of
 
 
 @dataclass
@@ -50,26 +60,31 @@ class TurnRunner:
     """The model calls of every run so far. They were paid for, so the commit that lands includes them."""
     _prompts: dict[str, str] = field(default_factory=dict)
 
+    async def load(self, session_id: str) -> Snapshot | None:
+        """Load what this turn will need of a session. A request that may be a repeat needs no messages
+        yet.
+        """
+        wanted = [keys.for_request(self.call.request_id)] if self.call.request_id else []
+        return await self.services.repository.load_or_none(session_id, messages=not wanted, keys=wanted)
+
     async def run(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
         """Return the session after the turn's commit. A turn that fails is committed too, and then raises."""
         repository, limits = self.services.repository, self.services.config.limits
         is_delivery = isinstance(self.trigger, DeliveryTrigger)
         try:
             for losses in range(limits.reruns + 1):
-                snapshot = await self._prepare(snapshot, token)
-                if self._find_earlier_commit(snapshot):
+                snapshot, is_taken = await self._prepare(snapshot, token)
+                if is_taken:
                     return await self._record_discarded_usage(snapshot)
                 if not is_delivery:
                     check_running(snapshot.head)
                 self.began = True
-                check_size(snapshot, 0, limits, uses_reserve=is_delivery)
+                size = await repository.read(snapshot, self._size_of_trigger)
+                check_size(snapshot, size, limits, uses_reserve=is_delivery)
                 if losses and self.call.stream:
                     self.call.stream.restart()
 
-                draft = Draft(snapshot, self.trigger.kind, repository.now())
-                self._fill_metadata(draft)
-                error = await self._run_flow(draft, token)
-                change = draft.build_commit()
+                change, error = await self._run_to_commit(snapshot, token)
                 growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
                 check_size(snapshot, growth, limits, uses_reserve=is_delivery)
 
@@ -77,7 +92,7 @@ class TurnRunner:
                 if committed := await repository.try_commit(snapshot, change):
                     self.call.first_revision = self.call.first_revision or committed.revision
                     if error:
-                        actions = self.call.reply(committed).actions
+                        actions = (await repository.read(committed, self.call.reply)).actions
                         raise failure.error_for_caller(error, committed.head, actions) from error
                     return committed
                 await AFTER_LOST_RACE.wait(losses)
@@ -100,21 +115,31 @@ class TurnRunner:
         with suppress(PicoflowError):
             snapshot = await self.services.repository.load(caller.session_id)
             check_caller_identity(snapshot.head, flow, caller)
-            if failure.unheard_message_matters(snapshot, self.trigger) and not self._find_earlier_commit(
-                snapshot
-            ):
+            matters = failure.unheard_message_matters(snapshot, self.trigger)
+            if matters and not await self.services.repository.read(snapshot, self._find_earlier_commit):
                 await self._commit_failure(snapshot, failure.CallerLeft())
 
-    async def _prepare(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
-        """Refuse a stale or cancelled call, and bring the session up to date."""
+    async def _prepare(self, snapshot: Snapshot, token: CancelToken) -> tuple[Snapshot, bool]:
+        """Refuse a stale or cancelled call, bring the session up to date, and load what the turn needs.
+
+        Also return whether the turn has been taken already.
+        """
+        repository, flow = self.services.repository, self.services.config.flow_of(snapshot.head)
         expected = None if self.call.first_revision else self.call.expected_revision
-        if expected not in (None, snapshot.revision) and not self._find_earlier_commit(snapshot):
-            raise SessionConflict(f"The session is at revision {snapshot.revision}, not {expected}.")
-        flow = self.services.config.flow_of(snapshot.head)
-        snapshot = await upgrade_and_expire(self.services.repository, flow, snapshot)
-        token.update_from(snapshot)
-        token.raise_if_cancelled()
-        return snapshot
+        while True:
+            is_stale = expected not in (None, snapshot.revision)
+            if is_stale and not await repository.read(snapshot, self._find_earlier_commit):
+                raise SessionConflict(f"The session is at revision {snapshot.revision}, not {expected}.")
+            current = await upgrade_and_expire(repository, flow, snapshot)
+            token.update_from(current)
+            token.raise_if_cancelled()
+            if await repository.read(current, self._find_earlier_commit):
+                return current, True
+            if current.windows or current.history.complete_from == 1:
+                return await repository.read(current, Snapshot.ready_for_turn), False
+            # Loading the messages may bring newer commits, so all is checked again.
+            expected = expected and current.revision
+            snapshot = await repository.reload(current, messages=True)
 
     def _find_earlier_commit(self, snapshot: Snapshot) -> bool:
         """Return whether another process, or an earlier request with the same id, has taken this turn.
@@ -142,9 +167,31 @@ class TurnRunner:
         if isinstance(self.trigger, DeliveryTrigger):
             draft.mark_continuation_of(self.call.first_revision)
         draft.model_calls = [each.model_copy(update={"discarded": True}) for each in self._model_calls]
-        draft.prompts = {key: text for key, text in self._prompts.items() if not draft.base.has_prompt(key)}
+        draft.prompts = dict(self._prompts)
 
-    async def _run_flow(self, draft: Draft, token: CancelToken) -> Exception | None:
+    def _size_of_trigger(self, snapshot: Snapshot) -> int:
+        """The least that this turn will add. If that cannot fit, no model is paid to find it out."""
+        if not isinstance(self.trigger, UserMessage):
+            return 0
+        files = [(content_key(each), len(each.data or "")) for each in self.trigger.attachments]
+        new = {key: size for key, size in files if key and not snapshot.has_attachment(key)}
+        return size_of(self.trigger.text or "") + sum(new.values())
+
+    async def _run_to_commit(self, snapshot: Snapshot, token: CancelToken) -> tuple[Change, Exception | None]:
+        """Run the flow, and return the commit to save with the error that failed the turn, if one did."""
+        repository, answers = self.services.repository, Answers()
+        while True:
+            draft = Draft(snapshot, self.trigger.kind, repository.now())
+            self._fill_metadata(draft)
+            try:
+                error = await self._run_flow(draft, token, answers)
+                return await repository.build(draft), error
+            except NotLoaded as missing:  # See `reused_io.py`.
+                await repository.fetch(snapshot, missing)
+                if self.call.stream:
+                    self.call.stream.restart()
+
+    async def _run_flow(self, draft: Draft, token: CancelToken, answers: Answers) -> Exception | None:
         """Run the flow on the draft. If it fails, the draft becomes the record of that, and the error is
         returned.
         """
@@ -152,11 +199,13 @@ class TurnRunner:
         flow, identity, limits = config.flow_of(draft.head), identity_of(draft.head), config.limits
         self._model_calls, self._prompts = draft.model_calls, draft.prompts
         attributes = attributes_for("AGENT", flow.name, identity.session_id)
-        links = (
-            spans_behind(draft.base, self.trigger.action_id)
-            if isinstance(self.trigger, DeliveryTrigger)
-            else ()
-        )
+        links: Sequence[SpanId] = ()
+        allowance, repository = Allowance(), self.services.repository
+        if isinstance(self.trigger, DeliveryTrigger):
+            action_id = self.trigger.action_id
+            links = await spans_behind(repository, draft.base, action_id)
+            spent = partial(allowance_for_delivery, action_id=action_id, follows=draft.follows)
+            allowance = await repository.read(draft.base, spent)
         deadline = None
         try:
             with span(f"invoke_agent {flow.name}", attributes, links=links):
@@ -166,8 +215,12 @@ class TurnRunner:
                     token.interruptible(limits.turn_seconds) as deadline,
                     config.open_deps(flow, identity) as deps,
                 ):
-                    io = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
-                    await run_turn(Turn(flow, draft, io, limits, identity, self.call.stream), self.trigger)
+                    io: TurnIO = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
+                    if answers or draft.base.history.complete_from > 1:
+                        io = ReusingIO(io, draft, answers)
+                    turn = Turn(flow, draft, io, limits, identity, self.call.stream, allowance)
+                    await run_turn(turn, self.trigger)
+                draft.raise_if_incomplete()
                 if draft.result is None or draft.result == "failed":
                     raise FlowError("The turn raised, and deps_factory hid the exception.")
                 if deadline.expired():  # The flow's code caught the cancellation, and carried on.
@@ -176,6 +229,7 @@ class TurnRunner:
                     remember_span(draft, turn_span)
         except Exception as raised:
             token.raise_if_cancelled()
+            draft.raise_if_incomplete()
             error = raised
             if deadline and deadline.expired():
                 error = LimitExceeded(f"The turn took over {limits.turn_seconds:g} s (Limits.turn_seconds).")
@@ -206,7 +260,9 @@ class TurnRunner:
             else:
                 snapshot, _ = await repository.commit_with_retry(snapshot, self.trigger.kind, edit)
         if isinstance(error, TurnCancelled):
-            error.actions = EngineCall(self.call.first_revision or snapshot.revision).reply(snapshot).actions
+            call = EngineCall(self.call.first_revision or snapshot.revision)
+            with suppress(PicoflowError):
+                error.actions = (await repository.read(snapshot, call.reply)).actions
 
     async def _record_discarded_usage(self, snapshot: Snapshot) -> Snapshot:
         """Count the tokens of a run that leaves nothing else behind."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, get_args
 
 from picoflow.document.draft import random_id
-from picoflow.document.head import Head, Status
-from picoflow.document.json_values import as_text, check_name, replace_surrogates, to_json_value
-from picoflow.document.records import Actor, Attachment
+from picoflow.document.head import Head
+from picoflow.document.json_values import as_text, check_name, replace_surrogates, size_of, to_json_value
+from picoflow.document.records import Actor, Attachment, Status
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
 from picoflow.exception_log import logger
 from picoflow.flow.flow import Flow
-from picoflow.limits import Limits
+from picoflow.limits import Limits, attachment_allowance
 from picoflow.models.protocol import Identity
 from picoflow.store import Query
 from picoflow.turn.triggers import SystemEvent, UserMessage
@@ -119,11 +119,17 @@ def _user_message(value: str | None, attachments: Sequence[Attachment], limits: 
         return UserMessage(None if value is None else text(value, "The message", limits.message_bytes))
     if not all(isinstance(each, Attachment) for each in attachments):
         raise InvalidInput("attachments must be a list of Attachment.")
-    room = limits.message_bytes - sum(len(each.model_dump_json()) for each in attachments)
-    if room < 0:
+    if any(each.same_as is not None for each in attachments):
+        raise InvalidInput("An attachment's same_as belongs to stored sessions. Give its data or its url.")
+    size = sum(size_of(each.model_dump_json(exclude={"data"})) + len(each.data or "") for each in attachments)
+    shared = limits.attachment_bytes is None and not attachment_allowance(limits)
+    limit = limits.message_bytes if shared else attachment_allowance(limits)
+    if size > limit:
+        name = "message_bytes" if shared else "attachment_bytes"
         raise LimitExceeded(
-            f"The attachments are over the limit of {limits.message_bytes:,} bytes. Use a URL."
+            f"The attachments are over the limit of {limit:,} bytes (Limits.{name}). Use a URL."
         )
+    room = limits.message_bytes - size if shared else limits.message_bytes
     return UserMessage(text(value or "", "The message", room), tuple(attachments))
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from picoflow.actions.proposals import supersede_all_changed
-from picoflow.document.actions import ActionIndex
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head

@@ -1,21 +1,25 @@
 """Reading sessions, for the engine's callers and for picoflow's own front ends. Nothing here writes."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from picoflow.actions.approvals import may_decide
-from picoflow.document.actions import ActionIndex, ApprovalRequest
-from picoflow.document.change import Change, Version
+from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import ApprovalRequest
+from picoflow.document.change import Version
 from picoflow.document.head import Head
 from picoflow.document.json_values import check_name
 from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import IncompatibleSession, InvalidDocument
+from picoflow.errors import IncompatibleSession, InvalidDocument, SessionNotFound
 from picoflow.exception_log import log_background_error
+from picoflow.sessions import loader
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, Summary, search_all
+
+T = TypeVar("T")
 
 
 class SessionQueries:
@@ -32,12 +36,18 @@ class SessionQueries:
 
     async def session(self, session_id: str) -> Session:
         """A copy of the whole session, which shares nothing with the cache."""
-        snapshot, commits = await self.snapshot(session_id), []
-        for revision in range(1, snapshot.revision + 1):
-            commits.append(snapshot.copy_of_records_at(revision))
-            if revision % 50 == 0:
-                await asyncio.sleep(0)  # A large session must not stall the other sessions' streams.
-        return Session.from_change(Change(Head.model_validate_json(snapshot.head.model_dump_json()), commits))
+        stored = await self._repository.store.load(check_name(session_id, "session_id"))
+        if stored is None:
+            raise SessionNotFound(session_id)
+        return Session.from_change(await loader.parse_whole(stored, session_id))
+
+    async def read(self, snapshot: Snapshot, question: Callable[[Snapshot], T]) -> T:
+        """Ask a snapshot about its history. See `SessionRepository.read`."""
+        return await self._repository.read(snapshot, question)
+
+    async def ask(self, session_id: str, question: Callable[[Snapshot], T]) -> T:
+        """Do as `read` does, with the session's latest revision."""
+        return await self.read(await self.snapshot(session_id), question)
 
     async def search(self, query: Query) -> list[Summary]:
         return list(await self._repository.store.search(query))
@@ -60,8 +70,8 @@ async def head_of(store: Store, summary: Summary) -> Head | None:
     """A fresh head for a search result, without its history. It is None if it is gone or cannot be read."""
     try:
         change = await store.load(summary.id, after=Version(summary.revision, summary.commit_id))
-        if change and change.head.id != summary.id:
-            raise InvalidDocument(f'Stored session "{summary.id}" is damaged: it holds another id.')
+        if change:
+            loader.check_id(change, summary.id)
         return change.head if change else None
     except (IncompatibleSession, InvalidDocument) as error:
         log_background_error(summary.id, error)

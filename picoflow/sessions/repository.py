@@ -1,18 +1,19 @@
 """The engine's one way to load a session, and its one way to commit to it."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypeVar
 
 from picoflow.backoff import AFTER_LOST_RACE, AFTER_STORE_ERROR
 from picoflow.document.change import Change, Version
 from picoflow.document.draft import Draft
+from picoflow.document.history import NotLoaded
 from picoflow.document.journal import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, SessionConflict, SessionNotFound, StoreUnavailable
+from picoflow.sessions import loader
 from picoflow.sessions.cache import SnapshotCache
-from picoflow.store import Store, StoreTimeout
+from picoflow.store import Store, StoreTimeout, offers
 
 T = TypeVar("T")
 
@@ -20,7 +21,6 @@ _MOST_SENDS = 3
 """How often one save is sent to a store that fails."""
 _MOST_RACES = 50
 """How often `commit_with_retry` may lose the revision check."""
-_ROWS_AT_ONCE = 50
 
 
 class SessionRepository:
@@ -30,41 +30,68 @@ class SessionRepository:
         self.store, self.now = store, now
         self._cache = SnapshotCache(cache_bytes)
 
-    async def load_or_none(self, session_id: str, known: Snapshot | None = None) -> Snapshot | None:
-        """The session's latest revision. An earlier snapshot, if `known`, spares reading its commits
-        again.
+    async def load_or_none(
+        self,
+        session_id: str,
+        known: Snapshot | None = None,
+        *,
+        messages: bool = False,
+        keys: Sequence[str] = (),
+    ) -> Snapshot | None:
+        """Return the session's latest revision, with as little of its history as the store allows.
+
+        Args:
+            session_id: The session to load.
+            known: An earlier snapshot, which spares reading again what it has.
+            messages: Whether to load the messages that a model may see.
+            keys: The keys of commits that the caller is about to read, to save a second visit to the store.
         """
         known = self._cache.get(session_id) or known
-        change = await self.store.load(session_id, after=known.version if known else None)
-        if change is None:
+        if offers(store := self.store, "load_excerpt"):
+            keys = () if known and known.history.complete_from == 1 else keys
+            snapshot = await loader.load_recent(store, session_id, known, messages=messages, keys=keys)
+        else:
+            snapshot = await loader.load_whole(store, session_id, known)
+        if snapshot is None:
             self._cache.evict(session_id)
             return None
-        if known and not change.rows:
-            return self._cache.put(known)
-        head, rows = change.head, change.rows
-        if head.id != session_id:  # Its commits would be saved to the session that it is a copy of.
-            raise InvalidDocument(f'Stored session "{session_id}" is damaged: it holds another id.')
-        snapshot = known if known and len(rows) != head.revision else Snapshot.empty(head)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            if start:
-                await asyncio.sleep(0)  # A large session must not stall the other sessions' streams.
-            snapshot = snapshot.extend_from_rows(change, rows[start : start + _ROWS_AT_ONCE])
-        if snapshot.revision != head.revision:
-            raise InvalidDocument(f'Stored session "{session_id}" lacks some of its {head.revision} commits.')
         return self._cache.put(snapshot)
 
-    async def load(self, session_id: str) -> Snapshot:
+    async def load(self, session_id: str, *, messages: bool = False) -> Snapshot:
         """The session's latest revision. Raises `SessionNotFound` if there is none."""
-        if snapshot := await self.load_or_none(session_id):
+        if snapshot := await self.load_or_none(session_id, messages=messages):
             return snapshot
         raise SessionNotFound(session_id)
 
-    async def reload(self, earlier: Snapshot) -> Snapshot:
+    async def reload(self, earlier: Snapshot, *, messages: bool = False) -> Snapshot:
         """The same session now. One that was deleted is not found, even if its id is in use again."""
-        snapshot = await self.load_or_none(earlier.head.id, earlier)
-        if snapshot is None or not snapshot.includes(1, earlier.entry_at(1).commit_id):
+        snapshot = await self.load_or_none(earlier.head.id, earlier, messages=messages)
+        if snapshot is None or not snapshot.is_same_session(earlier):
             raise SessionNotFound(earlier.head.id)
         return snapshot
+
+    async def read(self, snapshot: Snapshot, question: Callable[[Snapshot], T]) -> T:
+        """Return `question(snapshot)`, fetching the commits that it turns out to need.
+
+        It is asked again after each fetch, so it must change nothing but what it makes itself.
+        """
+        while True:
+            try:
+                return question(snapshot)
+            except NotLoaded as missing:
+                await self.fetch(snapshot, missing)
+
+    async def build(self, draft: Draft) -> Change:
+        """Return a draft's commit. That may look up whether a prompt or an attachment is stored already."""
+        return await self.read(draft.base, lambda _: draft.build_commit())
+
+    async def fetch(self, snapshot: Snapshot, missing: NotLoaded) -> None:
+        """Add to a snapshot the commits that it lacked."""
+        if not offers(store := self.store, "load_excerpt"):  # Then every commit was loaded.
+            raise InvalidDocument(f'Stored session "{snapshot.head.id}" refers to a commit that it lacks.')
+        await loader.fetch(store, snapshot, missing)
+        if cached := self._cache.get(snapshot.head.id):
+            self._cache.put(cached)  # It may share the history, which has grown.
 
     async def try_commit(self, base: Snapshot, change: Change) -> Snapshot | None:
         """Save a change if the session is still at `base`, and return the session just after it.
@@ -84,27 +111,35 @@ class SessionRepository:
                 await AFTER_STORE_ERROR.wait(failures)
         # An earlier send of this very change may be what came first. Only the commit id can tell.
         stored = await self.load_or_none(head.id, base if base.revision else None)
-        if stored and stored.includes(head.revision, head.commit_id):
+        if stored is None:
+            return None
+        if await self.read(stored, lambda now: now.includes(head.revision, head.commit_id)):
             return stored if stored.revision == head.revision else base.extend(change)
         return None
 
     async def commit_with_retry(
-        self, snapshot: Snapshot, kind: Kind, edit: Callable[[Draft], T]
+        self, snapshot: Snapshot, kind: Kind, edit: Callable[[Draft], T], *, fresh: bool = True
     ) -> tuple[Snapshot, T]:
         """Commit what `edit` does to a draft, and return the session and what `edit` returned.
 
         When another commit comes first, `edit` runs again on top of it, so it must do no I/O. Nothing is
-        saved if it changes nothing.
+        saved if it changes nothing. A snapshot that was not just loaded is not `fresh`. It is tried all the
+        same, because a save that lands proves that it was still the latest.
         """
+
+        def build(base: Snapshot) -> tuple[Change | None, T]:
+            result = edit(draft := Draft(base, kind, self.now()))
+            return None if draft.empty else draft.build_commit(), result
+
         for losses in range(_MOST_RACES):
-            draft = Draft(snapshot, kind, self.now())
-            result = edit(draft)
-            if draft.empty:
+            change, result = await self.read(snapshot, build)
+            if change is None and fresh:
                 return snapshot, result
-            if committed := await self.try_commit(snapshot, draft.build_commit()):
+            if change and (committed := await self.try_commit(snapshot, change)):
                 return committed, result
-            await AFTER_LOST_RACE.wait(losses)
-            snapshot = await self.reload(snapshot)
+            if fresh:
+                await AFTER_LOST_RACE.wait(losses)
+            snapshot, fresh = await self.reload(snapshot), True
         raise SessionConflict(f'Session "{snapshot.head.id}" is changing too fast to record a {kind}.')
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:

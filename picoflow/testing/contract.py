@@ -195,7 +195,7 @@ class StoreContract:
             await found(due_by=later - timedelta(microseconds=1)) == await found(owner="ann", flow="f") == ""
         )
         decided = _next_draft(waiting)
-        decided.head.approvals = []
+        decided.actions.replace_approval(approval.model_copy(update={"status": "rejected"}))
         await _save(store, decided)
         assert await found(pending_approval=True) == await found(due_by=later) == ""
 

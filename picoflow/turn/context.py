@@ -65,7 +65,7 @@ class FlowContext:
     def actions(self) -> Sequence[Action]:
         with self._lease:
             self._branch.supersede_stale_actions()
-        return [action.model_copy(deep=True) for action in self._turn.draft.actions.all()]
+        return [action.model_copy(deep=True) for action in self._turn.draft.all_actions()]
 
     @property
     def memory(self) -> StepMemory:
@@ -120,7 +120,7 @@ class FlowContext:
         job = self._turn.flow.require_action(job, "ctx.result_of")
         with self._lease:
             self._branch.supersede_stale_actions()
-        action = proposals.usable_result(self._turn.draft, job.name)
+        action = proposals.usable_result(self._turn.draft, job)
         if action and not action.result_whole:
             raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
         return job.signature.typed_result(action.result) if action else None

@@ -18,6 +18,7 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
     """Call the model, record the call, and return its answer, which is added to the branch's memory."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
+    turn.draft.raise_if_incomplete()
     _check_budget(turn)
     needs_validation = step.output is not None or bool(step.reply_hooks)
     stream = None if branch.path or needs_validation or _withdrew_an_effect(turn.draft) else turn.stream

@@ -16,7 +16,6 @@ from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
 from picoflow.turn import failure
-from picoflow.turn.allowance import allowance_for_delivery
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.context import FlowContext
 from picoflow.turn.lease import Lease
@@ -40,8 +39,6 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
     If this raises an `Exception`, the draft has become the record of that failure, and can still be
     committed.
     """
-    if isinstance(trigger, DeliveryTrigger):
-        turn.allowance = allowance_for_delivery(turn.draft.base, trigger.action_id, turn.draft.follows)
     try:
         try:
             with closing(Lease()) as lease:
@@ -89,6 +86,7 @@ async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     """Roll back, and let `on_error` route. True means that it did, and so the turn has not failed."""
     if turn.flow.error_hook is None or not failure.goes_to_on_error(trigger):
         return False
+    turn.draft.raise_if_incomplete()
     failure.roll_back_for_on_error(turn.draft, trigger, error)
     turn.moves = 0
     with closing(Lease()) as lease:

@@ -2,12 +2,16 @@
 
 import asyncio
 import operator
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from picoflow.store import Change, Query, Summary, Version
+from picoflow.document.head import window_starts
+from picoflow.document.keys import keys_of
+from picoflow.store import Change, Excerpt, Query, Selection, Summary, Version
 from picoflow_stores._columns import columns_of, micros, summary_of
+from picoflow_stores._messages import Run, runs_of
 from picoflow_stores._queries import conditions
 
 __all__ = ["MemoryStore"]
@@ -21,6 +25,27 @@ class _StoredSession:
     columns: dict[str, Any]
     rows: list[str]
     commit_ids: list[str]
+    by_key: dict[str, list[int]] = field(default_factory=dict)
+    runs: dict[str, list[Run]] = field(default_factory=dict)
+    """The messages, by the name of their memory."""
+    window_starts: dict[str, int] = field(default_factory=dict)
+
+    def append(self, change: Change) -> None:
+        self.rows += change.rows
+        self.window_starts = window_starts(change.head)
+        for commit in change.commits:
+            self.commit_ids.append(commit.journal[0].commit_id)
+            for key in keys_of(commit):
+                self.by_key.setdefault(key, []).append(len(self.commit_ids))
+            for run in runs_of(commit):
+                self.runs.setdefault(run.memory, []).append(run)
+
+    def messages_in_windows(self) -> list[str]:
+        found: list[Run] = []
+        for name, start in self.window_starts.items():
+            runs = self.runs.get(name, [])
+            found += runs[bisect_left(runs, start, key=lambda run: run.last_number) :]
+        return [run.text for run in found]
 
     def includes(self, version: Version) -> bool:
         return self.commit_ids[version.revision - 1 : version.revision] == [version.commit_id]
@@ -54,17 +79,33 @@ class MemoryStore:
             stored.head, stored.rows[after.revision if after and stored.includes(after) else 0 :]
         )
 
+    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
+        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        await asyncio.sleep(0)
+        stored, known = self._sessions.get(session_id), selection.known
+        if stored is None:
+            return None
+        existing = range(
+            max(selection.revisions.start, 1), min(selection.revisions.stop, len(stored.rows) + 1)
+        )
+        revisions = [*existing, *[at for key in selection.keys for at in stored.by_key.get(key, ())]]
+        return Excerpt(
+            None if known and stored.is_at(known) else stored.head,
+            known is not None and stored.includes(known),
+            {revision: stored.rows[revision - 1] for revision in revisions},
+            stored.messages_in_windows() if selection.messages else (),
+        )
+
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
         session_id = change.head.id
         stored = self._sessions.get(session_id)
         if not (stored.is_at(expected) if stored and expected else stored is None and expected is None):
             return False
-        head, columns, rows = change.head_json, columns_of(change.head), change.rows
+        head, columns = change.head_json, columns_of(change.head)
         stored = self._sessions.setdefault(session_id, _StoredSession(head, columns, [], []))
         stored.head, stored.columns = head, columns
-        stored.rows += rows
-        stored.commit_ids += [commit.journal[0].commit_id for commit in change.commits]
+        stored.append(change)
         for name, index in self._indexes.items():
             (index.add if columns[name] else index.discard)(session_id)
         return True

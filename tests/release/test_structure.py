@@ -13,7 +13,7 @@ def test_the_engine_reaches_a_heads_actions_only_through_the_index():
         for path in PACKAGE.rglob("*.py")
         if re.search(r"head\.(actions|approvals)\b", path.read_text(encoding="utf-8"))
     }
-    assert reaching == {"document/actions.py", "testing/contract.py"}  # The contract builds heads by hand.
+    assert reaching == {"document/action_index.py", "document/packing.py"}
 
 
 def test_the_architecture_names_every_package_and_only_files_that_exist():

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, Field, StrictBool
 
 from picoflow.actions import approvals, claims
-from picoflow.document.head import Status
-from picoflow.document.records import Attachment, Record
+from picoflow.document.records import Attachment, Record, Status
 from picoflow.http.views import ApprovalView, MessageView
 from picoflow.store import Summary
 

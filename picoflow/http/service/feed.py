@@ -30,16 +30,20 @@ class SessionFeed:
             SessionNotFound: The session was deleted.
         """
         snapshot, seen, deadline = self._snapshot, after, time.monotonic() + seconds
-        session_id, first_commit = snapshot.head.id, snapshot.entry_at(1).commit_id
+        session_id = snapshot.head.id
+
+        def update(latest: Snapshot) -> Update:
+            session = SessionView.of(latest.whole_head(), self._actor)
+            return Update(session=session, messages=messages_since(latest, seen))
+
         while True:
             if snapshot.revision > seen:
-                session = SessionView.of(snapshot.head, self._actor)
-                yield Update(session=session, messages=messages_since(snapshot, seen))
+                yield await self._queries.read(snapshot, update)
                 seen = snapshot.revision
             if time.monotonic() >= deadline:
                 return
             await asyncio.sleep(_POLL_SECONDS)
             snapshot = await self._queries.snapshot(session_id)
-            # Another first commit means that the id now names a new session, which may be someone else's.
-            if not snapshot.includes(1, first_commit):
+            # The id may now name a new session, which may be someone else's.
+            if not snapshot.is_same_session(self._snapshot):
                 raise SessionNotFound(session_id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from picoflow.actions.approvals import Decision
 from picoflow.actions.claims import Resolution
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.draft import random_id
+from picoflow.document.head import Head
 from picoflow.document.json_values import canonical, digest
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
@@ -120,11 +122,11 @@ class Service:
         return visible[:limit]
 
     async def get_session(self, session_id: str) -> views.SessionView:
-        return views.SessionView.of((await self._load_authorized("read", session_id)).head, self._actor)
+        return views.SessionView.of(await self._whole_head(session_id), self._actor)
 
     async def get_session_fields(self, session_id: str) -> Versioned[dict[str, Any]]:
         """Return the session's view as JSON, with the rest of its head if the actor may inspect it."""
-        head = (await self._load_authorized("read", session_id)).head
+        head = await self._whole_head(session_id)
         fields = views.SessionView.of(head, self._actor).model_dump(mode="json")
         if await self._auth.may("inspect", head):
             fields = head.model_dump(mode="json") | fields
@@ -135,7 +137,8 @@ class Service:
     ) -> Versioned[list[views.MessageView]]:
         """Return up to `limit` of the messages that the user saw, from the one numbered `start`."""
         snapshot = await self._load_authorized("read", session_id)
-        return Versioned(views.messages_since(snapshot, 0, start=start, limit=limit), snapshot.revision)
+        page = partial(views.messages_since, revision=0, start=start, limit=limit)
+        return Versioned(await self._engine.queries.read(snapshot, page), snapshot.revision)
 
     async def watch(self, session_id: str) -> SessionFeed:
         """Authorise following the session's later commits."""
@@ -153,18 +156,29 @@ class Service:
 
     async def get_document(self, session_id: str, *, revision: int | None, redacted: bool) -> Session:
         """Return the whole session, as it is now or as it was at `revision`."""
-        snapshot = await self._load_authorized("inspect", session_id)
+        whole = await self._inspect(session_id)
 
         def build() -> Session:
-            session = snapshot.session().at(revision) if revision else snapshot.session()
+            session = whole.at(revision) if revision else whole
             return redact(session) if redacted else session
 
         return await run_in_threadpool(build)  # A long session would stall the event loop.
 
     async def get_explanation(self, session_id: str) -> Versioned[Explanation]:
+        session = await self._inspect(session_id)
+        return Versioned(await run_in_threadpool(lambda: explain(session, text=True)), session.revision)
+
+    async def _inspect(self, session_id: str) -> Session:
+        """Load the whole of a session, once the actor is known to be allowed to inspect it."""
         snapshot = await self._load_authorized("inspect", session_id)
-        explanation = await run_in_threadpool(lambda: explain(snapshot.session(), text=True))
-        return Versioned(explanation, snapshot.revision)
+        session = await self._engine.queries.session(session_id)
+        if session.journal[0].commit_id != snapshot.outline.first_commit_id:
+            raise SessionNotFound(session_id)  # It was deleted meanwhile, and its id used again.
+        return session
+
+    async def _whole_head(self, session_id: str) -> Head:
+        snapshot = await self._load_authorized("read", session_id)
+        return await self._engine.queries.read(snapshot, Snapshot.whole_head)
 
     # Changing a session from outside its conversation
 
@@ -180,7 +194,10 @@ class Service:
 
         An actor who may not read the session is shown only the actions that they decided on.
         """
-        head = (await self._engine.queries.snapshot(session_id)).head
+        snapshot = await self._engine.queries.snapshot(session_id)
+        head = snapshot.head
+        if not self._auth.knows_as_decider(head):  # The approval that made them its reviewer may have closed.
+            head = await self._engine.queries.read(snapshot, Snapshot.whole_head)
         await self._auth.require_decider(head)
         may_read = await self._auth.may("read", head)
         try:
@@ -192,9 +209,10 @@ class Service:
             # The decision stands. What failed is the turn that tells the user, which a reviewer may not see.
             if may_read:
                 raise
-        snapshot = await self._engine.queries.snapshot(session_id)
-        corrected = bool(details.get("args"))
-        return Versioned(views.ReplyView.for_reviewer(snapshot, approval_id, corrected=corrected), None)
+        view = partial(
+            views.ReplyView.for_reviewer, approval_id=approval_id, corrected=bool(details.get("args"))
+        )
+        return Versioned(await self._engine.queries.ask(session_id, view), None)
 
     async def resolve(
         self, session_id: str, action_id: str, resolution: Resolution, *, result: Any, note: str

@@ -110,4 +110,4 @@ class ChatThread:
             for approval in snapshot.actions.pending_approvals()
             if may_decide(head, approval, actor) and await self._auth.hook_allows("decide", head)
         ]
-        return messages_since(snapshot, 0), approvals
+        return await self._engine.queries.read(snapshot, lambda _: messages_since(snapshot, 0)), approvals

@@ -1,0 +1,46 @@
+"""The keys by which a commit of any age is found. A store may index them, and never needs to parse one."""
+
+from picoflow.document.attachments import contents_of
+from picoflow.document.journal import CommitRecords
+
+_MESSAGES_TO_A_KEY = 32
+
+
+def for_request(request_id: str) -> str:
+    """It finds every commit that was made under a request id."""
+    return f"request/{request_id}"
+
+
+def for_archived(record_id: str) -> str:
+    """It finds every commit that archived a version of an action or an approval."""
+    return f"archived/{record_id}"
+
+
+def for_prompt(prompt_key: str) -> str:
+    return f"prompt/{prompt_key}"
+
+
+def for_attachment(content_key: str) -> str:
+    return f"attachment/{content_key}"
+
+
+def for_message(number: int) -> str:
+    """It finds the commit that holds the message with this number, or one a few messages before it."""
+    return f"message/{number - number % _MESSAGES_TO_A_KEY}"
+
+
+def keys_of(commit: CommitRecords) -> set[str]:
+    """Return the keys that find this commit. Most commits have none."""
+    entry = commit.journal[0]
+    keys = {for_request(entry.request_id)} if entry.request_id else set()
+    if entry.prompts or entry.prompt_edits:
+        keys.update(map(for_prompt, [*(entry.prompts or ()), *(entry.prompt_edits or ())]))
+    if archive := entry.archive:
+        keys.update(for_archived(action.id) for action in archive.actions.values())
+        keys.update(for_archived(approval.id) for approval in archive.approvals.values())
+    for message in commit.messages:
+        if message.number and message.number % _MESSAGES_TO_A_KEY == 0:
+            keys.add(for_message(message.number))
+        if message.attachments:
+            keys.update(map(for_attachment, contents_of([message])))
+    return keys

@@ -1,0 +1,61 @@
+"""Running a turn again without paying for its model calls again.
+
+Flow code reads `ctx.actions` without `await`. If the closed actions are not loaded then, the run is dropped,
+they are loaded, and the turn runs again. That happens at most once in a session's life, because the head
+remembers it.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+from picoflow.document.draft import Draft
+from picoflow.flow.step import Step
+from picoflow.models.protocol import ModelRequest
+from picoflow.turn.io import ModelResult, ToolInvocation, TurnIO
+
+T = TypeVar("T")
+
+Answers = list[tuple[object, Any]]
+"""What a run asked of the outside world, and each answer."""
+
+
+class ReusingIO:
+    """Notes in `answers` what `live` answers. A question that an earlier run noted there gets its answer."""
+
+    def __init__(self, live: TurnIO, draft: Draft, answers: Answers) -> None:
+        self.live, self.draft, self.answers, self.earlier = live, draft, answers, list(answers)
+        answers.clear()
+
+    @property
+    def deps(self) -> Any:
+        return self.live.deps
+
+    def now(self, branch: str) -> datetime:
+        return self._noted(("now", branch), self._reuse(("now", branch)) or self.live.now(branch))
+
+    def new_id(self, branch: str) -> str:
+        return self._noted(("id", branch), self._reuse(("id", branch)) or self.live.new_id(branch))
+
+    async def call_model(
+        self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
+    ) -> ModelResult:
+        question = branch, step.name, request.prompt, request.tools, request.messages
+        result: ModelResult | None = self._reuse(question)
+        if result is None:
+            return self._noted(question, await self.live.call_model(branch, step, request, retract))
+        # The call is about to be recorded as part of this run, so it is no longer a discarded one.
+        calls = self.draft.model_calls
+        calls[:] = [call for call in calls if not (call.discarded and call.usage is result.usage)]
+        return self._noted(question, result)
+
+    async def call_tool(self, invocation: ToolInvocation) -> Any:
+        return await self.live.call_tool(invocation)
+
+    def _reuse(self, question: object) -> Any:
+        index = next((i for i, (asked, _) in enumerate(self.earlier) if asked == question), None)
+        return None if index is None else self.earlier.pop(index)[1]
+
+    def _noted(self, question: object, answer: T) -> T:
+        self.answers.append((question, answer))
+        return answer
