@@ -13,8 +13,9 @@ from picoflow import Actor, Flow, Limits, Session
 from picoflow.replay.replayer import Replayer
 from picoflow.replay.report import Report
 from picoflow.replay.substitutes import Substitutes
-from picoflow.store import offers
+from picoflow.store import Query, offers
 from picoflow.testing import FunctionModel, call
+from picoflow_stores.memory import MemoryStore
 
 ROOT = Path(__file__).parents[1]
 GUEST = Actor("guest")
@@ -69,6 +70,32 @@ class Tampered:
         return await self._around(
             change.commits[-1].journal[0].kind, lambda: self._store.save(change, expected=expected)
         )
+
+
+class PlainStore:
+    """A store as a user of the first release wrote it: five methods, and only the filters that it knew."""
+
+    FILTERS = (
+        "flow status owner tenant pending_approval has_errors updated_before updated_after due_by after limit"
+    )
+
+    def __init__(self):
+        self._store = MemoryStore()
+
+    async def load(self, session_id, *, after=None):
+        return await self._store.load(session_id, after=after)
+
+    async def save(self, change, *, expected):
+        return await self._store.save(change, expected=expected)
+
+    async def delete(self, session_id, *, expected=None):
+        return await self._store.delete(session_id, expected=expected)
+
+    async def search(self, query):
+        return list(await self._store.search(Query(**{n: getattr(query, n) for n in self.FILTERS.split()})))
+
+    async def close(self):
+        pass
 
 
 def holding(store, kind, gate, *, after=False):

@@ -58,7 +58,7 @@ class Session(SessionFields):
         """
         if not 1 <= revision <= self.revision:
             raise InvalidInput(f'Session "{self.id}" has revisions 1 to {self.revision}, not {revision}.')
-        commits = self.commits()[:revision]
+        commits = self.by_commit()[:revision]
         return Session.from_change(Change(head_after(self.journal[:revision]), commits))
 
     def to_json(self, *, indent: int | None = None) -> str:
@@ -68,7 +68,7 @@ class Session(SessionFields):
         """
         if self.schema_version == 1:
             return self.model_dump_json(indent=indent)
-        commits, _ = packing.without_repeats(self.commits())
+        commits, _ = packing.without_repeats(self.by_commit())
         return self._assembled(self.whole_head(), commits).model_dump_json(indent=indent)
 
     @classmethod
@@ -100,7 +100,7 @@ class Session(SessionFields):
             raise InvalidDocument(f"This is not one session document in JSON. {error}") from None
         session._check_order()
         head = session.whole_head().model_copy(update={"outline": outline})
-        return cls.from_change(Change(head, session.commits()))
+        return cls.from_change(Change(head, session.by_commit()))
 
     def _check_order(self) -> None:
         if not self.journal or [each.revision for each in self.journal] != [*range(1, self.revision + 1)]:
@@ -117,7 +117,7 @@ class Session(SessionFields):
         windows = {name: Window(start=m.start, summary=m.summary) for name, m in self.memories.items()}
         return Head(**{name: getattr(self, name) for name in SessionFields.model_fields}, memories=windows)
 
-    def commits(self) -> list[CommitRecords]:
+    def by_commit(self) -> list[CommitRecords]:
         """Return the lists that only grow, grouped into one item for each revision."""
         return by_revision(
             journal=self.journal, messages=self.messages, sequence=self.sequence, logs=self.logs
@@ -125,7 +125,7 @@ class Session(SessionFields):
 
     def to_change(self) -> Change:
         """Return the session in the form that a store saves."""
-        return packing.pack(Change(self.whole_head(), self.commits()))
+        return packing.pack(Change(self.whole_head(), self.by_commit()))
 
     @classmethod
     def from_change(cls, change: Change) -> Self:

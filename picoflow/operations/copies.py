@@ -21,7 +21,7 @@ async def save_copy(
 
     Raises `SessionConflict` if the id is taken, and `InvalidInput` if it is not a valid id.
     """
-    base = Snapshot.of(Change(session.whole_head(), session.commits()))
+    base = Snapshot.of(Change(session.whole_head(), session.by_commit()))
     draft = Draft(base, "copy", now)
     draft.head.schema_version = SCHEMA_VERSION
     draft.head.id = check_name(session_id, "The session's id")

@@ -83,7 +83,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
     It holds no user content unless `text` is true. Then it includes messages, arguments, results, notes and
     the messages of errors.
     """
-    commits = session.commits()
+    commits = session.by_commit()
     timeline = []
     for commit in commits:
         entry = commit.journal[0]

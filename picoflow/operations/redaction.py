@@ -42,7 +42,7 @@ def redact(session: Session) -> Session:
     names = set(session.sensitive)
     commits = [
         commit.model_copy(update={"journal": (commit.journal[0].model_copy(update={"patch": []}),)})
-        for commit in session.commits()
+        for commit in session.by_commit()
     ]
     secrets: list[Any] = []
 

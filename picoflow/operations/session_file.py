@@ -38,7 +38,7 @@ def record_manual_edit(session: Session) -> Session:
     If the head was changed by hand, the journal no longer leads to it. An "edit" revision is then added,
     whose patch is the difference.
     """
-    change, recorded = Change(session.whole_head(), session.commits()), head_after(session.journal)
+    change, recorded = Change(session.whole_head(), session.by_commit()), head_after(session.journal)
     edited = change.head.model_copy(update={name: getattr(recorded, name) for name in COMMIT_FIELDS})
     base = Snapshot.of(Change(recorded, change.commits))
     before, after = (canonical(head.model_dump(mode="json")) for head in (recorded, edited))

@@ -47,7 +47,7 @@ class Replayer:
         Raises `InvalidInput` if there is no such revision, and `IncompatibleSession` if no turn can be
         compared.
         """
-        history = session.commits()
+        history = session.by_commit()
         if from_revision is not None:
             # This raises if the session has no such revision.
             session.at(from_revision)

@@ -36,7 +36,8 @@ class SessionQueries:
 
     async def session(self, session_id: str) -> Session:
         """A copy of the whole session, which shares nothing with the cache."""
-        stored = await self._repository.store.load(check_name(session_id, "session_id"))
+        check_name(session_id, "session_id")
+        stored = await self._repository.store.load(session_id)
         if stored is None:
             raise SessionNotFound(session_id)
         return Session.from_change(await loader.parse_whole(stored, session_id))

@@ -51,14 +51,14 @@ async def test_a_caller_who_leaves_at_any_point_holds_the_queued_effect(engines,
 
     async def load(*args, **options):
         await once_at("loading")
-        return await store.load(*args, **options)
+        return await store.load_excerpt(*args, **options)
 
     async def model(request):
         await once_at("asking")
         return "Changed"
 
     front = engines(flow, store=Tampered(store, save), model=FunctionModel(model), dispatch="worker")
-    front.store.load = load
+    front.store.load_excerpt = load
     await leave(front.run("shop", "change it", session_id="s"), gate)
     if leave is leave_by_cancelling_twice:
         await front.close()

@@ -178,5 +178,5 @@ def test_a_broken_file_names_the_place(history, damage, place):
 
 
 def test_a_file_in_a_newer_format_is_refused_by_name():
-    with pytest.raises(IncompatibleSession, match="schema_version 2"):
-        Session.from_json('{"schema_version": 2, "id": "s", "something_new": 1}')
+    with pytest.raises(IncompatibleSession, match="schema_version 3"):
+        Session.from_json('{"schema_version": 3, "id": "s", "something_new": 1}')

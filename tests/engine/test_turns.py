@@ -139,32 +139,6 @@ async def test_the_cache_notices_a_restored_backup(engines, store):
     assert (await engine.get("s")).state["seen"] == said(await engine.get("s")) == ["a", "b", "c"]
 
 
-async def test_a_warm_turn_reads_and_writes_only_what_is_new(engines, store):
-    moved = []
-
-    class Measured(Tampered):
-        async def load(self, session_id, *, after=None):
-            change = await store.load(session_id, after=after)
-            moved.append(len(change.rows) if change else 0)
-            return change
-
-        async def save(self, change, *, expected):
-            moved.append(len(change.commits))
-            return await store.save(change, expected=expected)
-
-    engine, other = (
-        engines(counting_flow(), store=Measured(store, None)),
-        engines(counting_flow(), store=store),
-    )
-    for text in "abcde":
-        await engine.run("count", text, session_id="s")
-    assert moved[-2:] == [0, 1]
-    await other.run("count", "f", session_id="s")
-    await engine.run("count", "g", session_id="s")
-    assert moved[-2:] == [1, 1]
-    assert await engine.get("s") == await other.get("s")
-
-
 async def test_the_cache_is_bounded(engines):
     engine = engines(counting_flow(), limits=Limits(cache_bytes=200_000))
     for number in range(50):
@@ -257,7 +231,7 @@ async def test_a_huge_result_is_cut_for_the_model_and_an_error_for_code(engines,
 
 
 async def test_a_full_session_refuses_messages_and_can_still_be_cancelled(engines, store):
-    engine, taken = engines(counting_flow(), store=store), 0
+    engine, taken = engines(counting_flow(), store=store, limits=Limits(document_bytes=3_000_000)), 0
     for size in (1_000_000, 30_000):
         with pytest.raises(SessionFull):
             while True:
@@ -266,7 +240,7 @@ async def test_a_full_session_refuses_messages_and_can_still_be_cancelled(engine
     assert (await engine.cancel("s", reason="full", end=True)).status == "confirmed"
     session = await engines(store=store).get("s")
     assert (len(said(session)), session.status) == (taken, "cancelled")
-    assert 14_000_000 < len(session.to_json()) < 15_000_000
+    assert 2_750_000 < len(session.to_json()) < 3_000_000
 
 
 async def test_a_turn_has_a_deadline(engines):

@@ -276,7 +276,7 @@ async def test_work_runs_in_the_background_and_an_operator_resolves(engines, ser
 
 
 async def chunks():
-    for _ in range(400):
+    for _ in range(1200):
         yield b" " * 10_000
 
 
@@ -291,7 +291,7 @@ async def chunks():
         (b'{"flow": "count", "session_id": "mine"}', 422),
         (b'{"flow": "\\ud800", "\\ud800": 1}', 422),
         (b'{"flow": "count", "message": "' + b"x" * 1_000_001 + b'"}', 413),
-        (b" " * 4_000_000, 413),
+        (b" " * 12_000_000, 413),
         (chunks, 413),
         (b'\xef\xbb\xbf{"flow": "count", "message": "\\ud800\\u0000"}', 201),
     ],

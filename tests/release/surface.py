@@ -54,7 +54,7 @@ ENGINES_OWN = {
     "exclusive_key",
     "of",
 }
-ENGINES_OWN |= {"to_change", "from_change", "stop_count", "total"}
+ENGINES_OWN |= {"to_change", "by_commit", "whole_head", "from_change", "stop_count", "total"}
 HIDDEN_FIELDS = {"target"}
 
 

@@ -125,11 +125,11 @@ async def test_a_turn_cancelled_at_any_moment_leaves_a_session_that_others_can_w
 async def test_a_newer_format_is_refused_by_name_and_left_alone(engines, store):
     await engines(counting_flow(), store=store).run("count", "one", session_id="old")
     change = await store.load("old")
-    newer = type(change)(change.head.model_copy(update={"id": "new", "schema_version": 2}), change.commits)
+    newer = type(change)(change.head.model_copy(update={"id": "new", "schema_version": 3}), change.commits)
     await store.save(newer, expected=None)
     engine = engines(counting_flow(), store=store)
     for attempt in (engine.run("count", "two", session_id="new"), engine.cancel("new"), engine.get("new")):
-        with pytest.raises(IncompatibleSession, match="schema_version 2"):
+        with pytest.raises(IncompatibleSession, match="schema_version 3"):
             await attempt
     assert {summary.id: summary.revision for summary in await engine.sessions()} == {"old": 2, "new": 2}
 

@@ -27,7 +27,7 @@ IN_SQL = {
     "unknown status": ROW.format("status = 'archived'"),
     "time out of range": ROW.format("updated_at = 9000000000000000000"),
     "damaged head": ROW.format("head = '{\"id\": '"),
-    "newer format": ROW.format("head = replace(head, '\"schema_version\":1', '\"schema_version\":99')"),
+    "newer format": ROW.format("head = replace(head, '\"schema_version\":2', '\"schema_version\":99')"),
     "copied head": ROW.format("head = (SELECT head FROM picoflow_sessions WHERE id = 'a')"),
     "damaged commit": "UPDATE picoflow_commits SET records = 'oops' WHERE session_id = 'bad'",
     "no commits": "DELETE FROM picoflow_commits WHERE session_id = 'bad'",
