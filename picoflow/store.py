@@ -1,26 +1,29 @@
-"""The `Store` protocol, the types of a search, and the function that opens a store from its URL."""
+"""The `Store` protocol, the names that a store's author needs, and the function that opens a store."""
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Literal, NamedTuple, Protocol, Self, TypeGuard
+from dataclasses import replace
+from typing import Protocol, TypeGuard
 
-from picoflow.document.action_index import ActionIndex
-from picoflow.document.actions import ApprovalRequest
 from picoflow.document.change import Change, Excerpt, Selection, Version
-from picoflow.document.head import Head, SessionFields
-from picoflow.document.records import Record, Status
 from picoflow.errors import InvalidInput, StoreUnavailable, suggest
+from picoflow.search import MARKS as MARKS
+from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary, decider_of, marks_of
+from picoflow.search import Page as Page
 
 __all__ = [
+    "ApprovalQuery",
     "Change",
+    "DueQuery",
     "Excerpt",
     "IndexedStore",
+    "PendingApproval",
     "Query",
     "Selection",
     "Store",
     "Summary",
     "Version",
+    "decider_of",
+    "marks_of",
     "open_store",
 ]
 
@@ -30,135 +33,6 @@ _SQLALCHEMY_DRIVERS = {
     "sqlite": ("aiosqlite", "pysqlite"),
 }
 """A scheme such as "postgresql+asyncpg" names the same database, whichever of these drivers it adds."""
-
-
-class Summary(Record):
-    """One session in the results of a search. It has every field that a `Query` can filter by."""
-
-    id: str
-    flow: str
-    """The name of the session's flow."""
-    owner: str | None
-    tenant: str | None
-    status: Status
-    step: str
-    """The name of the step that the session is at."""
-    revision: int
-    """How many commits the session has."""
-    commit_id: str
-    """The random id of the latest commit."""
-    errors: int
-    """How many failures and exceptions the session has recorded."""
-    pending: int
-    """How many approvals wait for a decision."""
-    updated_at: datetime
-    """When the latest commit was made."""
-    due_at: datetime | None
-    """When `Engine.work` next has something to do for the session, or None if it has nothing."""
-
-    @classmethod
-    def of(cls, head: SessionFields) -> Self:
-        """Return the summary of the session with this head. A store indexes it at each save."""
-        pending = len(ActionIndex(head).pending_approvals())
-        return cls(pending=pending, **{name: getattr(head, name) for name in _FROM_HEAD})
-
-
-_FROM_HEAD = Summary.model_fields.keys() - {"pending"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Query:
-    """A search for sessions. A session must pass every filter, and a filter left at its default passes all.
-
-    Results are ordered by `(updated_at, id)`, the greatest first.
-    """
-
-    flow: str | None = None
-    status: Status | None = None
-    owner: str | None = None
-    tenant: str | None = None
-    """The tenant to match. The empty string finds the sessions that have no tenant."""
-    schema_version: Literal[1] | None = None
-    """1 finds only the sessions that are still stored in format 1. A store may return others too."""
-    pending_approval: bool = False
-    """True finds only the sessions with an approval that waits for a decision."""
-    has_errors: bool = False
-    """True finds only the sessions that have recorded an error."""
-    last_turn_failed: bool = False
-    """True finds only the sessions whose latest turn failed. A store may return others too."""
-    needs_operator: bool = False
-    """True finds only the sessions with an unknown effect or a parked outcome. A store may return others
-    too.
-    """
-    updated_before: datetime | None = None
-    """Finds the sessions whose latest commit is strictly before this time."""
-    updated_after: datetime | None = None
-    """Finds the sessions whose latest commit is strictly after this time."""
-    due_by: datetime | None = None
-    """Finds the sessions whose `due_at` is at or before this time."""
-    after: tuple[datetime, str] | None = None
-    """To get the next page, pass the `(updated_at, id)` of the last result of the one before."""
-    limit: int = 50
-    """The most results in one page."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class DueQuery:
-    """A search for the sessions of some flows that have work due. Results are ordered by `(due_at, id)`."""
-
-    flows: Sequence[str]
-    due_by: datetime
-    """Finds the sessions whose `due_at` is at or before this time."""
-    after: tuple[datetime, str] | None = None
-    """To get the next page, pass the `(due_at, id)` of the last result of the one before."""
-    limit: int = 50
-
-
-class PendingApproval(NamedTuple):
-    """One result of an `ApprovalQuery`. Results are ordered as these tuples are."""
-
-    at: datetime
-    """When the approval was requested, or for `newest_first`, when its session was last changed."""
-    session_id: str
-    approval_id: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApprovalQuery:
-    """A search for the pending approvals of sessions in format 2."""
-
-    tenant: str | None = None
-    """The tenant to match. The empty string finds the sessions that have no tenant."""
-    deciders: Sequence[str] | None = None
-    """Finds the approvals whose `decider_of` is one of these. It is given together with `tenant`."""
-    newest_first: bool = False
-    """True gives the greatest results first, and dates each by its session's `updated_at`."""
-    after: PendingApproval | None = None
-    """To get the next page, pass the last result of the one before."""
-    limit: int = 50
-
-
-def decider_of(head: SessionFields, approval: ApprovalRequest) -> str:
-    """Return who may decide an approval, as one string that a store can index."""
-    return f"owner/{head.owner}" if approval.role is None else f"role/{approval.role}"
-
-
-def marks_of(head: Head) -> list[str]:
-    """Return the names of the `Query` filters in `MARKS` that a session in format 2 passes."""
-    passed = bool(head.outline and head.outline.last_turn_failed), ActionIndex(head).needs_operator()
-    return [name for name, is_passed in zip(MARKS, passed, strict=True) if is_passed]
-
-
-MARKS = ("last_turn_failed", "needs_operator")
-"""The filters that format 1 has no index for. Few sessions pass one, so a store indexes only those."""
-
-
-class Page(list[Summary]):
-    """The results of a bundled store's search. Another store may return any sequence."""
-
-    def __init__(self) -> None:
-        self.unreadable: dict[str, str] = {}
-        """The rows that were left out: for each id, the reason."""
 
 
 class StoreTimeout(StoreUnavailable):

@@ -15,6 +15,7 @@ from picoflow.document.records import Message, Usage, Visit
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.store import Query, Store
+from picoflow.testing.search_contract import SearchContract
 
 START = datetime(2030, 1, 1, 12, 0, 0, 123456, UTC)
 AWKWARD_JSON = {
@@ -80,7 +81,7 @@ def _on_its_own_loop(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[
     return run
 
 
-class StoreContract:
+class StoreContract(SearchContract):
     """The pytest tests that every `Store` must pass.
 
     Subclass it, and give it a fixture `store` that returns an empty store. Each test closes the store.

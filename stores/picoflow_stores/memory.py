@@ -1,28 +1,24 @@
 """A store that lasts as long as its process."""
 
 import asyncio
-import operator
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from picoflow.document.head import window_starts
 from picoflow.document.keys import keys_of
-from picoflow.store import Change, Excerpt, Query, Selection, Summary, Version
-from picoflow_stores._columns import columns_of, micros, summary_of
+from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary
+from picoflow.store import Change, Excerpt, Selection, Version
+from picoflow_stores._memory_indexes import MemoryIndexes
 from picoflow_stores._messages import Run, runs_of
-from picoflow_stores._queries import conditions
 
 __all__ = ["MemoryStore"]
-
-_OPERATORS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le}
 
 
 @dataclass
 class _StoredSession:
     head: str
-    columns: dict[str, Any]
     rows: list[str]
     commit_ids: list[str]
     by_key: dict[str, list[int]] = field(default_factory=dict)
@@ -62,7 +58,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._sessions: dict[str, _StoredSession] = {}
-        self._indexes: dict[str, set[str]] = {"due_at": set(), "pending": set()}
+        self._indexes = MemoryIndexes()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -102,12 +98,11 @@ class MemoryStore:
         stored = self._sessions.get(session_id)
         if not (stored.is_at(expected) if stored and expected else stored is None and expected is None):
             return False
-        head, columns = change.head_json, columns_of(change.head)
-        stored = self._sessions.setdefault(session_id, _StoredSession(head, columns, [], []))
-        stored.head, stored.columns = head, columns
+        head = change.head_json
+        self._indexes.put(change.head)
+        stored = self._sessions.setdefault(session_id, _StoredSession(head, [], []))
+        stored.head = head
         stored.append(change)
-        for name, index in self._indexes.items():
-            (index.add if columns[name] else index.discard)(session_id)
         return True
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
@@ -116,21 +111,20 @@ class MemoryStore:
         if stored is None or (expected and not stored.is_at(expected)):
             return False
         del self._sessions[session_id]
-        for index in self._indexes.values():
-            index.discard(session_id)
+        self._indexes.remove(session_id)
         return True
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
-        filters = conditions(query)
-        ids = next((self._indexes[name] for name, _, _ in filters if name in self._indexes), self._sessions)
-        found = [self._sessions[session_id].columns for session_id in ids]
-        for name, symbol, value in filters:
-            found = [row for row in found if row[name] is not None and _OPERATORS[symbol](row[name], value)]
-        key = operator.itemgetter("updated_at", "id")
-        if query.after:
-            found = [row for row in found if key(row) < (micros(query.after[0]), query.after[1])]
-        return [summary_of(list(row.values())) for row in sorted(found, key=key, reverse=True)[: query.limit]]
+        return self._indexes.sessions(query)
+
+    async def search_due(self, query: DueQuery) -> Sequence[Summary]:
+        """Return one page of the sessions that have work due. See `IndexedStore.search_due`."""
+        return self._indexes.due(query)
+
+    async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
+        """Return one page of pending approvals. See `IndexedStore.search_approvals`."""
+        return self._indexes.approvals(query)
 
     async def close(self) -> None:
         """Do nothing. There is no connection to close, and the sessions are kept."""
