@@ -104,6 +104,8 @@ class History:
         """Return a commit as it is stored."""
         if parsed := self._parsed.get(revision):
             return parsed
+        if not 1 <= revision <= self.latest:
+            raise InvalidDocument(f"A stored session is damaged: it refers to a revision {revision}.")
         if revision not in self.rows:
             raise NotLoaded(range(revision, revision + 1))
         return self._keep_parsed(revision, parse_stored(CommitRecords, self.rows[revision]))

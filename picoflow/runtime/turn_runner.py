@@ -182,8 +182,8 @@ class TurnRunner:
         repository, answers = self.services.repository, Answers()
         while True:
             draft = Draft(snapshot, self.trigger.kind, repository.now())
-            self._fill_metadata(draft)
             try:
+                self._fill_metadata(draft)
                 error = await self._run_flow(draft, token, answers)
                 return await repository.build(draft), error
             except NotLoaded as missing:  # See `reused_io.py`.
