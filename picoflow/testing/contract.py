@@ -1,23 +1,19 @@
 """The tests of the behaviour that the engine relies on in a store."""
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.change import Change, Version
-from picoflow.document.draft import Draft
-from picoflow.document.head import Head
-from picoflow.document.records import Message, Usage, Visit
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.store import Query, Store
+from picoflow.testing.excerpt_contract import ExcerptContract
+from picoflow.testing.fixtures import START, first_draft, next_draft, on_its_own_loop, save
 from picoflow.testing.search_contract import SearchContract
 
-START = datetime(2030, 1, 1, 12, 0, 0, 123456, UTC)
 AWKWARD_JSON = {
     "a.b": {"$ref": "x", "$id": 1},
     "nul\0": "\0\\u0000",
@@ -27,61 +23,12 @@ AWKWARD_JSON = {
 """Keys and values that databases tend to refuse or to change."""
 
 
-def _first_draft(session_id: str = "s", seconds: float = 0, **fields: Any) -> Draft:
-    now = START + timedelta(seconds=seconds)
-    head = Head(
-        id=session_id,
-        flow="f",
-        step="a",
-        revision=0,
-        commit_id="",
-        created_at=now,
-        updated_at=now,
-        usage=Usage(),
-    )
-    return Draft(Snapshot.empty(head.model_copy(update=fields)), "create", now)
-
-
-def _next_draft(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
-    draft = Draft(base, "message", base.head.updated_at + timedelta(microseconds=1))
-    draft.messages.append(
-        Message(
-            role="user", content=text, memory=memory, number=base.next_message_number, revision=draft.revision
-        )
-    )
-    draft.sequence.append(Visit(step="a", revision=draft.revision))
-    draft.log("info", text)
-    return draft
-
-
-async def _save(store: Store, draft: Draft) -> Snapshot:
-    change = draft.build_commit()
-    assert await store.save(change, expected=draft.base.version if draft.base.revision else None)
-    return draft.base.extend(change)
-
-
 async def _stored(store: Store, session_id: str = "s") -> Session | None:
     change = await store.load(session_id)
     return Session.from_change(change) if change else None
 
 
-def _on_its_own_loop(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store], None]:
-    """Make an async test sync, so that the suite needs no pytest plugin, and close the store after it."""
-
-    @functools.wraps(test)
-    def run(self: Any, store: Store) -> None:
-        async def main() -> None:
-            try:
-                await test(self, store)
-            finally:
-                await store.close()
-
-        asyncio.run(main())
-
-    return run
-
-
-class StoreContract(SearchContract):
+class StoreContract(ExcerptContract, SearchContract):
     """The pytest tests that every `Store` must pass.
 
     Subclass it, and give it a fixture `store` that returns an empty store. Each test closes the store.
@@ -92,61 +39,61 @@ class StoreContract(SearchContract):
                 return MyStore(tmp_path)
     """
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_an_absent_session_is_none(self, store: Store) -> None:
         assert await store.load("s") is None
         assert not await store.delete("s")
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_what_was_saved_is_loaded_whole_after_a_close(self, store: Store) -> None:
-        draft = _next_draft(await _save(store, _first_draft(context=AWKWARD_JSON)), "\0 \\u0000 😀", "data")
+        draft = next_draft(await save(store, first_draft(context=AWKWARD_JSON)), "\0 \\u0000 😀", "data")
         draft.head.state, draft.input = AWKWARD_JSON, AWKWARD_JSON
-        saved = await _save(store, _next_draft(await _save(store, draft)))
+        saved = await save(store, next_draft(await save(store, draft)))
         await store.close()
         stored = await _stored(store)
         assert stored is not None
         assert stored.to_json() == saved.session().to_json()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_whole_session_is_saved_at_once_and_carries_on(self, store: Store) -> None:
-        first = _first_draft()
+        first = first_draft()
         saved = first.base.extend(first.build_commit())
         for _ in range(3):
-            saved = saved.extend(_next_draft(saved).build_commit())
+            saved = saved.extend(next_draft(saved).build_commit())
         assert await store.save(Change(saved.head, saved.all_records()), expected=None)
-        saved = await _save(store, _next_draft(saved))
+        saved = await save(store, next_draft(saved))
         assert await _stored(store) == saved.session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_session_is_created_only_once(self, store: Store) -> None:
-        saved = await _save(store, _first_draft())
-        assert not await store.save(_first_draft().build_commit(), expected=None)
+        saved = await save(store, first_draft())
+        assert not await store.save(first_draft().build_commit(), expected=None)
         assert await _stored(store) == saved.session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_one_of_many_racing_saves_wins_and_the_rest_leave_nothing(self, store: Store) -> None:
-        base = await _save(store, _first_draft())
-        changes = [_next_draft(base, str(index)).build_commit() for index in range(16)]
+        base = await save(store, first_draft())
+        changes = [next_draft(base, str(index)).build_commit() for index in range(16)]
         won = await asyncio.gather(*[store.save(change, expected=base.version) for change in changes])
         assert won.count(True) == 1
         assert await _stored(store) == base.extend(changes[won.index(True)]).session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_late_writer_neither_revives_a_session_nor_appends_to_its_namesake(
         self, store: Store
     ) -> None:
-        old = await _save(store, _first_draft())
+        old = await save(store, first_draft())
         assert await store.delete("s")
-        assert not await store.save(_next_draft(old).build_commit(), expected=old.version)
+        assert not await store.save(next_draft(old).build_commit(), expected=old.version)
         assert await store.load("s") is None
-        namesake = await _save(store, _first_draft())
-        assert not await store.save(_next_draft(old).build_commit(), expected=old.version)
+        namesake = await save(store, first_draft())
+        assert not await store.save(next_draft(old).build_commit(), expected=old.version)
         assert await _stored(store) == namesake.session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_load_after_a_known_version_brings_it_up_to_date(self, store: Store) -> None:
-        known = await _save(store, _next_draft(await _save(store, _first_draft())))
-        latest = await _save(store, _next_draft(await _save(store, _next_draft(known, "two", "other"))))
+        known = await save(store, next_draft(await save(store, first_draft())))
+        latest = await save(store, next_draft(await save(store, next_draft(known, "two", "other"))))
         for base in (known, latest):
             change = await store.load("s", after=base.version)
             assert change is not None
@@ -154,33 +101,33 @@ class StoreContract(SearchContract):
             whole = len(change.commits) == latest.revision
             assert (Snapshot.of(change) if whole else base.extend(change)).session() == latest.session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_load_after_a_version_of_another_history_is_whole(self, store: Store) -> None:
-        saved = await _save(store, _next_draft(await _save(store, _first_draft())))
+        saved = await save(store, next_draft(await save(store, first_draft())))
         for revision in (1, 2, 3):
             change = await store.load("s", after=Version(revision, "another", saved.version.lengths))
             assert change is not None
             assert Session.from_change(change) == saved.session()
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_a_checked_delete_spares_a_session_that_has_moved(self, store: Store) -> None:
-        old = await _save(store, _first_draft())
-        new = await _save(store, _next_draft(old))
+        old = await save(store, first_draft())
+        new = await save(store, next_draft(old))
         assert not await store.delete("s", expected=old.version)
         assert not await store.delete("s", expected=Version(new.revision, "another"))
         assert await store.delete("s", expected=new.version)
         assert not await store.search(Query())
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_search_filters(self, store: Store) -> None:
         later = START + timedelta(hours=1)
         approval = ApprovalRequest(
             id="p", session_id="c", action_id="x", name="book", args={}, digest="", request_version=1,
             status="pending", requested_at=START, expires_at=later,
         )  # fmt: skip
-        await _save(store, _first_draft("a", 0, owner="ann", tenant="t", flow="g"))
-        await _save(store, _first_draft("b", 1, owner="bob", status="completed", errors=1))
-        waiting = await _save(store, _first_draft("c", 2, approvals=[approval]))
+        await save(store, first_draft("a", 0, owner="ann", tenant="t", flow="g"))
+        await save(store, first_draft("b", 1, owner="bob", status="completed", errors=1))
+        waiting = await save(store, first_draft("c", 2, approvals=[approval]))
 
         async def found(**filters: Any) -> str:
             return "".join(summary.id for summary in await store.search(Query(**filters)))
@@ -195,15 +142,15 @@ class StoreContract(SearchContract):
         assert (
             await found(due_by=later - timedelta(microseconds=1)) == await found(owner="ann", flow="f") == ""
         )
-        decided = _next_draft(waiting)
+        decided = next_draft(waiting)
         decided.actions.replace_approval(approval.model_copy(update={"status": "rejected"}))
-        await _save(store, decided)
+        await save(store, decided)
         assert await found(pending_approval=True) == await found(due_by=later) == ""
 
-    @_on_its_own_loop
+    @on_its_own_loop
     async def test_pages_miss_and_repeat_nothing_even_when_times_are_equal(self, store: Store) -> None:
         for index, name in enumerate("aBcDeFg"):
-            await _save(store, _first_draft(name, index // 3))
+            await save(store, first_draft(name, index // 3))
         query, seen = Query(limit=2), ""
         while page := await store.search(query):
             seen += "".join(summary.id for summary in page)

@@ -8,7 +8,7 @@ from typing import Any
 
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
-from picoflow.document.records import Usage
+from picoflow.document.records import Message, Usage, Visit
 from picoflow.document.snapshot import Snapshot
 from picoflow.store import Store
 
@@ -33,6 +33,18 @@ def first_draft(session_id: str = "s", seconds: float = 0, **fields: Any) -> Dra
         usage=Usage(),
     )
     return Draft(Snapshot.empty(head.model_copy(update=fields)), "create", now)
+
+
+def next_draft(base: Snapshot, text: str = "hello", memory: str = "main") -> Draft:
+    """Return the draft of a commit that adds one message, one visit and one log line."""
+    draft = Draft(base, "message", base.head.updated_at + timedelta(microseconds=1))
+    number = base.next_message_number
+    draft.messages.append(
+        Message(role="user", content=text, memory=memory, number=number, revision=draft.revision)
+    )
+    draft.sequence.append(Visit(step="a", revision=draft.revision))
+    draft.log("info", text)
+    return draft
 
 
 async def save(store: Store, draft: Draft, *, format_1: bool = False) -> Snapshot:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from mongomock_motor import AsyncMongoMockClient
 from motor.motor_asyncio import AsyncIOMotorClient
@@ -37,3 +39,13 @@ def test_the_contract_fails_a_store_that_ignores_commit_ids():
 
     with pytest.raises(AssertionError):
         StoreContract().test_a_late_writer_neither_revives_a_session_nor_appends_to_its_namesake(Careless())
+
+
+def test_the_contract_fails_a_store_whose_excerpts_take_any_commit_id_for_the_known_one():
+    class Careless(MemoryStore):
+        async def load_excerpt(self, session_id, selection):
+            excerpt = await super().load_excerpt(session_id, selection)
+            return excerpt and replace(excerpt, continues=selection.known is not None)
+
+    with pytest.raises(AssertionError):
+        StoreContract().test_an_excerpt_says_how_a_known_version_stands(Careless())
