@@ -1,0 +1,103 @@
+"""A turn costs what it touches. These count reads, commits and bytes, and never time."""
+
+import pytest
+
+from picoflow import StaleDecision
+from picoflow.http.views import messages_since
+from tests.kit import KIM
+from tests.sessions.kit import COLD, Metered, shop
+
+
+async def talk(engine, count, text="hello", session_id="s", **options):
+    for number in range(count):
+        await engine.run("shop", f"{text} {number}", session_id=session_id, owner="ann", **options)
+
+
+async def test_a_warm_turn_reads_and_writes_only_what_is_new(engines, store):
+    engine, other = engines(shop(), store=(meter := Metered(store))), engines(shop(), store=store)
+    await talk(engine, 3)
+    moved = await meter.during(talk(engine, 1))
+    assert (moved["reads"], moved["heads_read"], moved["commits_read"], moved["saves"]) == (1, 0, 0, 1)
+    await talk(other, 2)
+    moved = await meter.during(talk(engine, 1))
+    assert (moved["reads"], moved["commits_read"], moved["messages_read"]) == (1, 2, 0)
+
+
+async def test_a_cold_turn_reads_its_window_and_no_journal(engines, store):
+    await talk(engines(warm := shop(), store=store), 20)
+    engine = engines(cold := shop(), store=(meter := Metered(store)), limits=COLD)
+    moved = await meter.during(talk(engine, 1))
+    assert (moved["reads"], moved["commits_read"]) == (1, 0)
+    assert 0 < moved["messages_read"] <= 10
+    assert cold.requests[0].messages[-3] == warm.requests[-1].messages[-1]
+
+
+async def test_a_cache_that_is_far_behind_is_dropped_and_not_caught_up(engines):
+    other = engines(shop())
+    engine = engines(flow := shop(), store=(meter := Metered(other.store)))
+    await talk(engine, 1)
+    await talk(other, 200)
+    moved = await meter.during(talk(engine, 1))
+    assert moved["commits_read"] <= 64
+    assert flow.requests[-1].messages[-3].content == "hello 199"
+
+
+@pytest.mark.parametrize("options", [{}, {"limits": COLD}], ids=["warm", "cold"])
+async def test_closed_actions_and_stops_make_no_turn_or_decision_dearer(engines, options):
+    seeder = engines(shop())
+    engine, costs = engines(shop(), store=(meter := Metered(seeder.store)), **options), []
+    for session_id, count in (("few", 3), ("lot", 40)):
+        for _ in range(count):
+            await talk(seeder, 1, "buy", session_id)
+            await seeder.cancel(session_id)
+        await talk(engine, 1, "refund", session_id)
+        turn = await meter.during(talk(engine, 1, "hello", session_id))
+        (approval,) = await engine.approvals()
+        decision = await meter.during(engine.decide(session_id, approval.id, "approve", by=KIM))
+        costs.append((turn, decision))
+    for few, lot in zip(*costs, strict=True):
+        assert lot["written"] < 1.1 * few["written"]
+        assert (lot["reads"], lot["commits_read"]) == (few["reads"], few["commits_read"])
+    session = await engine.get("lot")
+    assert (len(session.actions), len(session.stops), session.stop_count) == (41, 40, 40)
+    assert len({action.idempotency_key for action in session.actions}) == 41
+
+
+async def test_an_old_request_gets_the_reply_that_it_had_from_a_few_commits(engines, store):
+    warm, replies = engines(shop(), store=store), {}
+    for text in ("hello", "refund tea", "buy jam", "hello again"):
+        replies[text] = await warm.run("shop", text, session_id="s", owner="ann", request_id=text)
+    await warm.decide("s", replies["refund tea"].approvals[0].id, "approve", by=KIM)
+    await talk(warm, 12)
+    cold = engines(flow := shop(), store=(meter := Metered(store)), limits=COLD)
+    for text, reply in replies.items():
+        moved = await meter.during(cold.run("shop", text, session_id="s", request_id=text))
+        assert meter.result == reply
+        assert (moved["commits_read"] <= 8, moved["messages_read"], moved["saves"]) == (True, 0, 0)
+    assert [len(reply.actions) for reply in replies.values()] == [0, 1, 2, 1]
+    assert flow.requests == []
+
+
+async def test_a_closed_approval_is_found_at_any_age(engines, store):
+    warm = engines(shop(), store=store)
+    (approval,) = (await warm.run("shop", "refund tea", session_id="s", owner="ann")).approvals
+    await warm.decide("s", approval.id, "approve", by=KIM)
+    await talk(warm, 10)
+    cold = engines(shop(), store=(meter := Metered(store)), limits=COLD)
+    for approval_id, words in (
+        (approval.id, "already consumed"),
+        ("other", "no such"),
+        ("\0\ud800", "no such"),
+    ):
+        with pytest.raises(StaleDecision, match=words):
+            await cold.decide("s", approval_id, "approve", by=KIM)
+    assert meter.moved["commits_read"] <= 2
+
+
+async def test_a_page_of_messages_is_found_at_any_age(engines):
+    await talk(warm := engines(shop()), 250)
+    cold = engines(shop(), store=(meter := Metered(warm.store)), limits=COLD)
+    for start in (0, 31, 32, 257, 498, 500, 10**12):
+        page = cold.queries.ask("s", lambda snapshot, n=start: messages_since(snapshot, 0, start=n, limit=5))
+        assert (await meter.during(page))["commits_read"] <= 51
+        assert [message.number for message in meter.result] == [*range(500)[start : start + 5]]
