@@ -7,9 +7,10 @@ import pymongo
 import pytest
 from bson import json_util
 
-from picoflow import Session, SessionEnded
+from picoflow import Attachment, Limits, Session, SessionEnded
 from picoflow.replay import replay_folder
 from picoflow_stores.memory import MemoryStore
+from tests.kit import replay_here
 from tests.release.corpus import REVIEWER, SESSIONS, flow
 from tests.release.surface import FILE, surface
 
@@ -89,6 +90,30 @@ async def test_format_1_opens_whole_and_resumes(engines, clock, stored):
     assert (await engine.cancel("cancelled")).status == "confirmed"
     with pytest.raises(SessionEnded):
         await engine.run("corpus", "pick x", session_id="cancelled")
+
+
+async def test_the_first_commit_makes_a_session_format_2_and_changes_nothing_in_its_past(
+    engines, clock, stored
+):
+    store, cold = await stored[0](stored[1]), Limits(cache_bytes=0)
+    engine = engines(flow, store=store, clock=clock, deps=[], limits=cold, dispatch="worker")
+    photo = Attachment.from_bytes(b"x", media_type="image/png")
+
+    def repeat_the_first_request(name):
+        return engine.run("corpus", "pick tea 😀", session_id=name, request_id="first", attachments=[photo])
+
+    for name in ("running", "paused", "unknown"):
+        before, reply = await engine.get(name), await repeat_the_first_request(name)
+        assert (await engine.get(name)).schema_version == 1  # Neither reading nor a repeat commits.
+        await engine.run("corpus", "pick jam", session_id=name)
+        after = await engine.get(name)
+        assert (after.schema_version, after.at(before.revision)) == (2, before)
+        assert await repeat_the_first_request(name) == reply
+        keys = [(action.id, action.idempotency_key) for action in after.actions]
+        assert keys[:-1] == [(action.id, action.idempotency_key) for action in before.actions]
+        assert len({part for key in keys for part in key}) == 2 * len(keys)
+        assert len((await engine.store.load(name)).head.actions) < len(after.actions) or name == "running"
+        assert (await replay_here(flow, after)).status == "same"
 
 
 def test_format_1_replays():
