@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 from contextlib import aclosing
 
@@ -317,3 +318,13 @@ async def test_a_request_of_the_wrong_shape_is_refused(engines, serve):
     assert "pending_approval" in (await client.get("/sessions?pending=true")).json()["detail"]
     assert (await client.get("/sessions?token=mine")).status_code == 200
     assert (await client.put("/sessions")).json()["code"] == "method_not_allowed"
+
+
+async def test_a_photo_of_five_megabytes_fits_in_a_request(engines, serve):
+    client = await serve(engine := engines(counting_flow()))
+    photo = {"media_type": "image/png", "data": base64.b64encode(b"\xff" * 5 * 2**20).decode()}
+    response = await client.post(
+        "/sessions", json={"flow": "count", "message": "look", "attachments": [photo]}
+    )
+    (stored,) = (await engine.get(response.json()["session_id"])).messages[0].attachments
+    assert stored.data == photo["data"]
