@@ -1,5 +1,6 @@
 """The messages that models may see, which are all that a turn needs of a session's earlier messages."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -37,14 +38,20 @@ class Windows:
 
     def extended(self, head: Head, messages: Sequence[Message]) -> "Windows":
         """Return these windows with those of the later `messages` that belong in them."""
-        by_memory, size, references = dict(self.by_memory), self.estimated_bytes, self.have_references
-        for name, start in window_starts(head).items() if messages else ():
-            added = [m for m in messages if m.memory == name and m.number >= start and not m.hidden]
-            for message in added:
-                if message.calls or message.data is not None or message.provider_data is not None:
-                    freeze_payloads(message)
-            by_memory[name] = [*by_memory.get(name, ()), *added]
-            size, references = size + _estimated_bytes(added), references or attachments.has_references(added)
+        if not messages:
+            return self
+        starts, size, references = window_starts(head), self.estimated_bytes, self.have_references
+        by_memory = {name: [*self.by_memory.get(name, ())] for name in starts}
+        for message in messages:  # There may be thousands, so this is the only pass over them.
+            if message.hidden or message.number < starts.get(message.memory, math.inf):
+                continue
+            by_memory[message.memory].append(message)
+            size += _BYTES_FOR_A_RECORD + len(message.content)
+            if message.calls or message.data is not None or message.provider_data is not None:
+                freeze_payloads(message)
+            if message.attachments:
+                size += _attachment_bytes(message)
+                references = references or attachments.has_references([message])
         return Windows(by_memory, size, references)
 
     def with_contents(self, data_of: Callable[[str], str | None]) -> "Windows":
@@ -54,7 +61,8 @@ class Windows:
 
 
 def _estimated_bytes(messages: Sequence[Message]) -> int:
-    files = [
-        len(each.data or "") for message in messages if message.attachments for each in message.attachments
-    ]
-    return _BYTES_FOR_A_RECORD * len(messages) + sum([len(each.content) for each in messages]) + sum(files)
+    return sum([_BYTES_FOR_A_RECORD + len(each.content) + _attachment_bytes(each) for each in messages])
+
+
+def _attachment_bytes(message: Message) -> int:
+    return sum([len(each.data or "") for each in message.attachments])
