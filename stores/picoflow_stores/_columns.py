@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from picoflow.document.head import Head
-from picoflow.store import Summary
+from picoflow.store import PendingApproval, Summary
 
 COLUMNS = (
     "id",
@@ -47,3 +47,8 @@ def summary_of(values: Sequence[Any]) -> Summary:
                 raise TypeError(f"{name} is not a whole number.")
             fields[name] = _EPOCH + fields[name] * _MICROSECOND
     return Summary.model_validate(fields | {"tenant": fields["tenant"] or None})
+
+
+def approval_of(values: Sequence[Any]) -> PendingApproval:
+    """Rebuild a `PendingApproval` from its stored time and its two ids."""
+    return PendingApproval(_EPOCH + values[0] * _MICROSECOND, values[1], values[2])

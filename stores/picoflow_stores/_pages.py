@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from picoflow.exception_log import logger
-from picoflow.store import Page, Query
+from picoflow.store import DueQuery, Page, Query
 from picoflow_stores._columns import summary_of
+
+Q = TypeVar("Q", Query, DueQuery)
 
 _MAX_LOGGED_ROWS = 10_000
 
@@ -19,7 +21,7 @@ class PageReader:
     def __init__(self) -> None:
         self._logged: set[tuple[str, str]] = set()
 
-    async def read(self, query: Query, fetch: Callable[[Query], Awaitable[Sequence[Sequence[Any]]]]) -> Page:
+    async def read(self, query: Q, fetch: Callable[[Q], Awaitable[Sequence[Sequence[Any]]]]) -> Page:
         """Return one page of results. `fetch` runs a query, and gives rows in the order of `COLUMNS`.
 
         Callers take a short page for the last one, so good rows must take the place of bad ones. A bad row

@@ -1,9 +1,36 @@
-"""Translates a `Query` into conditions on the search columns, and into SQL."""
+"""Translates each kind of search into conditions on the search columns, and into SQL."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from picoflow.store import Query
+from picoflow.store import MARKS, ApprovalQuery, DueQuery, Query
 from picoflow_stores._columns import COLUMNS, micros
+from picoflow_stores._side_rows import approval_list
+
+_COLUMNS = ", ".join(COLUMNS)
+_MOST_IN_A_UNION = 100
+"""SQLite refuses a union of more than 500 queries."""
+
+# A database uses a partial index only for the very words that the index has in the store's .sql file.
+_IN_FORMAT_1 = """substr(head, 1, 20) = '{"schema_version":1,'"""
+_MAY_PASS_IN_FORMAT_1 = {
+    "last_turn_failed": "errors > 0",
+    "needs_operator": """(head LIKE '%"status":"unknown"%'
+        OR replace(head, '"delivery_failures":0', '') LIKE '%"delivery_failures":%')""",
+}
+"""A session in format 1 has no listings. These conditions hold for each one that has the mark."""
+
+
+class Parameters:
+    """Collects a statement's parameters. `mark` begins a placeholder, as in "?1" or "$1"."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark, self.values = mark, list[Any]()
+
+    def __call__(self, value: Any) -> str:
+        """Add a value, and return its placeholder."""
+        self.values.append(value)
+        return f"{self._mark}{len(self.values)}"
 
 
 def conditions(query: Query) -> list[tuple[str, str, Any]]:
@@ -20,21 +47,72 @@ def conditions(query: Query) -> list[tuple[str, str, Any]]:
 
 
 def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
-    """Return the SQL for `query` and its parameters. `mark` begins a placeholder, as in "?1" or "$1"."""
-    values: list[Any] = []
+    """Return the SQL for `query` and its parameters. Its rows are in the order of `COLUMNS`."""
+    parameter, marks = Parameters(mark), [name for name in MARKS if getattr(query, name)]
+    # The planner uses a partial index only when the value is a literal.
+    where = [
+        f"{name} {sign} {0 if value == 0 else parameter(value)}" for name, sign, value in conditions(query)
+    ]
+    after = query.after and f"({parameter(micros(query.after[0]))}, {parameter(query.after[1])})"
+    limit = parameter(query.limit)
 
-    def parameter(value: Any) -> str:
-        if value == 0:
-            return "0"  # The planner uses a partial index only when the value is a literal.
-        values.append(value)
-        return f"{mark}{len(values)}"
+    def page(source: str, time: str, session: str, more: list[str]) -> str:
+        every = [*where, *more, *([f"({time}, {session}) < {after}"] if after else [])]
+        return (
+            f"SELECT {_COLUMNS} FROM {source} WHERE {' AND '.join(every) or 'true'} "
+            f"ORDER BY {time} DESC, {session} DESC LIMIT {limit}"
+        )
 
-    where = [f"{column} {operator} {parameter(value)}" for column, operator, value in conditions(query)]
     # "+ 0" keeps the planner from walking every session in order, when few are due or have one owner.
-    updated = "updated_at + 0" if query.due_by or query.owner else "updated_at"
+    order = "updated_at + 0" if query.due_by or query.owner else "updated_at"
+    old = [_IN_FORMAT_1, *[_MAY_PASS_IN_FORMAT_1[name] for name in marks]]
+    pages = [page("picoflow_sessions", order, "id", old if marks or query.schema_version else [])]
+    if marks and not query.schema_version:
+        listed = "EXISTS (SELECT 1 FROM picoflow_listings WHERE session_id = id AND list = '{}')"
+        if query.owner:
+            pages.append(page("picoflow_sessions", order, "id", [listed.format(name) for name in marks]))
+        else:
+            first = ["id = session_id", f"list = '{marks[0]}'", *map(listed.format, marks[1:])]
+            pages.append(page("picoflow_listings CROSS JOIN picoflow_sessions", "at", "session_id", first))
+    return _merged(pages, "updated_at DESC, id DESC", limit), parameter.values
+
+
+def due_sql(query: DueQuery, mark: str) -> tuple[str, list[Any]]:
+    """Return the SQL for a query that names at least one flow. Its rows are in the order of `COLUMNS`."""
+    parameter = Parameters(mark)
+    where, limit = f"due_at <= {parameter(micros(query.due_by))}", parameter(query.limit)
     if query.after:
-        where.append(f"({updated}, id) < ({parameter(micros(query.after[0]))}, {parameter(query.after[1])})")
-    return (
-        f"SELECT {', '.join(COLUMNS)} FROM picoflow_sessions WHERE {' AND '.join(where) or 'true'} "
-        f"ORDER BY {updated} DESC, id DESC LIMIT {parameter(query.limit)}"
-    ), values
+        where += f" AND (due_at, id) > ({parameter(micros(query.after[0]))}, {parameter(query.after[1])})"
+    pages = [
+        f"SELECT {_COLUMNS} FROM picoflow_sessions WHERE flow = {parameter(flow)} AND {where} "
+        f"ORDER BY due_at, id LIMIT {limit}"
+        for flow in set(query.flows)
+    ]
+    return _merged(pages, "due_at, id", limit), parameter.values
+
+
+def approvals_sql(query: ApprovalQuery, mark: str) -> tuple[str, list[Any]]:
+    """Return the SQL for a query whose `deciders` are not empty. Each row is a time and two ids."""
+    parameter, columns = Parameters(mark), "at, session_id, item"
+    order, sign = ("at DESC, session_id DESC, item DESC", "<") if query.newest_first else (columns, ">")
+    beyond, limit = "", parameter(query.limit)
+    if after := query.after:
+        beyond = f"AND ({columns}) {sign} ({', '.join(map(parameter, (micros(after[0]), *after[1:])))})"
+    deciders: Sequence[str | None] = query.deciders or (None,)
+    names = {approval_list(query.newest_first, query.tenant, each) for each in deciders}
+    pages = [
+        f"SELECT {columns} FROM picoflow_listings WHERE list = {parameter(name)} {beyond} "
+        f"ORDER BY {order} LIMIT {limit}"
+        for name in names
+    ]
+    return _merged(pages, order, limit), parameter.values
+
+
+def _merged(pages: Sequence[str], order: str, limit: str) -> str:
+    """Return a query for the first of the rows that several queries find, each through its own index."""
+    if len(pages) == 1:
+        return pages[0]
+    if len(pages) > _MOST_IN_A_UNION:
+        pages = [_merged(half, order, limit) for half in (pages[::2], pages[1::2])]
+    union = " UNION ALL ".join(f"SELECT * FROM ({page}) page" for page in pages)
+    return f"{union} ORDER BY {order} LIMIT {limit}"

@@ -11,19 +11,33 @@ from importlib.resources import files
 from typing import Any, Self
 
 import aiosqlite
+from pydantic_core import to_json
 
 from picoflow.concurrency import in_thread
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
-from picoflow.store import Change, Query, StoreTimeout, Summary, Version
-from picoflow_stores._columns import COLUMNS, columns_of
+from picoflow.store import (
+    ApprovalQuery,
+    Change,
+    DueQuery,
+    Excerpt,
+    PendingApproval,
+    Query,
+    Selection,
+    StoreTimeout,
+    Summary,
+    Version,
+)
+from picoflow_stores._columns import COLUMNS, approval_of, columns_of
+from picoflow_stores._excerpts import Dialect, excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds
 from picoflow_stores._pages import PageReader
-from picoflow_stores._queries import search_sql
+from picoflow_stores._queries import approvals_sql, due_sql, search_sql
+from picoflow_stores._side_rows import side_rows_of
 from picoflow_stores._sqlite_url import parse_url
 
 __all__ = ["SQLiteStore"]
 
-_SAVE = f"INSERT INTO picoflow_save SELECT {', '.join('?' * (len(COLUMNS) + 4))} WHERE in_time(?)"
+_SAVE = f"INSERT INTO picoflow_save_2 SELECT {', '.join('?' * (len(COLUMNS) + 9))} WHERE in_time(?)"
 _DELETE = """
     DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) AND in_time(?)
     RETURNING 1
@@ -37,6 +51,19 @@ _LOAD = """
               WHERE session_id = ?1 AND revision = ?2 AND json_valid(records)) = ?3 THEN ?2
         ELSE 0 END
 """
+_DIALECT = Dialect(
+    mark="?",
+    commit_id="CASE WHEN json_valid(records) THEN json_extract(records, '$.journal[0].commit_id') END",
+    numbers="SELECT value FROM json_each({0})",
+    # CROSS JOIN fixes the order of the loops, so the runs arrive in the order of their primary key.
+    messages="""
+        SELECT sum(size + 2) AS size, CAST(group_concat(coalesce(copy, (
+            SELECT substr(CAST(records AS BLOB), r.start, r.size) FROM picoflow_commits
+            WHERE session_id = {0} AND revision = r.revision)), ',' || char(10)) AS BLOB) AS runs
+        FROM picoflow_windows w CROSS JOIN picoflow_runs r
+        WHERE w.session_id = {0} AND r.session_id = {0} AND r.memory = w.memory AND last_number >= w.start
+    """,
+)
 
 
 class SQLiteStore:
@@ -86,10 +113,19 @@ class SQLiteStore:
         rows.sort()
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
+    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
+        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        rows = await self._execute("reader", *excerpt_sql(session_id, selection, _DIALECT))
+        return excerpt_of(session_id, rows)
+
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
-        base = (expected.revision, expected.commit_id) if expected else (0, "")
-        values = (*columns_of(change.head).values(), change.head_json, *base, f"[{','.join(change.rows)}]")
+        if (side := await side_rows_of(change, expected, self)) is None:
+            return False
+        base = (expected.revision, expected.commit_id) if expected else (None, None)
+        lists = (change.rows[:-1] or None, side.runs or None, side.keys or None, side.windows, side.listings)
+        arrays = [None if each is None else to_json(each).decode() for each in lists]
+        values = (*columns_of(change.head).values(), change.head_json, *base, change.rows[-1], *arrays)
         try:
             await self._execute("writer", _SAVE, (*values, self._cutoff()))
         except sqlite3.IntegrityError:
@@ -104,6 +140,18 @@ class SQLiteStore:
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
         return await self._pages.read(query, lambda wider: self._execute("reader", *search_sql(wider, "?")))
+
+    async def search_due(self, query: DueQuery) -> Sequence[Summary]:
+        """Return one page of the sessions that have work due. See `IndexedStore.search_due`."""
+        if not query.flows:
+            return []
+        return await self._pages.read(query, lambda wider: self._execute("reader", *due_sql(wider, "?")))
+
+    async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
+        """Return one page of pending approvals. See `IndexedStore.search_approvals`."""
+        if query.deciders is not None and not query.deciders:
+            return []
+        return [approval_of(row) for row in await self._execute("reader", *approvals_sql(query, "?"))]
 
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""
@@ -174,7 +222,7 @@ class SQLiteStore:
             connection.execute("PRAGMA page_size = 2048")
             connection.execute("PRAGMA journal_mode = WAL")
             if not connection.execute(
-                "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_documents'"
+                "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_format_2'"
             ).fetchall():
                 connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
         except BaseException:

@@ -103,7 +103,8 @@ async def test_all_else_carries_on_around_a_bad_row(engines, clock, caplog, kind
     clock.advance(minutes=2)
     await engine.work()
     assert {summary.id for summary in await engine.sessions(status="expired")} >= set(GOOD)
-    assert "session bad: " in caplog.text
+    # Expiring a session reads none of its commits, so only a bad head is noticed.
+    assert "session bad: " in caplog.text or "picoflow_commits" in str(damage)
 
     purged = dict([result async for result in purge(engine.store, Query(), dry_run=False)])
     assert purged.keys() == {*GOOD, "bad"}
