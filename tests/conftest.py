@@ -14,7 +14,7 @@ from mongomock_motor import AsyncMongoMockClient
 from picoflow import Engine
 from picoflow.store import open_store
 from picoflow_stores.mongo import MongoStore
-from tests import servers
+from tests import pymongo_leak, servers
 from tests.consistency import SessionsInUse
 from tests.kit import Clock
 
@@ -22,6 +22,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+pymongo_leak.mend()
 
 MONGO = os.environ.get("PICOFLOW_TEST_MONGO")
 POSTGRES = os.environ.get("PICOFLOW_TEST_POSTGRES")

@@ -105,8 +105,6 @@ async def test_a_cancelled_or_failed_sqlite_write_leaves_no_lock(engines, tmp_pa
     assert said(await engine.get("s"))[-1] == "two"
 
 
-# PyMongo leaves a socket to the garbage collector when it is cancelled while connecting.
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
 async def test_a_turn_cancelled_at_any_moment_leaves_a_session_that_others_can_write(engines, url):
     first, second = engines(counting_flow(), store=url), engines(counting_flow(), store=url)
     await first.run("count", "warm", session_id="s")

@@ -1,6 +1,7 @@
 """A store's timeout bounds each call, whether the server is locked, silent or throttling."""
 
 import asyncio
+import gc
 import sqlite3
 import sys
 import threading
@@ -22,8 +23,7 @@ from tests import servers
 from tests.conftest import HAS_MONGO
 from tests.kit import Tampered, counting_flow, said
 
-# PyMongo leaves a socket to the garbage collector when it is cancelled while connecting.
-pytestmark = [pytest.mark.filterwarnings("ignore::ResourceWarning"), pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 TIMEOUT = 0.5
 HUNG = 5
@@ -41,6 +41,9 @@ def proxy(request, sessions_in_use):
         yield proxy
         proxy.open.set()
         sessions_in_use.check_on_a_new_loop()
+    # asyncpg, cancelled while connecting, leaves a failed future that is logged when it is collected. That
+    # belongs in this test's log, and not in a later one's.
+    gc.collect()
 
 
 @pytest.fixture
