@@ -10,12 +10,25 @@ from importlib.resources import files
 from typing import Any
 
 from picoflow.errors import MissingExtra
-from picoflow.store import Change, Query, Summary, Version
-from picoflow_stores._columns import columns_of
+from picoflow.store import (
+    ApprovalQuery,
+    Change,
+    DueQuery,
+    Excerpt,
+    PendingApproval,
+    Query,
+    Selection,
+    Summary,
+    Version,
+)
+from picoflow_stores._columns import approval_of
+from picoflow_stores._excerpts import excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds, unavailable
 from picoflow_stores._pages import PageReader
+from picoflow_stores._postgres_statements import DELETE, DIALECT, LOAD, save_sql
 from picoflow_stores._postgres_url import parse_url
-from picoflow_stores._queries import search_sql
+from picoflow_stores._queries import approvals_sql, due_sql, search_sql
+from picoflow_stores._side_rows import side_rows_of
 
 try:
     import asyncpg
@@ -26,42 +39,9 @@ __all__ = ["PostgresStore"]
 
 _ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
 
-# Every write ends in this, which divides by zero and so undoes the write if the caller's time has run out.
-# Unlike statement_timeout, it counts the time spent in a network, in a pooler or in a frozen server.
-_IN_TIME = "RETURNING 1 / (date_part('epoch', clock_timestamp()) < ${}::float8)::integer"
-
-_APPEND = """
-    INSERT INTO picoflow_commits
-    SELECT saved.id, $7::integer - cardinality($14::text[]) + n, commit_id, records
-    FROM saved, unnest($14::text[], $15::text[]) WITH ORDINALITY AS new (commit_id, records, n)
-"""
-_CREATE = f"""
-    WITH saved AS (
-        INSERT INTO picoflow_sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-        ON CONFLICT DO NOTHING RETURNING id
-    ) {_APPEND} {_IN_TIME.format(16)}
-"""
-_UPDATE = f"""
-    WITH saved AS (
-        UPDATE picoflow_sessions SET
-        (flow, owner, tenant, status, step, revision, commit_id, errors, pending, updated_at, due_at, head)
-            = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-        WHERE id = $1 AND revision = $16 AND commit_id = $17 RETURNING id
-    ) {_APPEND} {_IN_TIME.format(18)}
-"""
-_DELETE = f"""
-    DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) {_IN_TIME.format(3)}
-"""
 _HAS_TABLES = """
     SELECT true FROM pg_views
-    WHERE viewname = 'picoflow_documents' AND schemaname = coalesce($1::text, current_schema())
-"""
-_LOAD = """
-    SELECT 0, head FROM picoflow_sessions WHERE id = $1
-    UNION ALL
-    SELECT revision, records FROM picoflow_commits WHERE session_id = $1 AND revision > coalesce(
-        (SELECT revision FROM picoflow_commits WHERE session_id = $1 AND revision = $2 AND commit_id = $3), 0)
-    ORDER BY 1
+    WHERE viewname = 'picoflow_format_2' AND schemaname = coalesce($1::text, current_schema())
 """
 
 
@@ -93,31 +73,39 @@ class PostgresStore:
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         """Return the session's head and its commits since `after`, or None. See `Store.load`."""
-        rows = await self._fetch(
-            _LOAD, session_id, *((after.revision, after.commit_id) if after else (0, ""))
-        )
+        rows = await self._fetch(LOAD, session_id, *((after.revision, after.commit_id) if after else (0, "")))
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
+
+    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
+        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        return excerpt_of(session_id, await self._read(*excerpt_sql(session_id, selection, DIALECT)))
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
-        commit_ids = [commit.journal[0].commit_id for commit in change.commits]
-        values = (*columns_of(change.head).values(), change.head_json, commit_ids, change.rows)
-        if expected is None:
-            return bool(await self._fetch(_CREATE, *values, writes=True))
-        return bool(await self._fetch(_UPDATE, *values, expected.revision, expected.commit_id, writes=True))
+        if (side := await side_rows_of(change, expected, self)) is None:
+            return False
+        sql, values = save_sql(change, expected, side)
+        return bool(await self._fetch(sql, *values, writes=True))
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session, and say whether it was removed. See `Store.delete`."""
-        return bool(await self._fetch(_DELETE, session_id, expected and expected.commit_id, writes=True))
+        return bool(await self._fetch(DELETE, session_id, expected and expected.commit_id, writes=True))
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
+        return await self._pages.read(query, lambda wider: self._read(*search_sql(wider, "$")))
 
-        async def fetch(wider: Query) -> list[Any]:
-            sql, values = search_sql(wider, "$")
-            return await self._fetch(sql, *values)
+    async def search_due(self, query: DueQuery) -> Sequence[Summary]:
+        """Return one page of the sessions that have work due. See `IndexedStore.search_due`."""
+        if not query.flows:
+            return []
+        return await self._pages.read(query, lambda wider: self._read(*due_sql(wider, "$")))
 
-        return await self._pages.read(query, fetch)
+    async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
+        """Return one page of pending approvals. See `IndexedStore.search_approvals`."""
+        if query.deciders is not None and not query.deciders:
+            return []
+        return [approval_of(row) for row in await self._read(*approvals_sql(query, "$"))]
 
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""
@@ -127,10 +115,13 @@ class PostgresStore:
                 async with asyncio.timeout(self._timeout):
                     await pool.close()
 
+    async def _read(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return await self._fetch(sql, *values)
+
     async def _fetch(self, sql: str, *values: Any, writes: bool = False) -> list[Any]:
         """Run one statement. One that `writes` is given its deadline as its last parameter."""
         if self._schema:  # A pooler would not keep a search_path from one statement to the next.
-            sql = re.sub(r"picoflow_(sessions|commits)", lambda table: f"{self._schema}.{table[0]}", sql)
+            sql = re.sub(r"picoflow_\w+", lambda table: f"{self._schema}.{table[0]}", sql)
         deadline, connection = time.monotonic() + self._timeout, None
         pool = await self._current_pool()
         try:
@@ -193,7 +184,7 @@ class PostgresStore:
                 endpoint.setsockopt(*option)
 
     async def _create_tables(self, connection: Any) -> None:
-        view = f"{self._schema}.picoflow_documents" if self._schema else "picoflow_documents"
+        view = f"{self._schema}.picoflow_format_2" if self._schema else "picoflow_format_2"
         if await connection.fetchval("SELECT to_regclass($1::text)::text", view):
             return
         script = files("picoflow_stores").joinpath("postgres.sql").read_text()

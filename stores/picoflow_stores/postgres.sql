@@ -1,9 +1,14 @@
+-- This script makes the tables, or adds to those of the first release. Run it in one transaction. It is safe
+-- to run again.
+
 -- JSON is kept as text: jsonb refuses NUL, and would reorder keys and rewrite numbers.
 CREATE TABLE IF NOT EXISTS picoflow_sessions (
     id text COLLATE "C" PRIMARY KEY, flow text NOT NULL, owner text, tenant text NOT NULL, status text NOT NULL,
     step text NOT NULL, revision integer NOT NULL, commit_id text NOT NULL, errors integer NOT NULL,
     pending integer NOT NULL, updated_at bigint NOT NULL, due_at bigint, head text NOT NULL
 );
+-- Writes wait here until the end. Taking a weaker lock first could deadlock with them.
+LOCK picoflow_sessions IN SHARE ROW EXCLUSIVE MODE;
 CREATE INDEX IF NOT EXISTS picoflow_by_updated ON picoflow_sessions (updated_at, id, status, flow, tenant);
 CREATE INDEX IF NOT EXISTS picoflow_by_owner ON picoflow_sessions (owner) WHERE owner IS NOT NULL;
 CREATE INDEX IF NOT EXISTS picoflow_by_due ON picoflow_sessions (due_at) WHERE due_at IS NOT NULL;
@@ -19,7 +24,56 @@ CREATE TABLE IF NOT EXISTS picoflow_commits (
     PRIMARY KEY (session_id, revision)
 );
 
--- The json operators refuse NUL too, so the view hides it behind a marker while it works.
+-- Format 2 adds no column to the tables above, since the first release may share them. The server keeps these
+-- indexes up to date whichever release writes. _queries.py repeats their conditions word for word.
+CREATE INDEX IF NOT EXISTS picoflow_by_flow_due ON picoflow_sessions (flow, due_at, id) WHERE due_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS picoflow_format_1 ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE substr(head, 1, 20) = '{"schema_version":1,';
+CREATE INDEX IF NOT EXISTS picoflow_format_1_pending ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE pending > 0 AND substr(head, 1, 20) = '{"schema_version":1,';
+CREATE INDEX IF NOT EXISTS picoflow_format_1_errors ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE errors > 0 AND substr(head, 1, 20) = '{"schema_version":1,';
+CREATE INDEX IF NOT EXISTS picoflow_format_1_stuck ON picoflow_sessions (updated_at, id, status, flow, tenant)
+    WHERE substr(head, 1, 20) = '{"schema_version":1,'
+    AND (head LIKE '%"status":"unknown"%'
+        OR replace(head, '"delivery_failures":0', '') LIKE '%"delivery_failures":%');
+
+-- If the sessions were dropped or restored from before format 2, any side tables have lost their foreign keys.
+DO $$ DECLARE name text; BEGIN
+    FOR name IN
+        SELECT oid::regclass::text FROM pg_class
+        WHERE relname IN ('picoflow_runs', 'picoflow_keys', 'picoflow_windows', 'picoflow_listings')
+            AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+            AND NOT EXISTS (SELECT FROM picoflow_sessions WHERE substr(head, 1, 20) <> '{"schema_version":1,')
+            AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = pg_class.oid AND contype = 'f')
+    LOOP EXECUTE 'DROP TABLE ' || name; END LOOP;
+END $$;
+
+-- The side tables, which _side_rows.py describes. Only sessions in format 2 have rows in them.
+CREATE TABLE IF NOT EXISTS picoflow_runs (
+    session_id text COLLATE "C" NOT NULL REFERENCES picoflow_sessions ON DELETE CASCADE,
+    memory bigint NOT NULL, last_number bigint NOT NULL, revision integer NOT NULL, place integer NOT NULL,
+    start integer NOT NULL, size integer NOT NULL, copy text,
+    PRIMARY KEY (session_id, memory, last_number, revision, place)
+);
+CREATE TABLE IF NOT EXISTS picoflow_keys (
+    session_id text COLLATE "C" NOT NULL REFERENCES picoflow_sessions ON DELETE CASCADE,
+    key bigint NOT NULL, revision integer NOT NULL, PRIMARY KEY (session_id, key, revision)
+);
+CREATE TABLE IF NOT EXISTS picoflow_windows (
+    session_id text COLLATE "C" NOT NULL REFERENCES picoflow_sessions ON DELETE CASCADE,
+    memory bigint NOT NULL, start bigint NOT NULL, PRIMARY KEY (session_id, memory)
+);
+CREATE TABLE IF NOT EXISTS picoflow_listings (
+    session_id text COLLATE "C" NOT NULL REFERENCES picoflow_sessions ON DELETE CASCADE,
+    list text COLLATE "C" NOT NULL, at bigint NOT NULL, item text COLLATE "C" NOT NULL,
+    PRIMARY KEY (session_id, list, at, item)
+);
+CREATE INDEX IF NOT EXISTS picoflow_by_list ON picoflow_listings (list, at, session_id, item);
+
+-- Each session as an export has it. An action, an approval or a stop is taken from the head if that keeps it,
+-- and otherwise from the latest commit that archived it. The json operators refuse NUL too, so the view hides
+-- it behind a marker while it works.
 CREATE OR REPLACE VIEW picoflow_documents AS
 SELECT s.id, replace((
     WITH head AS (SELECT replace(s.head, '\u0000', '\u0001picoflow-nul')::json AS value),
@@ -31,9 +85,29 @@ SELECT s.id, replace((
         WHERE c.session_id = s.id
     )
     SELECT json_object_agg(key, value)::text FROM (
-        SELECT field.key, field.value FROM head, json_each(head.value) field WHERE field.key <> 'memories'
+        SELECT field.key, field.value FROM head, json_each(head.value) field
+        WHERE field.key NOT IN ('memories', 'outline', 'actions', 'approvals', 'stops')
         UNION ALL
-        SELECT list, json_agg(value ORDER BY revision, ordinality) FROM items WHERE list <> 'messages' GROUP BY list
+        SELECT name, (
+            SELECT coalesce(json_agg(value ORDER BY place), '[]') FROM (
+                SELECT DISTINCT ON (place) place, value FROM (
+                    SELECT archived.key::bigint AS place, items.revision, archived.value
+                    FROM items, json_each(items.value -> 'archive' -> name) archived WHERE list = 'journal'
+                    UNION ALL
+                    SELECT coalesce((positions ->> (n::integer - 1))::bigint, n), s.revision + 1, kept
+                    FROM head, LATERAL (SELECT head.value -> 'outline' -> name -> 'positions') o (positions),
+                        json_array_elements(head.value -> name) WITH ORDINALITY k (kept, n)
+                ) versions ORDER BY place, revision DESC
+            ) latest)
+        FROM unnest(ARRAY['actions', 'approvals', 'stops']) name
+        UNION ALL
+        SELECT 'journal', coalesce(json_agg(
+            (SELECT json_object_agg(key, field.value) FROM json_each(items.value) field WHERE key <> 'archive')
+            ORDER BY revision), '[]')
+        FROM items WHERE list = 'journal'
+        UNION ALL
+        SELECT list, json_agg(value ORDER BY revision, ordinality) FROM items
+        WHERE list NOT IN ('messages', 'journal') GROUP BY list
         UNION ALL
         SELECT 'memories', coalesce(json_object_agg(m.key, json_build_object(
             'start', m.value -> 'start', 'summary', m.value -> 'summary', 'messages', (
@@ -43,3 +117,7 @@ SELECT s.id, replace((
     ) fields
 ), '\u0001picoflow-nul', '\u0000') AS document
 FROM picoflow_sessions s;
+
+-- The store runs this script unless this view exists.
+CREATE OR REPLACE VIEW picoflow_format_2 AS
+    SELECT id FROM picoflow_sessions WHERE substr(head, 1, 20) = '{"schema_version":2,';
