@@ -43,10 +43,10 @@ async def old(released_python, bare_url, vendor):
 def today(engines, bare_url, vendor):
     """Builds an engine of today's code, with an empty cache and a clock that is some `hours` ahead."""
 
-    def build(hours=0):
+    def build(hours=0, **world):
         def clock():
             return datetime.now(UTC) + timedelta(hours=hours)
 
-        return engines(flow, store=bare_url, deps=World(vendor), dispatch="worker", clock=clock)
+        return engines(flow, store=bare_url, deps=World(vendor, **world), dispatch="worker", clock=clock)
 
     return build

@@ -164,11 +164,19 @@ async def test_a_turn_of_the_release_is_refused_if_its_session_is_converted_mean
 
 async def test_no_effect_runs_twice_when_both_workers_reach_for_it(old, today, vendor):
     engine = today()
-    await queue_on_old(old, "contested")
+    await queue_on_old(old, "a")
     await old.hold("before the claim", "work")
     await engine.work()
     await old.resume()
-    assert await ordered(vendor) == ["contested"]
+
+    async def let_the_release_win(moment):
+        if moment == "before the claim":
+            assert await old.call("work")
+
+    await queue_on_old(old, "b")
+    await today(reached=let_the_release_win).work()
+    assert await ordered(vendor) == ["a", "b"]
+    assert [(await engine.get(name)).schema_version for name in ("a", "b")] == [2, 1]
 
     items = [f"item {number:02}" for number in range(24)]
     for item in items[:20]:
@@ -177,7 +185,7 @@ async def test_no_effect_runs_twice_when_both_workers_reach_for_it(old, today, v
         await queue(engine, item, item)
     await asyncio.gather(old.call("work"), engine.work())
     await today(hours=1).work()
-    assert await ordered(vendor) == ["contested", *items]
+    assert await ordered(vendor) == ["a", "b", *items]
     assert [await statuses(engine, item) for item in items] == [["succeeded"]] * len(items)
 
 
