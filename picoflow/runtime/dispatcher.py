@@ -4,6 +4,7 @@ start.
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 
 from picoflow.actions.lifecycle import predates_stop_or_copy
 from picoflow.document.actions import Action
@@ -16,6 +17,7 @@ from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions.upgrade import upgrade_and_expire
+from picoflow.store import Summary
 from picoflow.turn.failure import cancelled_error
 from picoflow.turn.triggers import DeliveryTrigger
 
@@ -31,6 +33,8 @@ class Dispatcher:
         self._services, self._repository = services, services.repository
         self._running_jobs: dict[tuple[str, str], asyncio.Task[int]] = {}
         self._job_slots = asyncio.Semaphore(services.config.limits.concurrency)
+        self._waiting: dict[str, tuple[str, datetime | None]] = {}
+        """For each session with a job in line here: its commit id then, and when its other work is due."""
 
     async def run_awaited_effects(
         self, call: EngineCall, snapshot: Snapshot, token: CancelToken | None = None
@@ -112,6 +116,16 @@ class Dispatcher:
             done += 1
         return done
 
+    def only_waits_for_job_slots(self, found: Summary) -> bool:
+        """Return whether all that is due in a session is jobs which this process has in line already.
+
+        A job stays due until it gets a slot and is claimed. Loading its session again would change nothing.
+        """
+        commit_id, other_work_at = self._waiting.get(found.id, (None, None))
+        return commit_id == found.commit_id and not (
+            other_work_at and other_work_at <= self._repository.now()
+        )
+
     async def _up_to_date(self, snapshot: Snapshot) -> Snapshot:
         return await upgrade_and_expire(
             self._repository, self._services.config.flow_of(snapshot.head), snapshot
@@ -130,9 +144,15 @@ class Dispatcher:
     def _start_jobs(self, snapshot: Snapshot, jobs: list[asyncio.Task[int]]) -> None:
         """Start each queued job that this process is not already running. A queued job is always due."""
         tasks, session_id = self._services.tasks, snapshot.head.id
+        queued, other_times = list[Action](), list[datetime]()
         for work in scheduled_work(snapshot.head):
-            job = work.action if work.kind == "run action" else None
-            if job and job.kind == "job" and (session_id, job.id) not in self._running_jobs:
+            if work.kind == "run action" and work.action and work.action.kind == "job":
+                queued.append(work.action)
+            else:
+                other_times.append(work.at)
+        for job in queued:
+            self._waiting[session_id] = snapshot.head.commit_id, min(other_times, default=None)
+            if (session_id, job.id) not in self._running_jobs:
                 task = tasks.spawn(self._run_job(snapshot, job, jobs), session_id)
                 self._running_jobs[session_id, job.id] = task
                 tasks.cancel_on_close(task)
@@ -143,5 +163,6 @@ class Dispatcher:
             async with self._job_slots:
                 await ActionRunner(self._services, snapshot, job).run_job()
         finally:
+            self._waiting.pop(snapshot.head.id, None)
             self._services.tasks.finish_on_close(self._running_jobs.pop((snapshot.head.id, job.id)))
         return 1 + await self.run_due_work(snapshot.head.id, jobs)
