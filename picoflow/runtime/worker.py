@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from picoflow.errors import SessionNotFound, StoreUnavailable
 from picoflow.exception_log import log_background_error, log_exception, logger
 from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.runtime.services import Services
-from picoflow.store import Query, StoreTimeout, search_all
+from picoflow.sessions.due import Place, due_sessions, place_of
+from picoflow.store import StoreTimeout, Summary
 
 _SKIP_SECONDS = 30
 """How long a long-running worker leaves a session alone after failing on it."""
@@ -17,7 +19,7 @@ _MOST_TIMEOUTS = 3
 
 
 class Worker:
-    """Searches the store by each session's earliest due time, and hands what it finds to the dispatcher."""
+    """Searches the store for its flows' due sessions, and hands them to the dispatcher, the oldest first."""
 
     def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
         self._services, self._dispatcher = services, dispatcher
@@ -26,6 +28,8 @@ class Worker:
         self._busy: set[str] = set()
         self._skip_until: dict[str, float] = {}
         self._timeouts_in_a_row = 0
+        self._resume_after: Place | None = None
+        """The last session that was started, if timeouts then ended the pass."""
 
     async def work_once(self) -> int:
         """Make one pass, wait for all that it started, and count what was done."""
@@ -61,16 +65,36 @@ class Worker:
                 await asyncio.wait_for(stop.wait(), interval)
 
     async def _start_due_sessions(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
-        config, self._timeouts_in_a_row = self._services.config, 0
-        async for found in search_all(self._services.repository.store, Query(due_by=config.now())):
-            if found.flow not in config.flows or found.id in self._busy or found.id in self._skip_until:
+        self._timeouts_in_a_row, last_started = 0, None
+        async for found in self._due_sessions():
+            if found.id in self._busy or found.id in self._skip_until:
+                continue
+            if self._dispatcher.only_waits_for_job_slots(found):
                 continue
             await self._slots.acquire()
             if (stop and stop.is_set()) or self._timeouts_in_a_row >= _MOST_TIMEOUTS:
                 self._slots.release()
+                self._resume_after = last_started
                 break
             self._busy.add(found.id)
+            last_started = place_of(found)
             tasks.append(self._services.tasks.spawn(self._work_on(found.id, tasks), found.id))
+
+    async def _due_sessions(self) -> AsyncIterator[Summary]:
+        """Yield the sessions of one pass, each only once, even if working on it makes it due again.
+
+        A pass that follows one which was cut short starts where that ended, and takes the oldest afterwards.
+        Otherwise a few old sessions that always time out would keep all the others waiting for ever.
+        """
+        config, store = self._services.config, self._services.repository.store
+        flows, now, seen = list(config.flows), config.now(), set[str]()
+        starts = [self._resume_after, None] if self._resume_after else [None]
+        self._resume_after = None
+        for after in starts:
+            async for found in due_sessions(store, flows, now, after):
+                if found.id not in seen:
+                    seen.add(found.id)
+                    yield found
 
     async def _work_on(self, session_id: str, tasks: list[asyncio.Task[int]]) -> int:
         try:

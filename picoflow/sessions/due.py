@@ -1,0 +1,44 @@
+"""Finding the sessions of some flows that have work due, the longest due first."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from picoflow.store import DueQuery, Query, Store, Summary, offers, search_all
+
+Place = tuple[datetime, str]
+"""Where a session stands in that order: when its work fell due, and its id."""
+
+_PAGE = 200
+
+
+def place_of(summary: Summary) -> Place:
+    return summary.due_at or summary.updated_at, summary.id
+
+
+async def due_sessions(
+    store: Store, flows: Sequence[str], now: datetime, after: Place | None = None
+) -> AsyncIterator[Summary]:
+    """Yield each session of these flows that has work due by `now`, starting after the place `after`."""
+    if not offers(store, "search_due"):
+        for summary in sorted(await _all_due(store, flows, now), key=place_of):
+            if after is None or place_of(summary) > after:
+                yield summary
+        return
+    query = DueQuery(flows=flows, due_by=now, after=after, limit=_PAGE)
+    while True:
+        page = await store.search_due(query)
+        for summary in page:
+            yield summary
+        if len(page) < query.limit:
+            return
+        query = replace(query, after=place_of(page[-1]))
+
+
+async def _all_due(store: Store, flows: Sequence[str], now: datetime) -> list[Summary]:
+    """Return them in any order, with the search that every store has. That takes one flow, or all."""
+    if len(flows) > 1:  # Little is due as a rule, and then one search serves for every flow.
+        page = await store.search(Query(due_by=now, limit=_PAGE))
+        if len(page) < _PAGE:
+            return [summary for summary in page if summary.flow in flows]
+    return [each for flow in flows async for each in search_all(store, Query(flow=flow, due_by=now))]
