@@ -27,6 +27,7 @@ from picoflow.runtime.config import DepsFactory, EngineConfig
 from picoflow.runtime.portal import Portal
 from picoflow.runtime.runtime import Runtime
 from picoflow.runtime.validation import IncomingMessage, RunOptions
+from picoflow.sessions.inbox import Order, place_of
 from picoflow.sessions.queries import SessionQueries
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, Summary, open_store
@@ -274,6 +275,7 @@ class Engine:
         """Do due work, looking for more every `interval` seconds, until `stop` is set or the engine
         closes.
         """
+        validation.seconds(interval, "interval")
         await (await self._started()).worker.serve(stop, interval)
 
     # Reading
@@ -292,6 +294,8 @@ class Engine:
         tenant: str | None = None,
         pending_approval: bool = False,
         has_errors: bool = False,
+        last_turn_failed: bool = False,
+        needs_operator: bool = False,
         updated_before: datetime | None = None,
         updated_after: datetime | None = None,
         after: Summary | None = None,
@@ -304,6 +308,8 @@ class Engine:
             tenant: Only this tenant's sessions. The empty string finds those that have none.
             pending_approval: Only sessions that wait for a decision.
             has_errors: Only sessions in which a turn failed or your code raised.
+            last_turn_failed: Only sessions in which no turn has succeeded since one failed.
+            needs_operator: Only sessions that wait for `resolve`, with an unknown effect or a parked outcome.
             updated_before, updated_after: Bounds on the last change, each with a time zone.
             after: The last result of the page before.
             limit: The size of the page, from 1 to 1,000.
@@ -316,6 +322,8 @@ class Engine:
             tenant=tenant and validation.optional_name(tenant, "tenant"),
             pending_approval=pending_approval,
             has_errors=has_errors,
+            last_turn_failed=last_turn_failed,
+            needs_operator=needs_operator,
             updated_before=updated_before,
             updated_after=updated_after,
             after=(after.updated_at, after.id) if after else None,
@@ -323,16 +331,32 @@ class Engine:
         )
         return await self.queries.search(validation.query(query))
 
-    async def approvals(self, *, by: Actor | None = None, limit: int = 100) -> list[ApprovalRequest]:
-        """Return up to `limit` pending approvals, the latest sessions first.
+    async def approvals(
+        self,
+        *,
+        by: Actor | None = None,
+        order: Literal["newest", "oldest"] = "newest",
+        after: ApprovalRequest | None = None,
+        limit: int = 100,
+    ) -> list[ApprovalRequest]:
+        """Return the approvals that wait for a decision.
 
-        With `by`, return only those that this person may decide. Raises `InvalidInput` if `limit` is below 1.
+        Args:
+            by: Only those that this person may decide.
+            order: "newest" puts the latest changed sessions first, and "oldest" the longest waiting.
+            after: With "oldest", the last result of the page before. It may have been decided since.
+            limit: The most to return, which is 1 or more.
         """
+        validation.choice(order, "order", get_args(Order))
+        if not isinstance(after, ApprovalRequest | None):
+            raise InvalidInput("after must be an ApprovalRequest: the last result of the page before.")
         if limit < 1:
             raise InvalidInput("limit must be 1 or more.")
+        by = None if by is None else validation.actor(by)
+        place = place_of(after) if after else None
         await self._started()
         found = []
-        async for _, approval in self.queries.pending_approvals(by):
+        async for _, approval in self.queries.pending_approvals(by, order, place):
             found.append(approval)
             if len(found) >= limit:
                 break

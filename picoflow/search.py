@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.head import Head, SessionFields
-from picoflow.document.records import Record, Status
+from picoflow.document.records import Actor, Record, Status
 
 
 class Summary(Record):
@@ -138,6 +138,11 @@ class ApprovalQuery:
 def decider_of(head: SessionFields, approval: ApprovalRequest) -> str:
     """Return who may decide an approval, as one string that a store can index."""
     return f"owner/{head.owner}" if approval.role is None else f"role/{approval.role}"
+
+
+def deciders_for(by: Actor) -> list[str]:
+    """Return each `decider_of` that an approval can have if `by` may decide it."""
+    return [f"owner/{by.id}", *[f"role/{role}" for role in dict.fromkeys(by.roles)]]
 
 
 def marks_of(head: Head) -> list[str]:

@@ -17,9 +17,13 @@ from picoflow.cli.options import (
     parse_json_object,
 )
 from picoflow.cli.terminal import show, show_json, show_table, warn
+from picoflow.document.actions import ApprovalRequest
 from picoflow.document.json_values import as_text
 from picoflow.document.notices import describe
 from picoflow.document.records import Actor
+from picoflow.engine import Engine
+from picoflow.errors import InvalidInput
+from picoflow.sessions.inbox import Order
 
 app = typer.Typer(help="List and decide approvals.", no_args_is_help=True)
 
@@ -33,6 +37,11 @@ async def list_approvals(
     by: ActorName = None,
     role: Roles = None,
     tenant: Tenant = None,
+    order: Annotated[Order, Option(help="The latest changed sessions, or the longest waiting.")] = "newest",
+    after: Annotated[
+        tuple[str, str] | None,
+        Option(metavar="SESSION APPROVAL", help="With --order oldest, the last row of the page before."),
+    ] = None,
     limit: int = 100,
     store: StoreUrl = None,
     json: AsJson = False,
@@ -40,7 +49,8 @@ async def list_approvals(
     """List pending approvals: all of them, or those that --by and --role may decide."""
     actor = Actor(name_or_login(by), roles=role or (), tenant=tenant) if by or role or tenant else None
     async with open_engine(store) as engine:
-        found = await engine.approvals(by=actor, limit=limit)
+        last = await _stored_approval(engine, *after) if after else None
+        found = await engine.approvals(by=actor, order=order, after=last, limit=limit)
     if json:
         return show_json(found)
     rows = [
@@ -50,6 +60,13 @@ async def list_approvals(
     return show_table(
         ("SESSION", "APPROVAL", "ROLE", "EXPIRES (UTC)", "ACTION"), rows, "Nothing waits for approval."
     )
+
+
+async def _stored_approval(engine: Engine, session_id: str, approval_id: str) -> ApprovalRequest:
+    approval = await engine.queries.ask(session_id, lambda snapshot: snapshot.actions.approval(approval_id))
+    if approval is None:
+        raise InvalidInput(f'Session "{session_id}" has no approval "{approval_id}".')
+    return approval
 
 
 def _add_decision_command(decision: Decision, summary: str) -> None:

@@ -36,6 +36,10 @@ async def list_sessions(
     owner: str | None = None,
     tenant: str | None = None,
     errors: Annotated[bool, Option("--errors", help="Only those with an error.")] = False,
+    failed: Annotated[bool, Option("--last-turn-failed", help="Only those whose last turn failed.")] = False,
+    needs_operator: Annotated[
+        bool, Option("--needs-operator", help="Only those with an unknown effect or a parked outcome.")
+    ] = False,
     pending: Annotated[bool, Option("--pending", help="Only those that wait for an approval.")] = False,
     older_than: Age = None,
     newer_than: Age = None,
@@ -51,6 +55,8 @@ async def list_sessions(
             owner=owner,
             tenant=tenant,
             has_errors=errors,
+            last_turn_failed=failed,
+            needs_operator=needs_operator,
             pending_approval=pending,
             updated_before=time_ago(older_than),
             updated_after=time_ago(newer_than),

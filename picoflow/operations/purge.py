@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.change import Version
-from picoflow.sessions.queries import head_of
+from picoflow.sessions.heads import head_of
 from picoflow.store import Query, Store, search_all
 
 

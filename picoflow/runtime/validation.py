@@ -114,6 +114,11 @@ def choice(value: Any, what: str, allowed: Sequence[str]) -> None:
         raise InvalidInput(f"{what} must be one of: {', '.join(allowed)}.")
 
 
+def seconds(value: object, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:  # NaN fails too.
+        raise InvalidInput(f"{what} must be a number of seconds, 0 or more.")
+
+
 def _user_message(value: str | None, attachments: Sequence[Attachment], limits: Limits) -> UserMessage:
     if not attachments:
         return UserMessage(None if value is None else text(value, "The message", limits.message_bytes))

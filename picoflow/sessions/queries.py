@@ -1,23 +1,18 @@
 """Reading sessions, for the engine's callers and for picoflow's own front ends. Nothing here writes."""
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from typing import TypeVar
 
-from picoflow.actions.approvals import may_decide
-from picoflow.document.action_index import ActionIndex
-from picoflow.document.actions import ApprovalRequest
-from picoflow.document.change import Version
-from picoflow.document.head import Head
 from picoflow.document.json_values import check_name
 from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import IncompatibleSession, InvalidDocument, SessionNotFound
-from picoflow.exception_log import log_background_error
+from picoflow.errors import InvalidInput, SessionNotFound
 from picoflow.sessions import loader
+from picoflow.sessions.heads import has_marks
+from picoflow.sessions.inbox import Inbox, InboxItem, Order
 from picoflow.sessions.repository import SessionRepository
-from picoflow.store import Query, Store, Summary, search_all
+from picoflow.store import PendingApproval, Query, Summary, search_all
 
 T = TypeVar("T")
 
@@ -51,29 +46,26 @@ class SessionQueries:
         return await self.read(await self.snapshot(session_id), question)
 
     async def search(self, query: Query) -> list[Summary]:
-        return list(await self._repository.store.search(query))
-
-    async def pending_approvals(self, by: Actor | None) -> AsyncIterator[tuple[Head, ApprovalRequest]]:
-        """Each approval that waits for a decision, with its session's head. With `by`, those they may
-        decide.
-        """
-        store, now, query = self._repository.store, self._repository.now(), Query(pending_approval=True)
-        if by:
-            query = replace(query, tenant=by.tenant or "", owner=None if by.roles else by.id)
+        """One page of the sessions that match. Only the last page is shorter than the query's limit."""
+        store = self._repository.store
+        if not (query.last_turn_failed or query.needs_operator):
+            return list(await store.search(query))
+        found: list[Summary] = []
         async for summary in search_all(store, query):
-            if head := await head_of(store, summary):
-                for approval in ActionIndex(head).pending_approvals():
-                    if now < approval.expires_at and (by is None or may_decide(head, approval, by)):
-                        yield head, approval
+            if await has_marks(store, summary, query):
+                found.append(summary)
+                if len(found) == query.limit:
+                    break
+        return found
 
-
-async def head_of(store: Store, summary: Summary) -> Head | None:
-    """A fresh head for a search result, without its history. It is None if it is gone or cannot be read."""
-    try:
-        change = await store.load(summary.id, after=Version(summary.revision, summary.commit_id))
-        if change:
-            loader.check_id(change, summary.id)
-        return change.head if change else None
-    except (IncompatibleSession, InvalidDocument) as error:
-        log_background_error(summary.id, error)
-        return None
+    def pending_approvals(
+        self, by: Actor | None, order: Order, after: PendingApproval | None
+    ) -> AsyncIterator[InboxItem]:
+        """Each approval that waits for a decision. With `by`, only those that they may decide."""
+        if after and order != "oldest":
+            raise InvalidInput(
+                'Only the order "oldest" has pages, because "newest" changes with every commit. Ask for '
+                "that order, or for a higher limit."
+            )
+        inbox = Inbox(self._repository.store, by, self._repository.now())
+        return inbox.oldest_first(after) if order == "oldest" else inbox.newest_first()

@@ -3,7 +3,6 @@
 A handler's name and docstring are published in the OpenAPI description, as the operation's id and summary.
 """
 
-import base64
 from functools import reduce
 from operator import getitem
 from typing import Any, Unpack
@@ -19,11 +18,10 @@ from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.parsing import whole_number
-from picoflow.http.rest import schemas, sse
+from picoflow.http.rest import cursors, schemas, sse
 from picoflow.http.service import AuthorizedTurn, MessageOptions, Service
 from picoflow.http.views import ReplyView, SessionView
 from picoflow.operations.explain import Explanation
-from picoflow.store import Summary
 
 
 def endpoints() -> list[Endpoint]:
@@ -99,12 +97,9 @@ async def send_message(service: Service, request: Request, body: schemas.NewMess
 
 async def list_sessions(service: Service, request: Request, query: schemas.SessionFilters) -> Response:
     """The caller's sessions, or for an operator the tenant's, the latest first."""
-    try:
-        after = Summary.model_validate_json(base64.urlsafe_b64decode(query.cursor)) if query.cursor else None
-    except ValueError:
-        raise InvalidInput("The cursor is not one that this server gave.") from None
+    after = cursors.session_in(query.cursor) if query.cursor else None
     found = await service.list_sessions(after=after, **query.model_dump(exclude={"cursor"}))
-    cursor = base64.urlsafe_b64encode(to_json(found[-1])).decode() if len(found) == query.limit else None
+    cursor = cursors.after_session(found[-1]) if len(found) == query.limit else None
     return json_response(schemas.Sessions(items=found, next=cursor))
 
 
@@ -145,7 +140,11 @@ async def cancel_session(service: Service, request: Request, body: schemas.StopR
 
 async def list_approvals(service: Service, request: Request, query: schemas.ApprovalPage) -> Response:
     """The pending approvals that the caller may decide."""
-    return json_response(schemas.Approvals(items=await service.list_approvals(query.limit)))
+    after = cursors.approval_in(query.cursor) if query.cursor else None
+    found = await service.list_approvals(order=query.order, after=after, limit=query.limit)
+    goes_on = query.order == "oldest" and len(found) == query.limit
+    cursor = cursors.after_approval(found[-1]) if goes_on else None
+    return json_response(schemas.Approvals(items=found, next=cursor))
 
 
 async def decide_approval(service: Service, request: Request, body: schemas.Decision) -> Response:

@@ -61,6 +61,8 @@ class SessionFilters(Record):
     owner: str | None = None
     pending_approval: bool = False
     has_errors: bool = False
+    last_turn_failed: bool = False
+    needs_operator: bool = False
     updated_after: AwareDatetime | None = None
     updated_before: AwareDatetime | None = None
     cursor: str | None = Field(default=None, description="The `next` of the page before.")
@@ -77,6 +79,10 @@ class MessagePage(Record):
 
 
 class ApprovalPage(Record):
+    order: Literal["newest", "oldest"] = "newest"
+    cursor: str | None = Field(
+        default=None, description="With `order=oldest`, the `next` of the page before."
+    )
     limit: PageSize = 100
 
 
@@ -105,6 +111,7 @@ class Messages(Record):
 
 class Approvals(Record):
     items: list[ApprovalView]
+    next: str | None
 
 
 class Health(Record):

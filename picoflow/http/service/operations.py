@@ -25,7 +25,8 @@ from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
 from picoflow.runtime.tasks import BackgroundTasks
 from picoflow.runtime.validation import RunOptions
-from picoflow.store import Summary
+from picoflow.sessions.inbox import Order
+from picoflow.store import PendingApproval, Summary
 
 T = TypeVar("T")
 
@@ -116,8 +117,11 @@ class Service:
         filters |= {"owner": owner, "tenant": self._actor.tenant or "", "limit": limit}
         visible: list[Summary] = []
         # The hook may hide some of the store's page, so it can take several to fill ours.
-        while len(visible) < limit and (page := await self._engine.sessions(**filters, after=after)):
+        while len(visible) < limit:
+            page = await self._engine.sessions(**filters, after=after)
             visible += [summary for summary in page if await self._auth.hook_allows("read", summary)]
+            if len(page) < limit:
+                break
             after = page[-1]
         return visible[:limit]
 
@@ -144,12 +148,14 @@ class Service:
         """Authorise following the session's later commits."""
         return SessionFeed(self._engine.queries, await self._load_authorized("read", session_id), self._actor)
 
-    async def list_approvals(self, limit: int) -> list[views.ApprovalView]:
+    async def list_approvals(
+        self, *, order: Order, after: PendingApproval | None, limit: int
+    ) -> list[views.ApprovalView]:
         """Return up to `limit` pending approvals that the actor may decide, from any session."""
         found = []
-        async for head, approval in self._engine.queries.pending_approvals(self._actor):
-            if await self._auth.hook_allows("decide", head):
-                found.append(views.ApprovalView.of(approval, head.owner, self._actor))
+        async for session, approval in self._engine.queries.pending_approvals(self._actor, order, after):
+            if await self._auth.hook_allows("decide", session):
+                found.append(views.ApprovalView.of(approval, session.owner, self._actor))
             if len(found) == limit:
                 break
         return found
