@@ -65,8 +65,8 @@ class Worker:
                 await asyncio.wait_for(stop.wait(), interval)
 
     async def _start_due_sessions(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
-        self._timeouts_in_a_row, last_started = 0, None
-        async for found in self._due_sessions():
+        last_started, self._resume_after, self._timeouts_in_a_row = self._resume_after, None, 0
+        async for found in self._due_sessions(last_started):
             if found.id in self._busy or found.id in self._skip_until:
                 continue
             if self._dispatcher.only_waits_for_job_slots(found):
@@ -80,7 +80,7 @@ class Worker:
             last_started = place_of(found)
             tasks.append(self._services.tasks.spawn(self._work_on(found.id, tasks), found.id))
 
-    async def _due_sessions(self) -> AsyncIterator[Summary]:
+    async def _due_sessions(self, resume_after: Place | None) -> AsyncIterator[Summary]:
         """Yield the sessions of one pass, each only once, even if working on it makes it due again.
 
         A pass that follows one which was cut short starts where that ended, and takes the oldest afterwards.
@@ -88,9 +88,7 @@ class Worker:
         """
         config, store = self._services.config, self._services.repository.store
         flows, now, seen = list(config.flows), config.now(), set[str]()
-        starts = [self._resume_after, None] if self._resume_after else [None]
-        self._resume_after = None
-        for after in starts:
+        for after in [resume_after, None] if resume_after else [None]:
             async for found in due_sessions(store, flows, now, after):
                 if found.id not in seen:
                     seen.add(found.id)

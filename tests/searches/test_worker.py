@@ -186,8 +186,9 @@ async def test_old_sessions_that_always_time_out_do_not_starve_the_rest(engines,
     noting = Noting(store, stuck="abcd")
     engine = engines(idle_flow("f"), store=noting, clock=clock, limits=ONE_AT_A_TIME)
     assert (await engine.work(), await engine.work(), noting.saved) == (0, 2, "ef")
+    assert await engine.work() == 0  # This pass ends after "c", and the next must still reach all four.
     noting.stuck = ""
-    assert (await engine.work(), noting.saved) == (4, "efabcd")
+    assert (await engine.work(), noting.saved) == (4, "efdabc")
 
 
 @pytest.mark.parametrize("interval", [-1, float("nan"), "1", None, True, timedelta(seconds=1)])
