@@ -10,10 +10,8 @@ from functools import partial
 from importlib.resources import files
 from typing import Any, Self
 
-import aiosqlite
 from pydantic_core import to_json
 
-from picoflow.concurrency import in_thread
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
 from picoflow.store import (
     ApprovalQuery,
@@ -27,21 +25,19 @@ from picoflow.store import (
     Summary,
     Version,
 )
-from picoflow_stores._columns import COLUMNS, approval_of, columns_of
+from picoflow_stores._columns import approval_of, columns_of
 from picoflow_stores._excerpts import Dialect, excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds
 from picoflow_stores._pages import PageReader
 from picoflow_stores._queries import approvals_sql, due_sql, search_sql
 from picoflow_stores._side_rows import side_rows_of
+from picoflow_stores._sqlite_thread import ConnectionThread, is_busy
 from picoflow_stores._sqlite_url import parse_url
 
 __all__ = ["SQLiteStore"]
 
-_SAVE = f"INSERT INTO picoflow_save_2 SELECT {', '.join('?' * (len(COLUMNS) + 9))} WHERE in_time(?)"
-_DELETE = """
-    DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) AND in_time(?)
-    RETURNING 1
-"""
+_SAVE = "INSERT INTO picoflow_save_2 VALUES "
+_DELETE = "DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) RETURNING 1"
 _LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = ?1
     UNION ALL
@@ -57,10 +53,10 @@ _DIALECT = Dialect(
     numbers="SELECT value FROM json_each({0})",
     # CROSS JOIN fixes the order of the loops, so the runs arrive in the order of their primary key.
     messages="""
-        SELECT sum(size + 2) AS size, CAST(group_concat(coalesce(copy, (
-            SELECT substr(CAST(records AS BLOB), r.start, r.size) FROM picoflow_commits
-            WHERE session_id = {0} AND revision = r.revision)), ',' || char(10)) AS BLOB) AS runs
+        SELECT sum(size + 2) AS size, CAST(group_concat(
+            coalesce(copy, substr(CAST(records AS BLOB), r.start, size)), ',' || char(10)) AS BLOB) AS runs
         FROM picoflow_windows w CROSS JOIN picoflow_runs r
+            LEFT JOIN picoflow_commits c ON c.session_id = {0} AND c.revision = r.revision
         WHERE w.session_id = {0} AND r.session_id = {0} AND r.memory = w.memory AND last_number >= w.start
     """,
 )
@@ -88,8 +84,7 @@ class SQLiteStore:
             )
         self.path, self._timeout = os.path.abspath(os.path.expanduser(path)), timeout
         # Reads have a connection of their own, or they would queue behind a writer that is waiting.
-        self._connections: dict[str, aiosqlite.Connection] = {}
-        self._opening: asyncio.Future[None] | None = None
+        self._threads: dict[str, ConnectionThread] = {}
         self._pages = PageReader()
 
     @classmethod
@@ -127,14 +122,14 @@ class SQLiteStore:
         arrays = [None if each is None else to_json(each).decode() for each in lists]
         values = (*columns_of(change.head).values(), change.head_json, *base, change.rows[-1], *arrays)
         try:
-            await self._execute("writer", _SAVE, (*values, self._cutoff()))
+            await self._execute("writer", _SAVE, values, joinable=True)
         except sqlite3.IntegrityError:
             return False
         return True
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session, and say whether it was removed. See `Store.delete`."""
-        values = (session_id, expected.commit_id if expected else None, self._cutoff())
+        values = (session_id, expected.commit_id if expected else None)
         return bool(await self._execute("writer", _DELETE, values))
 
     async def search(self, query: Query) -> Sequence[Summary]:
@@ -156,37 +151,38 @@ class SQLiteStore:
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""
         cutoff = self._cutoff()
-        if self._opening and not self._opening.done():
-            await asyncio.wait([self._opening], timeout=cutoff - time.monotonic())
         # The last connection to close moves the write-ahead log into the file, and two that closed at once
         # would each leave that to the other. If the disk is stuck, their threads close them when it is back.
         for role in ("reader", "writer"):
-            if (connection := self._connections.pop(role, None)) and (stopped := connection.stop()):
-                await asyncio.wait([stopped], timeout=cutoff - time.monotonic())
+            if thread := self._threads.pop(role, None):
+                await thread.close(cutoff)
 
     def _cutoff(self) -> float:
         """Return the time at which an operation that starts now is given up, even if the disk is stuck."""
         return time.monotonic() + self._timeout + grace_seconds(self._timeout)
 
-    async def _execute(self, role: str, sql: str, values: Sequence[Any]) -> list[Any]:
+    async def _execute(
+        self, role: str, sql: str, values: Sequence[Any], *, joinable: bool = False
+    ) -> list[Any]:
         """Run one statement, and try it again for as long as the file is locked and there is time.
 
         SQLite's own wait for a lock is off. It would hold the connection's thread, so that each caller's wait
         began only after the last one's, and a write whose caller had left would still land.
         """
-        deadline, pause = time.monotonic() + self._timeout, 0.001
+        deadline, cutoff, pause = time.monotonic() + self._timeout, self._cutoff(), 0.001
         try:
-            async with asyncio.timeout(self._cutoff() - time.monotonic()):
-                while True:
-                    try:
-                        return list(await (await self._connection(role)).execute_fetchall(sql, values))
-                    except sqlite3.OperationalError as error:
-                        if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-                            raise
-                    if time.monotonic() >= deadline:
-                        raise StoreTimeout(f"SQLite at {self.path} is unavailable: database is locked.")
-                    pause = min(pause * 2, 0.05)
-                    await asyncio.sleep(random.uniform(pause / 2, pause))
+            while True:
+                if role not in self._threads:
+                    self._threads[role] = ConnectionThread(partial(_connect, self.path))
+                try:
+                    return await self._threads[role].execute(sql, values, cutoff, joinable=joinable)
+                except sqlite3.OperationalError as error:
+                    if not is_busy(error):
+                        raise
+                if time.monotonic() >= deadline:
+                    raise StoreTimeout(f"SQLite at {self.path} is unavailable: database is locked.")
+                pause = min(pause * 2, 0.05)
+                await asyncio.sleep(random.uniform(pause / 2, pause))
         except sqlite3.IntegrityError:
             raise
         except sqlite3.Error as error:
@@ -194,52 +190,28 @@ class SQLiteStore:
         except TimeoutError:
             raise StoreTimeout(f"SQLite at {self.path} gave no answer in {self._timeout:g} s.") from None
 
-    async def _connection(self, role: str) -> aiosqlite.Connection:
-        while role not in self._connections:
-            if self._opening is None or self._opening.done():
-                self._opening = asyncio.ensure_future(self._open())
-                # Read the exception, or asyncio would warn of it when every caller has already left.
-                self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(self._opening)
-        return self._connections[role]
 
-    async def _open(self) -> None:
-        for role in ("writer", "reader"):
-            if role not in self._connections:
-                ready = await in_thread(self._connect)
-                # aiosqlite's thread is a daemon only if a daemon thread makes it, and it must be one so that
-                # a store that was never closed cannot keep the process alive.
-                self._connections[role] = await (await in_thread(partial(_wrap, ready)))
-
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
-        try:
-            connection.text_factory = _decode
-            connection.create_function("in_time", 1, _in_time)
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA secure_delete = ON")
-            # A commit of 2 KB would waste half of a larger page.
-            connection.execute("PRAGMA page_size = 2048")
-            connection.execute("PRAGMA journal_mode = WAL")
-            if not connection.execute(
-                "SELECT 1 FROM sqlite_master WHERE name = 'picoflow_format_2'"
-            ).fetchall():
-                connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-
-def _wrap(connection: sqlite3.Connection) -> aiosqlite.Connection:
-    return aiosqlite.Connection(lambda: connection, 64)
-
-
-def _in_time(cutoff: float) -> bool:
-    """Fail a write that was still waiting for the connection's thread when its caller gave up."""
-    if time.monotonic() > cutoff:
-        raise TimeoutError
-    return True
+def _connect(path: str) -> sqlite3.Connection:
+    """Open the file, and make or upgrade its tables."""
+    # Each number of saves that are committed together is a statement of its own.
+    connection = sqlite3.connect(path, timeout=0, isolation_level=None, cached_statements=256)
+    try:
+        connection.text_factory = _decode
+        connection.execute("PRAGMA synchronous = FULL")
+        if connection.execute("PRAGMA encoding").fetchall() != [("UTF-8",)]:
+            raise sqlite3.NotSupportedError(
+                "its text is in UTF-16. Copy it to a file in UTF-8, with the sqlite3 shell's .dump"
+            )
+        connection.execute("PRAGMA secure_delete = ON")
+        # A commit of 2 KB would waste half of a larger page.
+        connection.execute("PRAGMA page_size = 2048")
+        connection.execute("PRAGMA journal_mode = WAL")
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'picoflow_format_2'").fetchall():
+            connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _decode(text: bytes) -> str | bytes:

@@ -28,7 +28,7 @@ def test_importing_loads_no_extra_and_no_web_or_cli_library():
         "uvicorn",
         "typer",
         "rich",
-        "aiosqlite",
+        "sqlite3",
         "pytest",
     ]
     loaded = python("import sys, picoflow, picoflow.testing; print(*sys.modules)").split()

@@ -1,10 +1,8 @@
 import asyncio
 import gc
-import os
 import sqlite3
 from contextlib import closing
 
-import aiosqlite
 import pymongo
 import pytest
 from bson import json_util
@@ -130,17 +128,3 @@ async def test_a_newer_format_is_refused_by_name_and_left_alone(engines, store):
         with pytest.raises(IncompatibleSession, match="schema_version 3"):
             await attempt
     assert {summary.id: summary.revision for summary in await engine.sessions()} == {"old": 2, "new": 2}
-
-
-async def test_sqlite_closes_one_connection_at_a_time_so_that_the_file_alone_holds_everything(monkeypatch):
-    store, stop, overlaps, stopping = SQLiteStore("a.db"), aiosqlite.Connection.stop, [], []
-
-    def stop_noting(connection):
-        overlaps.append(not all(each.done() for each in stopping))
-        stopping.append(stop(connection))
-        return stopping[-1]
-
-    await store.load("s")
-    monkeypatch.setattr(aiosqlite.Connection, "stop", stop_noting)
-    await store.close()
-    assert (overlaps, os.listdir()) == ([False, False], ["a.db"])

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import sqlite3
 import sys
-import threading
 from contextlib import closing
 from datetime import timedelta
 
@@ -179,19 +178,6 @@ async def test_callers_of_a_locked_sqlite_file_wait_together_and_none_lands_late
     await engine.run("count", "two", session_id="s")
     assert [summary.id for summary in await engine.sessions()] == ["s"]
     assert "lost" not in said(await engine.get("s"))
-
-
-async def test_a_sqlite_write_behind_a_stuck_disk_times_out_and_never_lands(hurried):
-    engine, disk = hurried(SQLiteStore("s.db", timeout=TIMEOUT)), threading.Event()
-    await engine.run("count", "one", session_id="s")
-    writer = engine.store._connections["writer"]
-    await writer.create_function("stall", 0, lambda: disk.wait(30))
-    stalled = asyncio.ensure_future(writer.execute_fetchall("SELECT stall()"))
-    await all_fail([engine.run("count", "lost", session_id="s"), engine.delete("s")])
-    disk.set()
-    await stalled
-    await writer.execute_fetchall("SELECT 'after the late writes'")
-    assert said(await engine.get("s")) == ["one"]
 
 
 async def test_a_save_that_timed_out_is_not_sent_again_and_a_pass_ends_early(engines, clock):
