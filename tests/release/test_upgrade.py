@@ -102,7 +102,11 @@ async def test_the_release_keeps_serving_its_sessions_and_todays_code_finds_them
     (newer,) = (await engine.run("shop", "buy new", session_id="new")).approvals
 
     waiting, decided = await propose_on_old(old, "cake"), await propose_on_old(old, "tea")
-    assert {each.id for each in await engine.approvals(by=KIM)} == {newer.id, waiting, decided}
+    assert [each.id for each in await engine.approvals(by=KIM, order="oldest")] == [
+        newer.id,
+        waiting,
+        decided,
+    ]
     assert {each["id"] for each in await old.call("approvals", by=KIM)} == {waiting, decided}
     await old.call("decide", "tea", decided, "approve", by=KIM)
     await old.call("work")
@@ -118,13 +122,32 @@ async def test_the_release_keeps_serving_its_sessions_and_todays_code_finds_them
     )
     assert await found(owner="ann") == ["jam", "tea", "cake"]
     assert await found(pending_approval=True) == ["cake", "new"]
-    assert {each.id for each in await engine.approvals(by=KIM)} == {newer.id, waiting}
+    assert [each.id for each in await engine.approvals(by=KIM)] == [waiting, newer.id]
     await engine.work()
     assert await ordered(vendor) == ["jam", "tea"]
     # Reading, searching and a worker's pass converted only the session that had work due.
     assert [(await engine.get(name)).schema_version for name in ("cake", "tea", "jam")] == [1, 1, 2]
     await old.call("delete", "cake")
     assert [each.id for each in await engine.approvals(by=KIM)] == [newer.id]
+
+
+async def test_the_operators_searches_follow_what_the_release_does(old, today):
+    engine = today()
+
+    async def found(name):
+        return [summary.id for summary in await engine.sessions(**{name: True})]
+
+    await engine.run("shop", "note fine", session_id="new")
+    await queue_on_old(old, "lost")
+    await old.call("work")
+    with pytest.raises(Refused, match=r"^TurnFailed"):
+        await old.call("run", "shop", "fail", session_id="failed")
+    assert (await found("needs_operator"), await found("last_turn_failed")) == (["lost"], ["failed"])
+
+    (action,) = (await engine.get("lost")).actions
+    await old.call("resolve", "lost", action.id, "succeeded", by=KIM, result="lost")
+    await old.call("run", "shop", "note again", session_id="failed")
+    assert (await found("needs_operator"), await found("last_turn_failed")) == ([], [])
 
 
 async def test_the_release_refuses_format_2_by_name_and_changes_nothing(old, today, vendor):
@@ -221,6 +244,7 @@ async def test_a_forced_delete_by_the_release_leaves_nothing_that_todays_code_tr
 
     for engine in (today(hours=1), warm):
         assert (await engine.sessions(), await engine.approvals(by=KIM), await engine.work()) == ([], [], 0)
+        assert await engine.sessions(needs_operator=True) == []
         with pytest.raises(SessionNotFound):
             await engine.get(names[0])
 

@@ -33,9 +33,11 @@ class Notes(BaseModel):
 
 
 def reply(request):
-    """ "buy tea" calls `buy` with "tea". The answer to a tool's result quotes it."""
+    """The message "buy tea" calls `buy` with "tea". The answer to a tool's result quotes it."""
     last = request.messages[-1]
     verb, _, item = last.content.partition(" ")
+    if verb == "fail":
+        return OSError("The model is down.")
     return call(verb, item=item[:50]) if last.role == "user" else f"Done: {last.content}"
 
 
