@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
+from typing import cast
 
 from pydantic import BaseModel
 
+from benchmarks import copying
 from benchmarks.workload import ANSWER, WINDOW, new_flow, save_copy, stored
 from picoflow import ActionContext, Actor, Approval, Context, Engine
-from picoflow.store import Change, Store
+from picoflow.store import ApprovalQuery, Change, IndexedStore, Store
 
 CLERK, REVIEWER = Actor("kim", roles=["clerk"]), Actor("lee", roles=["reviewer"])
 
@@ -91,18 +94,30 @@ async def with_large_state() -> Change:
         return await stored(engine.store, "s")
 
 
-async def fill_with_pending_approvals(store: Store, count: int) -> None:
-    """Store `count` sessions. "theirs" waits for `REVIEWER`, and each of the others for `CLERK`."""
+async def fill_with_pending_approvals(store: Store, url: str, count: int) -> None:
+    """Store "theirs", which waits for `REVIEWER`, amid `count` sessions that each wait for `CLERK`."""
     async with Engine([desk]) as engine:
         await propose(engine, "theirs", "refund")
         await propose(engine, "other")
         theirs, other = await stored(engine.store, "theirs"), await stored(engine.store, "other")
+    saved = count if url == "memory://" else min(count, 1_000)
 
     async def save_others(numbers: Iterator[int]) -> None:
         for number in numbers:
-            updated_at = other.head.updated_at + timedelta(microseconds=number - count // 2)
-            await save_copy(store, other, f"s{number}", owner=f"user{number}", updated_at=updated_at)
+            name = f"{copying.PREFIX}{number}"
+            updated_at = theirs.head.updated_at + timedelta(microseconds=number - saved // 2)
+            await save_copy(store, other, name, owner=f"owner of {name}", updated_at=updated_at)
 
     await save_copy(store, theirs, "theirs")
-    shared = iter(range(1, count))
+    shared = iter(range(saved))
     await asyncio.gather(*[save_others(shared) for _ in range(64)])
+    if saved < count:
+        await copying.multiply(url, count // saved)
+
+
+async def count_pending_approvals(store: Store) -> int:
+    """Count them through the index that an inbox uses."""
+    count, query = 0, ApprovalQuery(tenant="", deciders=["role/clerk", "role/reviewer"], limit=5_000)
+    while page := await cast(IndexedStore, store).search_approvals(query):
+        count, query = count + len(page), replace(query, after=page[-1])
+    return count
