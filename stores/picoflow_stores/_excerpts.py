@@ -24,8 +24,8 @@ class Dialect(NamedTuple):
     """What begins a placeholder."""
     commit_id: str
     """The commit id of a row of `picoflow_commits`."""
-    numbers: str
-    """A query for the numbers in the JSON array `{0}`."""
+    revisions: str
+    """A query for the revisions of session `{0}` that have a key in the JSON array `{1}`, each once."""
     messages: str
     """A query for two values: the sum of the sizes of the runs that session `{0}` has in its windows, each
     plus 2, and the bytes of those runs, joined by a comma and a line break.
@@ -36,7 +36,6 @@ def excerpt_sql(session_id: str, selection: Selection, dialect: Dialect) -> tupl
     """Return the statement and its parameters. Each of its rows is a kind, a number, a text and bytes."""
     parameter, known, wanted = Parameters(dialect.mark), selection.known, selection.revisions
     session = parameter(session_id)
-    commits = f"SELECT {_COMMIT}, revision, records, NULL FROM picoflow_commits WHERE session_id = {session}"
     continues, head = "0", "head"
     if known:
         version = f"revision = {parameter(known.revision)} AND {{}} = {parameter(known.commit_id)}"
@@ -49,11 +48,15 @@ def excerpt_sql(session_id: str, selection: Selection, dialect: Dialect) -> tupl
     parts = [f"SELECT {_HEAD}, {continues}, {head}, {no_bytes} FROM picoflow_sessions WHERE id = {session}"]
     if wanted:
         start, stop = (parameter(min(max(end, 1), _LAST_REVISION)) for end in (wanted.start, wanted.stop))
-        parts.append(f"{commits} AND revision >= {start} AND revision < {stop}")
+        parts.append(f"""SELECT {_COMMIT}, revision, records, NULL FROM picoflow_commits
+            WHERE session_id = {session} AND revision >= {start} AND revision < {stop}""")
     if selection.keys:
-        keys = dialect.numbers.format(parameter(json.dumps([hashed(key) for key in selection.keys])))
-        parts.append(f"""{commits} AND revision IN (
-            SELECT revision FROM picoflow_keys WHERE session_id = {session} AND key IN ({keys}))""")
+        keys = parameter(json.dumps([hashed(key) for key in selection.keys]))
+        # Given a join, a planner that takes every session to be short would read all of this one's commits.
+        row = f"SELECT records FROM picoflow_commits WHERE session_id = {session} AND revision = k.revision"
+        parts.append(
+            f"SELECT {_COMMIT}, revision, ({row}), NULL FROM ({dialect.revisions.format(session, keys)}) k"
+        )
     if selection.messages:
         parts.append(f"SELECT {_MESSAGES}, size, NULL, runs FROM ({dialect.messages.format(session)}) found")
     return " UNION ALL ".join(parts), parameter.values
@@ -68,6 +71,8 @@ def excerpt_of(session_id: str, rows: Sequence[Sequence[Any]]) -> Excerpt | None
         if kind == _HEAD:
             head = text, bool(number)
         elif kind == _COMMIT:
+            if text is None:
+                raise _damaged(session_id, "it lacks some of its commits")
             commits[number] = text
         elif number:
             if len(runs or b"") + len(_SEPARATOR) != number:

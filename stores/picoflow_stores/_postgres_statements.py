@@ -26,7 +26,12 @@ LOAD = """
 DIALECT = Dialect(
     mark="$",
     commit_id="commit_id",
-    numbers="SELECT value::bigint FROM json_array_elements_text({0}::text::json)",
+    # OFFSET 0 keeps the planner from joining in a way that reads all of the session's keys.
+    revisions="""
+        SELECT DISTINCT revision FROM json_array_elements_text({1}::text::json) wanted, LATERAL (
+            SELECT revision FROM picoflow_keys
+            WHERE session_id = {0} AND key = wanted.value::bigint OFFSET 0) k
+    """,
     # The inner ORDER BY also keeps the planner from joining in a way that reads the runs before the window.
     messages=r"""
         SELECT sum(size + 2) AS size, string_agg(coalesce(convert_to(copy, 'UTF8'), (
@@ -39,9 +44,6 @@ DIALECT = Dialect(
         WHERE w.session_id = {0}
     """,
 )
-
-_MOST_LISTED_ROWS = 2
-"""Up to this many rows are spelled out in a statement, which the server runs faster than arrays."""
 
 
 def save_sql(change: Change, expected: Version | None, side: SideRows) -> tuple[str, list[Any]]:
@@ -89,10 +91,9 @@ def _side_writes(side: SideRows, parameter: Parameters) -> Iterator[str]:
 def _table(rows: Sequence[Sequence[Any]], types: str, parameter: Parameters) -> str:
     """Return an expression for a table of these rows, whose columns have these types."""
     kinds = types.split()
-    if 0 < len(rows) <= _MOST_LISTED_ROWS:
-        cells = ([f"{parameter(row[at])}::{kind}" for at, kind in enumerate(kinds)] for row in rows)
-        return f"(VALUES ({'), ('.join(map(', '.join, cells))}))"
-    arrays = [f"{parameter([row[at] for row in rows])}::{kind}[]" for at, kind in enumerate(kinds)]
+    # asyncpg knows arrays of text. It would ask the server about any other kind, on each new connection.
+    columns = ([None if row[at] is None else str(row[at]) for row in rows] for at in range(len(kinds)))
+    arrays = [f"{parameter(column)}::text[]::{kind}[]" for column, kind in zip(columns, kinds, strict=True)]
     return f"unnest({', '.join(arrays)})"
 
 

@@ -7,7 +7,7 @@ from picoflow.store import MARKS, ApprovalQuery, DueQuery, Query
 from picoflow_stores._columns import COLUMNS, micros
 from picoflow_stores._side_rows import approval_list
 
-_COLUMNS = ", ".join(COLUMNS)
+_SESSIONS = f"SELECT {', '.join(COLUMNS)} FROM picoflow_sessions"
 _MOST_IN_A_UNION = 100
 """SQLite refuses a union of more than 500 queries."""
 
@@ -54,38 +54,41 @@ def search_sql(query: Query, mark: str) -> tuple[str, list[Any]]:
         f"{name} {sign} {0 if value == 0 else parameter(value)}" for name, sign, value in conditions(query)
     ]
     after = query.after and f"({parameter(micros(query.after[0]))}, {parameter(query.after[1])})"
-    limit = parameter(query.limit)
+    limit = f"{query.limit:d}"
 
-    def page(source: str, time: str, session: str, more: list[str]) -> str:
-        every = [*where, *more, *([f"({time}, {session}) < {after}"] if after else [])]
-        return (
-            f"SELECT {_COLUMNS} FROM {source} WHERE {' AND '.join(every) or 'true'} "
-            f"ORDER BY {time} DESC, {session} DESC LIMIT {limit}"
-        )
+    def page(select: str, time: str, session: str, every: list[str]) -> str:
+        every = [*every, f"({time}, {session}) < {after}"] if after else every
+        condition = " AND ".join(every) or "true"
+        return f"{select} WHERE {condition} ORDER BY {time} DESC, {session} DESC LIMIT {limit}"
 
     # "+ 0" keeps the planner from walking every session in order, when few are due or have one owner.
     order = "updated_at + 0" if query.due_by or query.owner else "updated_at"
     old = [_IN_FORMAT_1, *[_MAY_PASS_IN_FORMAT_1[name] for name in marks]]
-    pages = [page("picoflow_sessions", order, "id", old if marks or query.schema_version else [])]
+    pages = [page(_SESSIONS, order, "id", where + old if marks or query.schema_version else where)]
     if marks and not query.schema_version:
-        listed = "EXISTS (SELECT 1 FROM picoflow_listings WHERE session_id = id AND list = '{}')"
+        # Unlike EXISTS, a count is never turned into a join, which the planner might run from the wrong side.
+        listed = [
+            f"(SELECT count(*) FROM picoflow_listings WHERE session_id = id AND list = '{name}') > 0"
+            for name in marks
+        ]
         if query.owner:
-            pages.append(page("picoflow_sessions", order, "id", [listed.format(name) for name in marks]))
+            pages.append(page(_SESSIONS, order, "id", where + listed))
         else:
-            first = ["id = session_id", f"list = '{marks[0]}'", *map(listed.format, marks[1:])]
-            pages.append(page("picoflow_listings CROSS JOIN picoflow_sessions", "at", "session_id", first))
+            others = " AND ".join(["id = session_id", *where, *listed[1:]])
+            every = [f"list = '{marks[0]}'", f"(SELECT count(*) FROM picoflow_sessions WHERE {others}) > 0"]
+            ids = page("SELECT session_id FROM picoflow_listings", "at", "session_id", every)
+            pages.append(f"{_SESSIONS} WHERE id IN ({ids})")
     return _merged(pages, "updated_at DESC, id DESC", limit), parameter.values
 
 
 def due_sql(query: DueQuery, mark: str) -> tuple[str, list[Any]]:
     """Return the SQL for a query that names at least one flow. Its rows are in the order of `COLUMNS`."""
     parameter = Parameters(mark)
-    where, limit = f"due_at <= {parameter(micros(query.due_by))}", parameter(query.limit)
+    where, limit = f"due_at <= {parameter(micros(query.due_by))}", f"{query.limit:d}"
     if query.after:
         where += f" AND (due_at, id) > ({parameter(micros(query.after[0]))}, {parameter(query.after[1])})"
     pages = [
-        f"SELECT {_COLUMNS} FROM picoflow_sessions WHERE flow = {parameter(flow)} AND {where} "
-        f"ORDER BY due_at, id LIMIT {limit}"
+        f"{_SESSIONS} WHERE flow = {parameter(flow)} AND {where} ORDER BY due_at, id LIMIT {limit}"
         for flow in set(query.flows)
     ]
     return _merged(pages, "due_at, id", limit), parameter.values
@@ -95,7 +98,7 @@ def approvals_sql(query: ApprovalQuery, mark: str) -> tuple[str, list[Any]]:
     """Return the SQL for a query whose `deciders` are not empty. Each row is a time and two ids."""
     parameter, columns = Parameters(mark), "at, session_id, item"
     order, sign = ("at DESC, session_id DESC, item DESC", "<") if query.newest_first else (columns, ">")
-    beyond, limit = "", parameter(query.limit)
+    beyond, limit = "", f"{query.limit:d}"
     if after := query.after:
         beyond = f"AND ({columns}) {sign} ({', '.join(map(parameter, (micros(after[0]), *after[1:])))})"
     deciders: Sequence[str | None] = query.deciders or (None,)

@@ -94,11 +94,13 @@ async def side_rows_of(change: Change, expected: Version | None, store: Store) -
         if index % _ROWS_AT_ONCE == 0:
             await asyncio.sleep(0)
         side.add_commit(index + (expected.revision if expected else 0), commit, row)
-    before = expected.head if expected and expected.head and expected.head.schema_version > 1 else None
-    starts, listings = window_starts(head), _listings_of(head)
-    if before is None or starts != window_starts(before):
-        side.windows = [(hashed(name), start) for name, start in starts.items()]
-    if before is None or listings or _listings_of(before):
+    windows, listings = _windows_and_listings(head)
+    earlier = expected.head if expected else None
+    # A caller need not give the earlier head. Without it, what the tables hold is not known.
+    before = None if expected and not earlier else _windows_and_listings(earlier)
+    if before is None or windows != before[0]:
+        side.windows = [(hashed(name), start) for name, start in windows.items()]
+    if before is None or listings != before[1]:
         side.listings = listings
     return side
 
@@ -116,11 +118,14 @@ def approval_list(newest_first: bool, tenant: str | None, decider: str | None) -
     return blake2b(json.dumps([newest_first, tenant, decider]).encode(), digest_size=16).hexdigest()
 
 
-def _listings_of(head: Head) -> list[Listing]:
+def _windows_and_listings(head: Head | None) -> tuple[dict[str, int], list[Listing]]:
+    """Return what the side tables hold for a session with this head, or for none."""
+    if head is None or head.schema_version == 1:
+        return {}, []
     found = {Listing(mark, micros(head.updated_at)) for mark in marks_of(head)}
     tenant = head.tenant or ""
     for approval in ActionIndex(head).pending_approvals():
         for scope in (None, None), (tenant, None), (tenant, decider_of(head, approval)):
             found.add(Listing(approval_list(False, *scope), micros(approval.requested_at), approval.id))
             found.add(Listing(approval_list(True, *scope), micros(head.updated_at), approval.id))
-    return sorted(found)
+    return window_starts(head), sorted(found)

@@ -50,7 +50,10 @@ _LOAD = """
 _DIALECT = Dialect(
     mark="?",
     commit_id="CASE WHEN json_valid(records) THEN json_extract(records, '$.journal[0].commit_id') END",
-    numbers="SELECT value FROM json_each({0})",
+    revisions="""
+        SELECT DISTINCT revision FROM json_each({1}) wanted CROSS JOIN picoflow_keys k
+        WHERE session_id = {0} AND k.key = wanted.value
+    """,
     # CROSS JOIN fixes the order of the loops, so the runs arrive in the order of their primary key.
     messages="""
         SELECT sum(size + 2) AS size, CAST(group_concat(
