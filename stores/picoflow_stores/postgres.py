@@ -41,7 +41,8 @@ _ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClient
 
 _HAS_TABLES = """
     SELECT true FROM pg_views
-    WHERE viewname = 'picoflow_format_2' AND schemaname = coalesce($1::text, current_schema())
+    WHERE viewname = 'picoflow_format_2'
+        AND coalesce(schemaname = $1::text, schemaname = ANY (current_schemas(false)))
 """
 
 
@@ -69,6 +70,8 @@ class PostgresStore:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._clock_offset = 0.0
         """What to add to `time.monotonic()` to get the server's time."""
+        self._lacks_tables = False
+        """Whether the tables were last seen missing or out of date."""
         self._pages = PageReader()
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
@@ -157,7 +160,7 @@ class PostgresStore:
         return self._pool
 
     async def _connect(self, *_: Any, **__: Any) -> Any:
-        """Open a connection for the pool, and create the tables if they are missing."""
+        """Open a connection for the pool, and create or upgrade the tables."""
         pooled = self._pooled
         connection = await asyncpg.connect(
             **self._settings.connect_arguments, statement_cache_size=0 if pooled else 100
@@ -185,7 +188,8 @@ class PostgresStore:
 
     async def _create_tables(self, connection: Any) -> None:
         view = f"{self._schema}.picoflow_format_2" if self._schema else "picoflow_format_2"
-        if await connection.fetchval("SELECT to_regclass($1::text)::text", view):
+        self._lacks_tables = not await connection.fetchval("SELECT to_regclass($1::text)::text", view)
+        if not self._lacks_tables:
             return
         script = files("picoflow_stores").joinpath("postgres.sql").read_text()
         if self._schema:
@@ -194,17 +198,18 @@ class PostgresStore:
                 script = f"CREATE SCHEMA IF NOT EXISTS {self._schema}; {script}"
         # Two connections may start at once, and IF NOT EXISTS alone does not make that safe.
         await connection.execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('picoflow'))")
-        # If the other made the tables, running the script again could deadlock with its writes.
+        # If the other made the tables, running the script again would hold up its writes.
         if not await connection.fetchval(_HAS_TABLES, self._settings.schema):
             await connection.execute(script)
         await connection.execute("COMMIT")
+        self._lacks_tables = False
 
     async def _read_clock(self, connection: Any) -> None:
         now = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
         self._clock_offset = now - time.monotonic()
 
     def _advice(self, error: BaseException) -> str:
-        """Say what in the URL may have kept a connection from opening, without quoting any value."""
+        """Say what may have kept a connection from opening, without quoting any value."""
         # The server quotes the setting that it refuses, and PgBouncer puts it after a colon.
         for name in self._settings.options:
             if re.search(rf'parameter:? "?{re.escape(name)}\b', str(error), re.IGNORECASE):
@@ -218,4 +223,9 @@ class PostgresStore:
                     'Check that the server has one, and name its authority\'s file with "sslrootcert".'
                 )
             return 'TLS could not be set up. Check "sslmode" and "sslrootcert" against the server.'
+        if self._lacks_tables:
+            return (
+                "Its tables could not be made or upgraded. That takes their owner's rights, and longer with "
+                "many sessions. Run picoflow_stores/postgres.sql once, with psql --single-transaction."
+            )
         return ""

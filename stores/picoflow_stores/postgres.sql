@@ -1,6 +1,10 @@
 -- This script makes the tables, or adds to those of the first release. Run it in one transaction. It is safe
 -- to run again.
 
+-- If the sessions are in a later schema of the search path, new tables in the first one would hide them.
+SELECT set_config('search_path', relnamespace::regnamespace::text, true) FROM pg_class
+WHERE oid = to_regclass('picoflow_sessions');
+
 -- JSON is kept as text: jsonb refuses NUL, and would reorder keys and rewrite numbers.
 CREATE TABLE IF NOT EXISTS picoflow_sessions (
     id text COLLATE "C" PRIMARY KEY, flow text NOT NULL, owner text, tenant text NOT NULL, status text NOT NULL,
@@ -106,8 +110,8 @@ SELECT s.id, replace((
             ORDER BY revision), '[]')
         FROM items WHERE list = 'journal'
         UNION ALL
-        SELECT list, json_agg(value ORDER BY revision, ordinality) FROM items
-        WHERE list NOT IN ('messages', 'journal') GROUP BY list
+        SELECT name, (SELECT coalesce(json_agg(value ORDER BY revision, ordinality), '[]') FROM items WHERE list = name)
+        FROM unnest(ARRAY['sequence', 'logs']) name
         UNION ALL
         SELECT 'memories', coalesce(json_object_agg(m.key, json_build_object(
             'start', m.value -> 'start', 'summary', m.value -> 'summary', 'messages', (
