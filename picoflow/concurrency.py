@@ -41,6 +41,8 @@ async def call_on_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     except (Exception, KeyboardInterrupt, GeneratorExit, ControlSignal):
         raise
     except BaseException as error:
+        if signal := _signal_in(error):
+            raise signal from None
         task = asyncio.current_task()
         if task and task.cancelling():
             if isinstance(error, asyncio.CancelledError):
@@ -50,6 +52,13 @@ async def call_on_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         if isinstance(error, asyncio.CancelledError):
             raise RuntimeError("It awaited something that had been cancelled.") from error
         raise RuntimeError(f"It raised {type(error).__name__}.") from error
+
+
+def _signal_in(error: BaseException) -> ControlSignal | None:
+    """Return the engine's signal, if a task group of the application's has wrapped one."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_signal_in, error.exceptions)), None)
+    return error if isinstance(error, ControlSignal) else None
 
 
 def _run_to_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -71,7 +71,7 @@ def assert_consistent(stored, snapshots):
 def assert_same(snapshot, session):
     """As much as a snapshot has loaded is as in the session, and its outline is true of the session."""
     differs, head, whole = "the cache differs from the store", snapshot.head, session.whole_head()
-    if snapshot.history.complete_from == 1:
+    if snapshot.is_whole:
         assert snapshot.session().to_json() == session.to_json(), differs
     assert head.model_dump_json(exclude={*LISTS, "outline"}) == whole.model_dump_json(exclude=set(LISTS)), (
         differs

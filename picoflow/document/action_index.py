@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from itertools import chain, count
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.journal import Archive
@@ -17,11 +17,19 @@ class HoldsActions(Protocol):
     approvals: list[ApprovalRequest]
 
 
+class Archived(NamedTuple):
+    """An action or an approval from an archive, and its position in its whole list."""
+
+    position: int
+    record: Any
+
+
 class Archives(Protocol):
     """Where the actions and approvals that have left the head are found. A `Snapshot` is one."""
 
-    def archived(self, record_id: str) -> tuple[int, Any] | None: ...
+    def archived(self, record_id: str) -> Archived | None: ...
     def archives_since(self, revision: int) -> list[Archive]: ...
+    def all_archives(self) -> list[Archive]: ...
 
 
 def _outline_of(head: object) -> Outline | None:
@@ -144,7 +152,8 @@ class ActionIndex:
             return None
         found = next((each for each in reversed(getattr(self._head, name)) if each.id == record_id), None)
         if found is None and (archives := self._archives_of(name)) and record_id.isprintable():
-            return (archives.archived(record_id) or (0, None))[1]
+            archived = archives.archived(record_id)
+            return archived.record if archived else None
         return found
 
     def changed_since(self, revision: int) -> list[Action]:
@@ -158,7 +167,7 @@ class ActionIndex:
             each for each in actions if each.open or any(entry.revision in revisions for entry in each.trail)
         ]
 
-    # These need every commit. Their cost grows with the session, so an ordinary turn must not use them.
+    # These need every archive. Their cost grows with the session, so an ordinary turn must not use them.
 
     def all(self) -> list[Action]:
         return self._since("actions", 1)
@@ -168,7 +177,8 @@ class ActionIndex:
 
     def _since(self, name: ListName, revision: int) -> list[Any]:
         if archives := self._archives_of(name):
-            return merged(self._head, name, archives.archives_since(revision))
+            found = archives.archives_since(revision) if revision > 1 else archives.all_archives()
+            return merged(self._head, name, found)
         return list(getattr(self._head, name))
 
     def _archives_of(self, name: ListName) -> Archives | None:
@@ -196,9 +206,8 @@ class ActionIndex:
         elif outline and self._archives and (archived := self._archives.archived(new.id)):
             # It had left the head, and comes back at its place, as for a success that is reported late.
             kept: Kept = getattr(outline, name)
-            place = bisect_left(kept.positions, archived[0])
-            positions = (*kept.positions[:place], archived[0], *kept.positions[place:])
+            place = bisect_left(kept.positions, archived.position)
+            positions = (*kept.positions[:place], archived.position, *kept.positions[place:])
             setattr(self._head, name, [*items[:place], new, *items[place:]])
-            vars(self._head)["outline"] = outline.model_copy(
-                update={name: Kept(count=kept.count, positions=positions)}
-            )
+            moved = outline.model_copy(update={name: Kept(count=kept.count, positions=positions)})
+            self._head.outline = moved  # type: ignore[attr-defined]  # Only a `Head` has archives.

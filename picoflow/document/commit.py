@@ -1,7 +1,5 @@
 """Turning a draft's head and records into the commit that a store saves. See `packing.py` for the form."""
 
-from typing import Any
-
 from picoflow.document import attachments, keys, patch, prompts
 from picoflow.document.action_index import ActionIndex, numbered
 from picoflow.document.change import Change
@@ -31,7 +29,7 @@ def head_patch(base: Snapshot, head: Head) -> patch.Patch:
             if position >= count:
                 changes += [op | {"path": f"/{name}/{position}"} for op in patch.diff({}, {"new": item})]
             elif item is not kept.get(position):
-                old = kept.get(position) or (base.archived(item.id) or (0, None))[1]
+                old = kept.get(position) or base.actions.get(item.id) or base.actions.approval(item.id)
                 changes += patch.diff(old, item, f"/{name}/{position}")
     return changes
 
@@ -43,26 +41,22 @@ def new_prompts(base: Snapshot, used: dict[str, str]) -> dict[str, str] | None:
     if unknown:  # One search finds these, and also the prompts that they may be stored as edits of.
         edited = any(len(used[key]) >= prompts.SHORTEST_EDITED for key in unknown)
         bases = [key for chain in chains for key in chain.keys] if edited else []
-        base.history.require_keys(map(keys.for_prompt, [*unknown, *bases]))
-    return {key: used[key] for key in unknown if not base.has_prompt(key)} or None
+        base.require_keys(map(keys.for_prompt, [*unknown, *bases]))
+    return {key: used[key] for key in unknown if base.stored_prompt(key) is None} or None
 
 
 def pack_commit(base: Snapshot, head: Head, commit: CommitRecords, *, reads_actions: bool) -> Change:
     """Return the commit in the packed form. `head`, the head after it, is changed in place."""
-    entry, chains = prompts.with_edits(commit.journal[0], base.outline.prompts, base.prompt_text)
+    entry, chains = prompts.with_edits(commit.journal[0], base.outline.prompts, base.stored_prompt)
     messages = attachments.with_references(commit.messages, base.has_attachment)
     standing = _standing(base, head, entry) if entry.request_id and entry.result == "answered" else None
     archived = _still_archived(base, head)
-    shown: dict[str, dict[int, Any]] = {}
-    if standing:  # The reply shows these as they are now, so this version of each must be in an archive.
-        wanted = {*standing.actions, *standing.approvals} - archived
-        for name in ("actions", "approvals"):
-            shown[name] = {at: each for at, each in numbered(head, name).items() if each.id in wanted}
-        archived |= wanted
-    left, fields = trim(head)
-    if left or standing:
-        lists = {name: shown.get(name, {}) | left.get(name, {}) for name in LISTS}
-        entry = entry.model_copy(update={"archive": Archive(**lists, standing=standing)})
+    # A reply shows its actions and approvals as they are now, so this version of each must be in an archive.
+    shown = {*standing.actions, *standing.approvals} - archived if standing else set[str]()
+    archive, fields = trim(head, also_archive=shown)
+    archived |= shown
+    if archive or standing:
+        entry = entry.model_copy(update={"archive": Archive(**archive, standing=standing)})
     if entry is not commit.journal[0] or attachments.has_references(messages):
         commit = with_entry(commit, entry, messages=messages)
     change = Change(head, [commit])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from picoflow.concurrency import ControlSignal
 from picoflow.document.change import parse_stored
 from picoflow.document.journal import Archive, CommitRecords
-from picoflow.document.keys import keys_of
+from picoflow.document.keys import ARCHIVES, keys_of
 from picoflow.errors import InvalidDocument
 
 _MOST_PARSED = 5
@@ -77,7 +77,7 @@ class History:
         self.size += len(row)
         if archive := commit.journal[0].archive:
             self.archives[revision] = archive
-        for key in keys_of(commit):
+        for key in keys_of(commit) - {ARCHIVES}:  # `archives` is that key's index.
             insort(revisions := list(self._by_key.get(key, ())), revision)
             self._by_key[key] = tuple(revisions)
         return self._keep_parsed(revision, commit)

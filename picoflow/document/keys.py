@@ -5,6 +5,9 @@ from picoflow.document.journal import CommitRecords
 
 _MESSAGES_TO_A_KEY = 32
 
+ARCHIVES = "archives"
+"""It finds every commit that archived an action, an approval or a stop."""
+
 
 def for_request(request_id: str) -> str:
     """It finds every commit that was made under a request id."""
@@ -35,7 +38,8 @@ def keys_of(commit: CommitRecords) -> set[str]:
     keys = {for_request(entry.request_id)} if entry.request_id else set()
     if entry.prompts or entry.prompt_edits:
         keys.update(map(for_prompt, [*(entry.prompts or ()), *(entry.prompt_edits or ())]))
-    if archive := entry.archive:
+    if (archive := entry.archive) and (archive.actions or archive.approvals or archive.stops):
+        keys.add(ARCHIVES)
         keys.update(for_archived(action.id) for action in archive.actions.values())
         keys.update(for_archived(approval.id) for approval in archive.approvals.values())
     for message in commit.messages:

@@ -5,7 +5,7 @@ packed form the head keeps only what is in play and has an outline, the rest is 
 a large value is stored once. The journal's patches are the same in both, and apply to the whole head.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from picoflow.document import attachments, prompts
@@ -18,10 +18,11 @@ from picoflow.document.outline import LISTS, Kept, Outline, PromptChain
 from picoflow.errors import InvalidDocument
 
 
-def trim(head: Head) -> tuple[dict[str, dict[int, Any]], dict[str, object]]:
+def trim(head: Head, also_archive: Collection[str] = ()) -> tuple[dict[str, Any], dict[str, object]]:
     """Take out of `head` all that is no longer in play.
 
-    Return what left, as the fields of an `Archive`, and the fields of the outline that describe what stayed.
+    Return the fields of an `Archive` with what left and with the items whose ids are in `also_archive`, and
+    the fields of the outline that describe what stayed.
     """
     left: dict[str, dict[int, Any]] = {}
     fields: dict[str, object] = {}
@@ -35,8 +36,13 @@ def trim(head: Head) -> tuple[dict[str, dict[int, Any]], dict[str, object]]:
             at: each for at, each in items.items() if (at == count - 1 if name == "stops" else each.id in ids)
         }
         fields[name] = Kept(count=count, positions=tuple(kept))
+        if archived := {
+            at: each
+            for at, each in items.items()
+            if at not in kept or getattr(each, "id", "") in also_archive
+        }:
+            left[name] = archived
         if len(kept) < len(items):
-            left[name] = {at: each for at, each in items.items() if at not in kept}
             setattr(head, name, list(kept.values()))
     return left, fields | {"earlier_stop_count": stop_count - sum(stop.times for stop in head.stops)}
 
@@ -56,19 +62,14 @@ def with_entry(commit: CommitRecords, entry: JournalEntry, **others: object) -> 
     return commit.model_copy(update={"journal": (entry,), **others})
 
 
-def without_repeats(
-    commits: Iterable[CommitRecords],
-) -> tuple[list[CommitRecords], Mapping[str, PromptChain]]:
-    """Return a whole session's commits with each large value stored once, and each step's chain of
-    prompts.
-    """
-    packed, chains, texts, contents = [], dict[str, PromptChain](), dict[str, str](), set[str]()
-    for commit in commits:
-        entry, chains = prompts.with_edits(commit.journal[0], chains, texts.get)
-        messages = attachments.with_references(commit.messages, contents.__contains__)
-        texts |= commit.journal[0].prompts or {}
-        contents.update(attachments.contents_of(messages))
-        packed.append(with_entry(commit, entry, messages=messages))
+def with_prompt_edits(journal: Iterable[JournalEntry]) -> tuple[list[JournalEntry], dict[str, PromptChain]]:
+    """Return a whole journal with its prompts as edits where that saves space, and each step's chain."""
+    packed, chains, stored = [], dict[str, PromptChain](), dict[str, str | PromptEdit]()
+    for whole in journal:
+        entry, chains = prompts.with_edits(whole, chains, stored.get)
+        if whole.prompts:
+            stored |= {**(entry.prompts or {}), **(entry.prompt_edits or {})}
+        packed.append(entry)
     return packed, chains
 
 
@@ -76,7 +77,12 @@ def pack(whole: Change) -> Change:
     """Return a whole session in the packed form. One in format 1 has no such form, and is left as it is."""
     if whole.head.schema_version == 1:
         return whole
-    head, (commits, chains) = whole.head.model_copy(), without_repeats(whole.commits)
+    journal, chains = with_prompt_edits(commit.journal[0] for commit in whole.commits)
+    head, commits, contents = whole.head.model_copy(), [], set[str]()
+    for commit, entry in zip(whole.commits, journal, strict=True):
+        messages = attachments.with_references(commit.messages, contents.__contains__)
+        contents.update(attachments.contents_of(messages))
+        commits.append(with_entry(commit, entry, messages=messages))
     left, fields = trim(head)
     if left:
         last = commits[-1].journal[0].model_copy(update={"archive": Archive.model_validate(left)})

@@ -17,24 +17,32 @@ SHORTEST_EDITED = 256
 _BLOCK = 32
 """The shortest stretch of text that is worth a reference."""
 
+Stored = Callable[[str], str | PromptEdit | None]
+"""Gives the prompt with a key as the journal holds it."""
+
 
 def with_edits(
-    entry: JournalEntry, chains: Mapping[str, PromptChain], earlier_text: Callable[[str], str | None]
+    entry: JournalEntry, chains: Mapping[str, PromptChain], earlier: Stored
 ) -> tuple[JournalEntry, dict[str, PromptChain]]:
     """Return the entry with its prompts as edits where that saves space, and each step's chain afterwards."""
     chains, texts = dict(chains), entry.prompts or {}
     undecided, edits = dict(texts), dict[str, PromptEdit]()
+
+    def stored(key: str) -> str | PromptEdit | None:
+        return edits.get(key) or texts.get(key) or earlier(key)
+
     for call in entry.model_calls:
         chain, key = chains.get(call.step), call.prompt
         if chain and key in chain.keys:
             continue
+        if (text := undecided.pop(key, None)) is None:
+            chains[call.step] = _chain_holding(key, chains, stored)
+            continue
         chains[call.step] = PromptChain(keys=(key,))
-        text = undecided.pop(key, "")
-        # An edit is checked against its key when it is read, and a prompt that was changed by hand would
-        # fail.
+        # An edit is checked against its key when it is read, which a prompt changed by hand would fail.
         if chain and len(text) >= SHORTEST_EDITED and prompt_key(text) == key:
             bases = chain.keys[: (chain.edits + 1).bit_count()]
-            if pieces := _pieces(texts.get(bases[-1]) or earlier_text(bases[-1]) or "", text):
+            if pieces := _pieces(rebuild(bases[-1], stored) or "", text):
                 edits[key] = PromptEdit(base=bases[-1], pieces=pieces)
                 chains[call.step] = PromptChain(keys=(*bases, key), edits=chain.edits + 1)
     if edits:
@@ -43,10 +51,21 @@ def with_edits(
     return entry, chains
 
 
-def rebuild(key: str, stored: Callable[[str], str | PromptEdit | None]) -> str | None:
+def _chain_holding(key: str, chains: Mapping[str, PromptChain], stored: Stored) -> PromptChain:
+    """Return the chain for a step that uses a stored prompt. Like every chain, it starts at a whole text."""
+    if shared := next((chain for chain in chains.values() if key in chain.keys), None):
+        return shared
+    keys = [key]
+    while isinstance(found := stored(keys[0]), PromptEdit) and found.base not in keys:
+        keys.insert(0, found.base)
+    # This is the lowest number of an edit that rests on that many prompts.
+    return PromptChain(keys=tuple(keys), edits=2 ** (len(keys) - 1) - 1)
+
+
+def rebuild(key: str, stored: Stored) -> str | None:
     """Return the text of the prompt with this key, or None if there is none.
 
-    `stored` gives a prompt as the journal holds it. Raises `InvalidDocument` if the edits do not add up.
+    Raises `InvalidDocument` if the edits do not add up.
     """
     edits: dict[str, PromptEdit] = {}
     while key not in edits and isinstance(found := stored(key), PromptEdit):
@@ -72,10 +91,13 @@ def _applied(edit: PromptEdit, base: str) -> str | None:
 def _pieces(base: str, text: str) -> tuple[str | tuple[int, int], ...]:
     """Spell `text` as stretches of `base` and new text between them, or give () if that saves too little.
 
-    `difflib` would take seconds over a long prompt, and finds nothing in one that repeats itself.
+    Each block of `text` is looked for in `base`, and a match is then grown forwards and backwards. In all, no
+    more is copied than `base` holds, which `_applied` checks. `difflib` would take seconds over a long
+    prompt, and finds nothing in one that repeats itself.
     """
     pieces: list[str | tuple[int, int]] = []
-    spelled = position = resume = copied = 0
+    spelled = position = 0  # How much of `text` the pieces cover, and where the next block starts.
+    resume = copied = 0  # Where the last match ended in `base`, and how much has been copied from it.
     while position + _BLOCK <= len(text):
         block = text[position : position + _BLOCK]
         start = base.find(block, resume)

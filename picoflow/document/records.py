@@ -113,6 +113,8 @@ class Attachment(Record):
     def _has_one_source(self) -> Self:
         if (self.url is None) == (self.data is None):
             raise ValueError("give either url or data")
+        if self.same_as is not None and self.data != "":
+            raise ValueError("same_as marks a repeat, which has no content of its own, so remove one of them")
         return self
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from picoflow.document import mongo_format, packing, patch
+from picoflow.document import attachments, mongo_format, packing, patch
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Change, by_revision, check_version
 from picoflow.document.head import Head, SessionFields, Window
@@ -68,8 +68,18 @@ class Session(SessionFields):
         """
         if self.schema_version == 1:
             return self.model_dump_json(indent=indent)
-        commits, _ = packing.without_repeats(self.by_commit())
-        return self._assembled(self.whole_head(), commits).model_dump_json(indent=indent)
+        journal, _ = packing.with_prompt_edits(self.journal)
+        packed = self.model_copy(update={"journal": journal, "memories": self._memories_with_references()})
+        return packed.model_dump_json(indent=indent)
+
+    def _memories_with_references(self) -> dict[str, Memory]:
+        """Return the memories with each repeat of an attachment as a reference to the first."""
+        whole = [message for message in self.messages if message.attachments]
+        stored = dict(zip(map(id, whole), attachments.with_references(whole, lambda _: False), strict=True))
+        return {
+            name: memory.model_copy(update={"messages": [stored.get(id(m), m) for m in memory.messages]})
+            for name, memory in self.memories.items()
+        }
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -131,16 +141,13 @@ class Session(SessionFields):
     def from_change(cls, change: Change) -> Self:
         """Return the session that a store loaded whole. It shares its records with `change`."""
         whole = packing.unpack(change)
-        return cls._assembled(whole.head, whole.commits)
-
-    @classmethod
-    def _assembled(cls, head: Head, commits: Iterable[CommitRecords]) -> Self:
+        head = whole.head
         fields = {name: getattr(head, name) for name in SessionFields.model_fields}
         session = cls(
             **fields, memories={name: Memory(**vars(window)) for name, window in head.memories.items()}
         )
         journal, sequence, logs, memories = session.journal, session.sequence, session.logs, session.memories
-        for commit in commits:
+        for commit in whole.commits:
             journal += commit.journal
             sequence += commit.sequence
             logs += commit.logs

@@ -7,10 +7,9 @@ those through `SessionRepository.read`.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
-from picoflow.document import attachments, keys, prompts
-from picoflow.document.action_index import ActionIndex, numbered
+from picoflow.document import attachments, keys
+from picoflow.document.action_index import ActionIndex, Archived, numbered
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.change import Change, Version
 from picoflow.document.head import Head, Window
@@ -122,6 +121,11 @@ class Snapshot:
         return self.head_bytes + self.outline.history_bytes
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every commit is loaded, so that nothing can raise `NotLoaded`."""
+        return self.history.complete_from == 1
+
+    @property
     def started(self) -> bool:
         """Whether the entry step has been entered."""
         return self.outline.lengths["sequence"] > 0
@@ -143,6 +147,10 @@ class Snapshot:
         return list(messages)
 
     # These read a few commits, of any age, which the store finds by an index.
+
+    def require_keys(self, wanted: Iterable[str]) -> None:
+        """Ask for the commits with these keys in one fetch, where reading them would take one each."""
+        self.history.require_keys(wanted)
 
     def records_at(self, revision: int) -> CommitRecords:
         """Return the records that were appended by the commit that made `revision`."""
@@ -184,29 +192,20 @@ class Snapshot:
         commits = map(self.history.commit, later)
         return [first, *[commit for commit in commits if commit.journal[0].follows == first_revision]]
 
-    def archived(self, record_id: str, revision: int | None = None) -> tuple[int, Any] | None:
-        """Return the position and the latest archived version of an action or an approval, as of
-        `revision`.
-        """
+    def archived(self, record_id: str, revision: int | None = None) -> Archived | None:
+        """Return the latest archived version of an action or an approval, as of `revision`."""
         found = self.history.latest_with(keys.for_archived(record_id), revision or self.revision)
         archive = self.history.archives[found] if found else Archive()
         records: list[tuple[int, Action | ApprovalRequest]]
         records = [*archive.actions.items(), *archive.approvals.items()]
-        return next((each for each in records if each[1].id == record_id), None)
+        return next((Archived(at, each) for at, each in records if each.id == record_id), None)
 
-    def has_prompt(self, key: str) -> bool:
-        """Return whether the journal already holds the text of the prompt with this key."""
-        in_use = any(key in chain.keys for chain in self.outline.prompts.values())
-        return in_use or self._commit_with(keys.for_prompt(key)) is not None
-
-    def prompt_text(self, key: str) -> str | None:
-        def stored(key: str) -> str | PromptEdit | None:
-            if revision := self._commit_with(keys.for_prompt(key)):
-                entry = self.entry_at(revision)
-                return (entry.prompt_edits or {}).get(key) or (entry.prompts or {}).get(key)
-            return None
-
-        return prompts.rebuild(key, stored)
+    def stored_prompt(self, key: str) -> str | PromptEdit | None:
+        """Return the prompt with this key as the journal holds it, or None if it holds none."""
+        if revision := self._commit_with(keys.for_prompt(key)):
+            entry = self.entry_at(revision)
+            return (entry.prompt_edits or {}).get(key) or (entry.prompts or {}).get(key)
+        return None
 
     def has_attachment(self, content_key: str) -> bool:
         return self._commit_with(keys.for_attachment(content_key)) is not None
@@ -253,19 +252,30 @@ class Snapshot:
         self.history.require_since(revision + 1)
         return map(self.records_at, range(revision + 1, self.revision + 1))
 
+    def entries_since(self, revision: int) -> list[JournalEntry]:
+        """Return the journal entries of this revision and the later ones, oldest first."""
+        self.history.require_since(revision)
+        return [*map(self.entry_at, range(revision, self.revision + 1))]
+
     def archives_since(self, revision: int) -> list[Archive]:
         """Return the archives of this revision and the later ones, oldest first."""
         self.history.require_since(revision)
         return list(filter(None, map(self.history.archives.get, range(revision, self.revision + 1))))
 
-    # These read the history from its start, so an ordinary turn must not need them.
+    # These read every commit that closed an action, so an ordinary turn must not need them.
+
+    def all_archives(self) -> list[Archive]:
+        self.history.require_keys([keys.ARCHIVES])
+        return [each for at, each in sorted(self.history.archives.items()) if at <= self.revision]
 
     def whole_head(self) -> Head:
         """Return the head with every action, approval and stop, and not only those in play."""
         if self.head.outline is None:
             return self.head
         has_all = all(len(numbered(self.head, name)) == getattr(self.outline, name).count for name in LISTS)
-        return with_whole_lists(self.head, [] if has_all else self.archives_since(1))
+        return with_whole_lists(self.head, [] if has_all else self.all_archives())
+
+    # These read the history from its start.
 
     def head_at(self, revision: int) -> Head:
         """Return the whole head as it was at `revision`, rebuilt from the journal."""

@@ -75,9 +75,9 @@ def _standing_after(
     """Return the step, the status, the pending approvals and the call's actions, as of its last commit."""
     last = entries[-1]
     if last.revision < snapshot.revision and last.archive and (standing := last.archive.standing):
-        snapshot.history.require_keys(map(keys.for_archived, [*standing.approvals, *standing.actions]))
+        snapshot.require_keys(map(keys.for_archived, [*standing.approvals, *standing.actions]))
         approvals, actions = (
-            [found[1] for each in ids if (found := snapshot.archived(each, last.revision))]
+            [found.record for each in ids if (found := snapshot.archived(each, last.revision))]
             for ids in (standing.approvals, standing.actions)
         )
         return standing.step, standing.status, approvals, actions

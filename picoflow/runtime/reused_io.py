@@ -5,11 +5,13 @@ they are loaded, and the turn runs again. That happens at most once in a session
 remembers it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
 from picoflow.document.draft import Draft
+from picoflow.document.journal import ModelCall
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelRequest
 from picoflow.turn.io import ModelResult, ToolInvocation, TurnIO
@@ -20,11 +22,27 @@ Answers = list[tuple[object, Any]]
 """What a run asked of the outside world, and each answer."""
 
 
-class ReusingIO:
+@contextmanager
+def reusing(live: TurnIO, draft: Draft, answers: Answers) -> Iterator[TurnIO]:
+    """Give one run of a turn the `answers` of the run before, and note its own there for the next."""
+    if draft.base.is_whole and not answers:  # This run cannot be dropped.
+        yield live
+        return
+    # A call that is used again must count once toward the budget, so the earlier ones are set aside. Those
+    # that turn out not to be used go back, as discarded.
+    set_aside = draft.model_calls[:] if answers else []
+    del draft.model_calls[: len(set_aside)]
+    try:
+        yield _ReusingIO(live, answers, set_aside)
+    finally:
+        draft.model_calls[:0] = set_aside
+
+
+class _ReusingIO:
     """Notes in `answers` what `live` answers. A question that an earlier run noted there gets its answer."""
 
-    def __init__(self, live: TurnIO, draft: Draft, answers: Answers) -> None:
-        self.live, self.draft, self.answers, self.earlier = live, draft, answers, list(answers)
+    def __init__(self, live: TurnIO, answers: Answers, unused: list[ModelCall]) -> None:
+        self.live, self.answers, self.earlier, self.unused = live, answers, list(answers), unused
         answers.clear()
 
     @property
@@ -44,9 +62,11 @@ class ReusingIO:
         result: ModelResult | None = self._reuse(question)
         if result is None:
             return self._noted(question, await self.live.call_model(branch, step, request, retract))
-        # The call is about to be recorded as part of this run, so it is no longer a discarded one.
-        calls = self.draft.model_calls
-        calls[:] = [call for call in calls if not (call.discarded and call.usage is result.usage)]
+        # It is about to be recorded as part of this run. Of records that are alike, any one may go.
+        for call in reversed(self.unused):
+            if (call.branch, call.step, call.usage) == (branch, step.name, result.usage):
+                self.unused.remove(call)
+                break
         return self._noted(question, result)
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:

@@ -29,7 +29,7 @@ from picoflow.models.protocol import Identity
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.live_io import LiveIO
 from picoflow.runtime.locks import CancelToken
-from picoflow.runtime.reused_io import Answers, ReusingIO
+from picoflow.runtime.reused_io import Answers, reusing
 from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.runtime.validation import check_caller_identity
@@ -40,7 +40,6 @@ from picoflow.tracing import SpanId, attributes_for, current_span, span
 from picoflow.turn import failure
 from picoflow.turn.allowance import Allowance, allowance_for_delivery
 from picoflow.turn.branch import Turn
-from picoflow.turn.io import TurnIO
 from picoflow.turn.run import run_turn
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage, trigger_of
 
@@ -135,9 +134,10 @@ class TurnRunner:
             token.raise_if_cancelled()
             if await repository.read(current, self._find_earlier_commit):
                 return current, True
-            if current.windows or current.history.complete_from == 1:
+            if current.windows or current.is_whole:
                 return await repository.read(current, Snapshot.ready_for_turn), False
-            # Loading the messages may bring newer commits, so all is checked again.
+            # Loading the messages may bring newer commits, so all is checked again. The commits that were
+            # just made to upgrade the session do not make the caller's revision stale.
             expected = expected and current.revision
             snapshot = await repository.reload(current, messages=True)
 
@@ -215,11 +215,10 @@ class TurnRunner:
                     token.interruptible(limits.turn_seconds) as deadline,
                     config.open_deps(flow, identity) as deps,
                 ):
-                    io: TurnIO = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
-                    if answers or draft.base.history.complete_from > 1:
-                        io = ReusingIO(io, draft, answers)
-                    turn = Turn(flow, draft, io, limits, identity, self.call.stream, allowance)
-                    await run_turn(turn, self.trigger)
+                    live = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
+                    with reusing(live, draft, answers) as io:
+                        turn = Turn(flow, draft, io, limits, identity, self.call.stream, allowance)
+                        await run_turn(turn, self.trigger)
                 draft.raise_if_incomplete()
                 if draft.result is None or draft.result == "failed":
                     raise FlowError("The turn raised, and deps_factory hid the exception.")

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from picoflow.document.change import Change, Excerpt, Selection, damaged, parse_stored
+from picoflow.document.head import Head
 from picoflow.document.history import NotLoaded
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import size_of
+from picoflow.document.outline import LISTS
+from picoflow.document.packing import pack, unpack
 from picoflow.document.records import Message
+from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, SessionNotFound
 from picoflow.store import IndexedStore, Store
@@ -33,6 +37,10 @@ async def load_whole(store: Store, session_id: str, known: Snapshot | None) -> S
     if known and not change.rows:
         return known
     check_id(change, session_id)
+    if _lost_its_outline(change.head):
+        if len(change.rows) < change.head.revision:
+            return await load_whole(store, session_id, None)
+        return Snapshot.of(pack(unpack(await parse_whole(change, session_id))))
     return await _extended(known if known and len(change.rows) != change.head.revision else None, change)
 
 
@@ -88,7 +96,18 @@ async def parse_whole(stored: Change, session_id: str) -> Change:
         *range(1, change.head.revision + 1)
     ]:
         raise _lacks_commits(session_id)
-    return Change(change.head, commits)
+    if _lost_its_outline(head := change.head):
+        rebuilt = head_after(commit.journal[0] for commit in commits)
+        head = head.model_copy(update={name: getattr(rebuilt, name) for name in ("schema_version", *LISTS)})
+    return Change(head, commits)
+
+
+def _lost_its_outline(head: Head) -> bool:
+    """Return whether a store kept only the fields of format 1, as one with a column for each would.
+
+    Such a head cannot say what has left it, so its lists are rebuilt from the journal.
+    """
+    return head.schema_version > 1 and head.outline is None
 
 
 def check_id(change: Change, session_id: str) -> None:

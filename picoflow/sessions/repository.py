@@ -1,7 +1,8 @@
 """The engine's one way to load a session, and its one way to commit to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from picoflow.backoff import AFTER_LOST_RACE, AFTER_STORE_ERROR
@@ -18,7 +19,7 @@ from picoflow.store import Store, StoreTimeout, offers
 T = TypeVar("T")
 
 _MOST_SENDS = 3
-"""How often one save is sent to a store that fails."""
+"""How often one save or fetch is sent to a store that fails."""
 _MOST_RACES = 50
 """How often `commit_with_retry` may lose the revision check."""
 
@@ -48,7 +49,7 @@ class SessionRepository:
         """
         known = self._cache.get(session_id) or known
         if offers(store := self.store, "load_excerpt"):
-            keys = () if known and known.history.complete_from == 1 else keys
+            keys = () if known and known.is_whole else keys
             snapshot = await loader.load_recent(store, session_id, known, messages=messages, keys=keys)
         else:
             snapshot = await loader.load_whole(store, session_id, known)
@@ -89,7 +90,8 @@ class SessionRepository:
         """Add to a snapshot the commits that it lacked."""
         if not offers(store := self.store, "load_excerpt"):  # Then every commit was loaded.
             raise InvalidDocument(f'Stored session "{snapshot.head.id}" refers to a commit that it lacks.')
-        await loader.fetch(store, snapshot, missing)
+        # A fetch may come after a model was paid or a commit was saved, so one blip must not undo the call.
+        await _despite_blips(partial(loader.fetch, store, snapshot, missing))
         if cached := self._cache.get(snapshot.head.id):
             self._cache.put(cached)  # It may share the history, which has grown.
 
@@ -99,16 +101,11 @@ class SessionRepository:
         The answer is None if the save lost its revision check, which means that another commit came first.
         """
         head = change.head
-        for failures in range(_MOST_SENDS):
-            try:
-                if await self.store.save(change, expected=base.version if base.revision else None):
-                    return self._cache.put(base.extend(change))
-                break
-            except (StoreUnavailable, OSError) as error:
-                # It may have landed, or may yet. The same change can land only once, so it is sent again.
-                if failures + 1 == _MOST_SENDS or isinstance(error, StoreTimeout):
-                    raise
-                await AFTER_STORE_ERROR.wait(failures)
+        # A save that failed may have landed, or may yet. The same change can land only once, so it is resent.
+        if await _despite_blips(
+            partial(self.store.save, change, expected=base.version if base.revision else None)
+        ):
+            return self._cache.put(base.extend(change))
         # An earlier send of this very change may be what came first. Only the commit id can tell.
         stored = await self.load_or_none(head.id, base if base.revision else None)
         if stored is None:
@@ -149,3 +146,15 @@ class SessionRepository:
         if deleted := await self.store.delete(session_id, expected=expected):
             self._cache.evict(session_id)
         return deleted
+
+
+async def _despite_blips(send: Callable[[], Awaitable[T]]) -> T:
+    """Send a request again if the store fails at once. One that has used up its time is not resent."""
+    for failures in range(_MOST_SENDS - 1):
+        try:
+            return await send()
+        except StoreTimeout:
+            raise
+        except (StoreUnavailable, OSError):
+            await AFTER_STORE_ERROR.wait(failures)
+    return await send()

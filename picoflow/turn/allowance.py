@@ -61,12 +61,7 @@ def allowance_for_delivery(snapshot: Snapshot, action_id: str | None, follows: i
         return start
 
     start = start_at(_cause_of(actions.get(action_id), follows, snapshot.revision + 1))
-    snapshot.history.require_since(start)
-    chain = [
-        snapshot.entry_at(revision)
-        for revision in range(start, snapshot.revision + 1)
-        if start_at(revision) == start
-    ]
+    chain = [entry for entry in snapshot.entries_since(start) if start_at(entry.revision) == start]
     return _spent_by(chain, actions.changed_since(start))
 
 

@@ -47,6 +47,7 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
             if not await _run_on_error(turn, trigger, error):
                 raise
     except Exception as error:
+        turn.draft.raise_if_incomplete()
         failure.record_failed_turn(turn.draft, turn.flow, trigger, error, turn.allowance)
         raise
 

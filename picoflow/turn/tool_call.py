@@ -48,6 +48,7 @@ async def call_tool(
     made the call, and so `call_id` is set. Otherwise it is plain JSON.
     """
     turn = branch.turn
+    turn.draft.raise_if_incomplete()
     branch.announce(ToolStarted(tool.name))
     started, record = turn.elapsed_ms(), dict[str, Any]()
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)

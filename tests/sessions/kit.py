@@ -15,7 +15,7 @@ class Basket(BaseModel):
     item: str = ""
 
 
-def shop(prompt="Sell.", window=8):
+def shop(prompt="Sell.", window=8, **options):
     """A message such as "buy tea" calls the function that it names. Anything else is just answered."""
 
     def reply(request):
@@ -26,7 +26,7 @@ def shop(prompt="Sell.", window=8):
         wanted = request.messages[-1].role == "user" and verb in ("buy", "refund", "quote", "count")
         return call(verb, item=item) if wanted else f"answer {len(requests)}"
 
-    flow, requests = Flow("shop", state=Basket, model=FunctionModel(reply)), []
+    flow, requests = Flow("shop", state=Basket, **{"model": FunctionModel(reply)} | options), []
     flow.requests = requests
     if window:
         flow.memory("main", window=window)

@@ -1,16 +1,30 @@
 """An action that has left the head is still part of its session, for flow code and for late news."""
 
 import asyncio
+import itertools
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 import pytest
 
-from picoflow import Flow, Restart, SessionNotFound, TextDelta, say
-from picoflow.testing import FunctionModel, call
+from picoflow import (
+    Budget,
+    Flow,
+    Limits,
+    Restart,
+    SessionNotFound,
+    TextDelta,
+    Usage,
+    say,
+)
+from picoflow.document.head import Head
+from picoflow.errors import StoreUnavailable
+from picoflow.models import ModelReply
+from picoflow.store import Change
+from picoflow.testing import FunctionModel, ScriptedModel, call
 from picoflow_stores.memory import MemoryStore
 from tests.kit import OPERATOR, Gate, PlainStore, eventually, replay_here
-from tests.sessions.kit import COLD, Metered, shop
+from tests.sessions.kit import COLD, Basket, Metered, shop
 
 
 async def buy(engine, *items):
@@ -196,3 +210,134 @@ async def test_a_users_own_store_carries_everything(engines, own):
         await engine.run("shop", text, session_id="s")
     assert await engine.run("shop", "buy tea", session_id="s", request_id="r") == first
     assert (tool_results(await engine.get("s")), len(flow.requests)) == (["2"], 6)
+
+
+class ColumnStore(PlainStore):
+    """It has a column for each field that a head had in the first release, and so drops the outline."""
+
+    async def save(self, change, *, expected):
+        head = Head.model_validate(change.head.model_dump(exclude={"outline"}))
+        return await super().save(Change(head, change.commits), expected=expected)
+
+
+@pytest.mark.damages_the_store
+@pytest.mark.parametrize("limits", [COLD, Limits()], ids=["cold", "warm"])
+async def test_a_store_that_keeps_only_the_released_fields_of_a_head_loses_no_action(engines, limits):
+    one = engines(flow := shop(), store=ColumnStore(), limits=limits)
+    other = engines(flow, store=one.store, limits=limits)
+    first = await one.run("shop", "buy tea", session_id="s", owner="ann", request_id="r")
+    await buy(other, "jam")
+    await one.cancel("s")
+    await buy(one, "tea")
+    await other.run("shop", "count all", session_id="s")
+    assert await other.run("shop", "buy tea", session_id="s", request_id="r") == first
+    session = await one.get("s")
+    assert (tool_results(session), session.stop_count) == (["3"], 1)
+    assert len({action.idempotency_key for action in session.actions}) == 3
+    assert (await replay_here(flow, session)).status == "same"
+
+
+async def test_a_call_that_is_used_again_counts_once_toward_the_budget(engines):
+    await buy(warm := engines(shop()), "tea")
+    per_call, spent = Usage(input_tokens=1_000, calls=1), (await warm.get("s")).usage.total_tokens
+    replies = [ModelReply(calls=[call("count", item="")], usage=per_call)]
+    replies += [ModelReply(text="One.", usage=per_call)]
+    flow = shop(model=ScriptedModel(*replies), budget=Budget(tokens=spent + 1_500))
+    reply = await engines(flow, store=warm.store, limits=COLD).run("shop", "count all", session_id="s")
+    assert (reply.text, reply.usage.input_tokens) == ("One.", 2_000)
+
+
+async def test_a_call_that_the_second_run_cannot_use_is_still_paid_for(engines):
+    await buy(warm := engines(shop()), "tea")
+    same, ticks = Usage(input_tokens=10, calls=1), itertools.count()
+
+    def reply(request):
+        name = {"ann": "tick", "tick": "count"}.get(request.messages[-1].author)
+        return ModelReply(text="ok", calls=[call(name, item="")] if name else [], usage=same)
+
+    flow = shop(model=FunctionModel(reply))
+    flow.steps[0].tool(name="tick")(lambda ctx, item: next(ticks))
+    reply = await engines(flow, store=warm.store, limits=COLD).run("shop", "go", session_id="s")
+    calls = (await warm.get("s")).journal[-1].model_calls
+    assert ([call.discarded for call in calls], reply.usage.calls) == ([True, False, False, False], 4)
+
+
+@pytest.mark.parametrize("way", ["catches it", "task group", "raises another"])
+async def test_a_run_that_is_to_be_dropped_calls_no_more_tools_and_logs_no_failure(engines, caplog, way):
+    await buy(warm := engines(shop()), "tea")
+    flow, told = Flow("shop", state=Basket), []
+    tell = flow.tool(name="tell")(lambda ctx, count: told.append(count))
+
+    @flow.logic(name="desk")
+    async def desk(ctx):
+        async def count():
+            return len(ctx.actions)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                task = group.create_task(count())
+            found = task.result()
+        except BaseException:
+            if way == "raises another":
+                raise ValueError from None
+            if way == "task group":
+                raise
+            found = 0
+        await ctx.call(tell, found)
+        return say("told")
+
+    await engines(flow, store=warm.store, limits=COLD).run("shop", "go", session_id="s")
+    assert (told, caplog.records) == ([1], [])
+
+
+async def test_a_tool_whose_task_group_reads_the_actions_is_not_seen_to_fail(engines):
+    await buy(warm := engines(shop()), "tea")
+    flow, seen = Flow("shop", state=Basket), []
+
+    @flow.tool
+    async def count(ctx):
+        async def read():
+            return len(ctx.actions)
+
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(read())
+        return task.result()
+
+    @flow.logic(name="desk")
+    async def desk(ctx):
+        try:
+            return say(str(await ctx.call(count)))
+        except Exception as error:
+            seen.append(error)
+            raise
+
+    reply = await engines(flow, store=warm.store, limits=COLD).run("shop", "go", session_id="s")
+    assert (reply.text, seen) == ("1", [])
+
+
+async def test_one_blip_in_fetching_history_undoes_neither_a_turn_nor_a_cancellation(engines):
+    await buy(warm := engines(shop()), "tea")
+    meter, blips = Metered(warm.store), itertools.cycle([True, False])
+
+    async def load_excerpt(session_id, selection):
+        if selection.keys and next(blips):
+            raise StoreUnavailable("a blip")
+        return await warm.store.load_excerpt(session_id, selection)
+
+    meter.load_excerpt = load_excerpt
+    cold = engines(flow := shop("A prompt that is new."), store=meter, limits=COLD)
+    assert (await cold.run("shop", "hi", session_id="s")).text == "answer 1"
+    assert (len((await cold.cancel("s")).completed), len(flow.requests)) == (1, 1)
+
+
+async def test_a_parked_outcome_stays_in_the_head(engines, clock):
+    flow = shop()
+    flow.find_action("buy").on_outcome(lambda ctx, outcome: 1 / 0)
+    engine = engines(flow, dispatch="worker", clock=clock)
+    await engine.run("shop", "buy tea", session_id="s")
+    for _ in range(4):
+        await engine.work()
+        await engine.run("shop", "hi", session_id="s")
+        clock.advance(hours=1)
+    assert [action.parked for action in (await engine.store.load("s")).head.actions] == [True]
+    assert [summary.id for summary in await engine.sessions(needs_operator=True)] == ["s"]

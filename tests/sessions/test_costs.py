@@ -1,11 +1,18 @@
 """A turn costs what it touches. These count reads, commits and bytes, and never time."""
 
+from datetime import UTC, datetime
+from functools import partial
+
 import pytest
 
 from picoflow import StaleDecision
+from picoflow.document.head import Window
 from picoflow.http.views import messages_since
+from picoflow.sessions.repository import SessionRepository
 from tests.kit import KIM
 from tests.sessions.kit import COLD, Metered, shop
+
+utc_now = partial(datetime.now, UTC)
 
 
 async def talk(engine, count, text="hello", session_id="s", **options):
@@ -101,3 +108,49 @@ async def test_a_page_of_messages_is_found_at_any_age(engines):
         page = cold.queries.ask("s", lambda snapshot, n=start: messages_since(snapshot, 0, start=n, limit=5))
         assert (await meter.during(page))["commits_read"] <= 51
         assert [message.number for message in meter.result] == [*range(500)[start : start + 5]]
+
+
+async def test_the_closed_actions_are_read_without_the_other_commits(engines, store):
+    await talk(warm := engines(shop(), store=store), 2, "buy")
+    await talk(warm, 20)
+    cold = engines(shop(), store=(meter := Metered(store)), limits=COLD)
+    assert (await meter.during(talk(cold, 1, "count")))["commits_read"] <= 3
+    assert (await meter.during(cold.cancel("s")))["commits_read"] <= 3
+    assert len(meter.result.completed) == 2
+
+
+async def test_a_request_that_is_sent_again_shows_an_action_as_it_was_after_each_change(engines):
+    engine = engines(shop(), dispatch="worker", limits=COLD)
+    options = {"session_id": "s", "owner": "ann"}
+    replies = {"refund tea": await engine.run("shop", "refund tea", request_id="refund tea", **options)}
+    await engine.decide("s", replies["refund tea"].approvals[0].id, "approve", by=KIM)
+    replies["hello"] = await engine.run("shop", "hello", request_id="hello", **options)
+    await engine.work()
+    for text, reply in replies.items():
+        assert await engine.run("shop", text, request_id=text, **options) == reply
+    assert [reply.actions[0].status for reply in replies.values()] == ["proposed", "queued"]
+
+
+async def test_a_commit_on_an_old_snapshot_that_changes_nothing_is_tried_on_the_latest(engines):
+    await talk(engine := engines(shop()), 1)
+    repository = SessionRepository(engine.store, utc_now, 0)
+    old = await repository.load("s")
+    await talk(engine, 1)
+
+    def edit(draft):
+        if draft.base.revision > old.revision:
+            draft.log("info", "It has moved.")
+
+    await repository.commit_with_retry(old, "spend", edit, fresh=False)
+    assert [line.message for line in (await engine.get("s")).logs] == ["It has moved."]
+
+
+async def test_a_window_that_moves_back_is_loaded_again(engines):
+    await talk(engine := engines(shop()), 20)
+    snapshot = await SessionRepository(engine.store, utc_now, 0).load("s", messages=True)
+    assert (
+        snapshot.windows.moved(
+            snapshot.head, snapshot.head.model_copy(update={"memories": {"main": Window()}})
+        )
+        is None
+    )

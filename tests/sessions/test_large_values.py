@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from picoflow import Attachment, Limits, Session, TurnFailed
+from picoflow import Attachment, Flow, Limits, Session, TurnFailed, say
 from picoflow.document import prompts
 from picoflow.document.journal import PromptEdit
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded, SessionFull
 from picoflow.operations.copies import save_copy
 from picoflow.replay import redact
+from picoflow.testing import FunctionModel
+from picoflow_stores.memory import MemoryStore
 from tests.kit import replay_here
 from tests.sessions.kit import COLD, Metered, shop
 
@@ -148,3 +150,43 @@ def test_edits_that_rest_on_each_other_or_multiply_a_text_are_refused():
     for key in ("a", doubled):
         with pytest.raises(InvalidDocument):
             prompts.rebuild(key, stored.get)
+
+
+@pytest.mark.parametrize("revisits", [False, True], ids=["shared", "an old one comes back"])
+async def test_prompts_that_steps_share_or_return_to_are_rebuilt_from_a_few_commits(engines, revisits):
+    def prompt(ctx):
+        number = int(ctx.message)
+        return f"It is {number - 5 if revisits and number % 2 else number}. {RULES}"
+
+    flow = Flow("shop", model=FunctionModel(lambda request: "ok"))
+
+    @flow.logic
+    async def both(ctx):
+        for step in steps[:: 1 if int(ctx.message) % 2 else -1]:
+            await ctx.run(step, ctx.message)
+        return say("done")
+
+    steps = [flow.step(name, prompt=prompt) for name in ("one", "other")]
+    engine = engines(flow, store=(meter := Metered(MemoryStore())), limits=COLD)
+    costs = [await meter.during(engine.run("shop", str(number), session_id="s")) for number in range(70)]
+    assert max(cost["reads"] for cost in costs) <= 9
+    assert max(cost["written"] for cost in costs[4:]) < 4_000
+    session = await engine.get("s")
+    assert Session.from_json(session.to_json()) == session
+
+
+@pytest.mark.parametrize("edit", [{"data": "AAAA"}, {"data": None, "url": "https://example.org/a.png"}])
+async def test_a_repeat_that_was_given_content_by_hand_is_refused(engines, edit):
+    engine = engines(shop())
+    await engine.run("shop", "look", session_id="s", attachments=[photo(1_000)] * 2)
+    document = json.loads((await engine.get("s")).to_json())
+    document["memories"]["main"]["messages"][0]["attachments"][1] |= edit
+    with pytest.raises(InvalidDocument, match=r"attachments\.1"):
+        Session.from_json(json.dumps(document))
+
+
+async def test_a_session_whose_journal_was_emptied_can_still_be_printed(engines):
+    await (engine := engines(shop())).run("shop", "hi", session_id="s")
+    session = await engine.get("s")
+    session.journal.clear()
+    assert json.loads(session.to_json())["memories"]["main"]["messages"][0]["content"] == "hi"
