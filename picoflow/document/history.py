@@ -8,6 +8,7 @@ from picoflow.concurrency import ControlSignal
 from picoflow.document.change import parse_stored
 from picoflow.document.journal import Archive, CommitRecords
 from picoflow.document.keys import ARCHIVES, keys_of
+from picoflow.document.skim import AnyCommit, SkimmedCommit
 from picoflow.errors import InvalidDocument
 
 _MOST_PARSED = 5
@@ -55,22 +56,22 @@ class History:
         keys = len(self._by_key) + len(self.looked_up)
         return 2 * self.size + 300 * keys + 6_000 * len(self.archives) + 10_000 * len(self._parsed)
 
-    def append(self, row: str, commit: CommitRecords | None = None) -> CommitRecords:
-        """Add the commit after `latest`, and return it. It is parsed from `row` unless it is given."""
-        commit = self._add(self.latest + 1, row, commit)
+    def append(self, row: str, commit: CommitRecords | None = None) -> AnyCommit:
+        """Add the commit after `latest`, and return it. It is skimmed from `row` unless it is given."""
+        added = self._keep_parsed(self.latest + 1, commit) if commit else parse_stored(SkimmedCommit, row)
+        self._add(self.latest + 1, row, added)
         self.latest += 1
-        return commit
+        return added
 
     def fill(self, rows: Iterable[tuple[int, str]]) -> None:
         """Add earlier commits, each with its revision."""
         for revision, row in rows:
             if revision <= self.latest and revision not in self.rows:
-                self._add(revision, row, None)
+                self._add(revision, row, parse_stored(SkimmedCommit, row))
         while self.complete_from - 1 in self.rows:
             self.complete_from -= 1
 
-    def _add(self, revision: int, row: str, commit: CommitRecords | None) -> CommitRecords:
-        commit = commit or parse_stored(CommitRecords, row)
+    def _add(self, revision: int, row: str, commit: AnyCommit) -> None:
         if [entry.revision for entry in commit.journal] != [revision]:
             raise InvalidDocument(f"A stored session is damaged: it lacks some of its commits ({revision}).")
         self.rows[revision] = row
@@ -80,7 +81,6 @@ class History:
         for key in keys_of(commit) - {ARCHIVES}:  # `archives` is that key's index.
             insort(revisions := list(self._by_key.get(key, ())), revision)
             self._by_key[key] = tuple(revisions)
-        return self._keep_parsed(revision, commit)
 
     def _keep_parsed(self, revision: int, commit: CommitRecords) -> CommitRecords:
         if len(self._parsed) >= _MOST_PARSED:

@@ -1,7 +1,7 @@
 """The keys by which a commit of any age is found. A store may index them, and never needs to parse one."""
 
 from picoflow.document.attachments import contents_of
-from picoflow.document.journal import CommitRecords
+from picoflow.document.skim import AnyCommit
 
 _MESSAGES_TO_A_KEY = 32
 
@@ -32,7 +32,7 @@ def for_message(number: int) -> str:
     return f"message/{number - number % _MESSAGES_TO_A_KEY}"
 
 
-def keys_of(commit: CommitRecords) -> set[str]:
+def keys_of(commit: AnyCommit) -> set[str]:
     """Return the keys that find this commit. Most commits have none."""
     entry = commit.journal[0]
     keys = {for_request(entry.request_id)} if entry.request_id else set()

@@ -2,8 +2,8 @@
 
 from typing import Literal, Self
 
-from picoflow.document.journal import CommitRecords
 from picoflow.document.records import Record
+from picoflow.document.skim import AnyCommit
 from picoflow.errors import TurnCancelled
 
 ListName = Literal["actions", "approvals", "stops"]
@@ -55,7 +55,7 @@ class Outline(Record):
     reads_actions: bool = False
     """Whether a turn has read `ctx.actions`, in which case later turns load the closed actions first."""
 
-    def after(self, commit: CommitRecords, size: int, **others: object) -> Self:
+    def after(self, commit: AnyCommit, size: int, **others: object) -> Self:
         """Return the outline once a commit of `size` bytes is appended. `others` are fields to set as
         well.
         """
@@ -69,8 +69,8 @@ class Outline(Record):
             changes["next_message_number"] = message.number + 1
         if entry.revision == 1:
             changes["first_commit_id"] = entry.commit_id
-        if entry.result and not entry.failed:
+        if entry.result in ("answered", "continuing"):
             changes |= {"last_success": entry.revision, "last_turn_failed": False}
-        elif entry.failed and not (entry.error and entry.error.code == TurnCancelled.code):
+        elif entry.result and not (entry.error and entry.error.code == TurnCancelled.code):
             changes["last_turn_failed"] = True
         return self.model_copy(update=changes)
