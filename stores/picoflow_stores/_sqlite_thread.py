@@ -16,6 +16,8 @@ _MOST_AT_ONCE = 64
 """How many jobs the thread takes from its queue at a time, and so the most rows that share a commit."""
 _ANSWER_WITHIN = 0.002
 """Waking an event loop is slow, so the jobs that end within this many seconds are answered together."""
+_GATHER_WITHIN = 0.02
+"""The most seconds for which a job waits for the others that its event loop is about to send."""
 
 
 @dataclass(slots=True)
@@ -26,6 +28,8 @@ class _Job:
     joinable: bool
     cutoff: float
     future: asyncio.Future[list[Any]]
+    gathering: "threading.Lock | None" = None
+    """If there is one, it is held until the event loop has run the tasks that were ready with this job's."""
     outcome: list[Any] | BaseException | None = None
     """Its rows or its error. It stays None if the job was dropped before it began."""
 
@@ -39,6 +43,7 @@ class ConnectionThread:
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._jobs = SimpleQueue[_Job | None]()
+        self._unanswered = 0
         # The thread is a daemon, so that a store that was never closed cannot keep the process alive.
         threading.Thread(target=_Runner(connect).serve, args=(self._jobs,), daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
@@ -57,11 +62,19 @@ class ConnectionThread:
         """
         loop = asyncio.get_running_loop()
         job = _Job(sql, values, joinable, cutoff, loop.create_future())
+        if self._unanswered:
+            # Under load, a thread that began at once would sync the disk for every second save, and take
+            # Python's global lock from the event loop each time.
+            job.gathering = threading.Lock()
+            job.gathering.acquire()
+            loop.call_soon(job.gathering.release)
         self._jobs.put(job)
         timer = loop.call_later(cutoff - time.monotonic(), _settle, job.future, TimeoutError)
+        self._unanswered += 1
         try:
             return await job.future
         finally:
+            self._unanswered -= 1
             timer.cancel()
 
     async def close(self, cutoff: float) -> None:
@@ -84,7 +97,9 @@ class _Runner:
 
     def _serve_waiting(self, queue: SimpleQueue[_Job | None]) -> bool:
         """Wait for a job, run it and those behind it, and return whether more can come."""
-        taken = [queue.get()]
+        taken = [first := queue.get()]
+        if first and first.gathering:
+            first.gathering.acquire(timeout=_GATHER_WITHIN)
         while len(taken) < _MOST_AT_ONCE and not queue.empty():
             taken.append(queue.get())
         jobs = [job for job in taken if job]

@@ -13,6 +13,7 @@ from picoflow.document.draft import Draft
 from picoflow.errors import StoreUnavailable
 from picoflow.store import Query, StoreTimeout
 from picoflow.testing.fixtures import at, first_draft, save
+from picoflow_stores import _sqlite_thread
 from picoflow_stores.sqlite import SQLiteStore
 from tests.stores.sqlite_spy import SQLiteSpy, logged, run_script
 
@@ -54,6 +55,33 @@ async def test_saves_that_wait_together_share_one_sync(store, spy, saves, syncs)
     assert logged(store)[0] - before == syncs
     assert len(await stored(store)) == saves
     assert await store._execute("writer", "PRAGMA synchronous", ()) == [(2,)]
+
+
+async def test_saves_from_one_pass_of_a_busy_event_loop_share_a_sync(store, monkeypatch):
+    async def work_and_save(session_id):
+        threading.Event().wait(0.01)  # The store's thread could commit the last save meanwhile.
+        return await store.save(first_draft(session_id).build_commit(), expected=None)
+
+    monkeypatch.setattr(_sqlite_thread, "_GATHER_WITHIN", 30)
+    before, _ = logged(store)
+    assert await asyncio.gather(*map(work_and_save, "abcdefgh")) == [True] * 8
+    assert logged(store)[0] - before <= 2  # The first save does not know that others are coming.
+
+
+async def test_an_event_loop_that_is_blocked_does_not_hold_back_the_saves_that_it_sent(store):
+    def block_until_stored(session_id):
+        with closing(sqlite3.connect(store.path)) as other:
+            for _ in range(500):
+                if other.execute("SELECT 1 FROM picoflow_sessions WHERE id = ?", [session_id]).fetchall():
+                    return True
+                threading.Event().wait(0.01)
+        return False
+
+    tasks, seen = [], []
+    for session_id in "ab":
+        tasks.append(creating(store, session_id))
+        asyncio.get_running_loop().call_soon(lambda name=session_id: seen.append(block_until_stored(name)))
+    assert await asyncio.gather(*tasks) == seen == [True, True]
 
 
 async def test_a_save_that_loses_fails_or_is_cancelled_leaves_nothing_and_harms_no_other(store, spy):
