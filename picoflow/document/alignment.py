@@ -6,7 +6,7 @@ because it takes quadratic time on a list with many equal items.
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, repeat
-from operator import is_, is_not
+from operator import eq, is_, is_not
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -33,7 +33,7 @@ def common_runs(old: list[Any], new: list[Any], splits: int = _MOST_SPLITS) -> l
     last = Run(head + len(old) - tail, head + len(new) - tail, tail)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     runs = [Run(0, 0, head)]
-    if splits and old and new and (run := _run_of_shared_objects(old, new) or _long_run(old, new)):
+    if splits and old and new and (run := _run_through_middle(old, new) or _long_run(old, new)):
         old_end, new_end = run.old + run.length, run.new + run.length
         runs += _shifted([*common_runs(old[: run.old], new[: run.new], splits - 1), run], head, head)
         runs += _shifted(
@@ -57,10 +57,11 @@ def _run_through(old: list[Any], new: list[Any], at_old: int, at_new: int) -> Ru
     return Run(at_old - before, at_new - before, before + _leading(old[at_old:], new[at_new:]))
 
 
-def _run_of_shared_objects(old: list[Any], new: list[Any]) -> Run | None:
-    """Find a long run without reading any item, which works when the lists share their objects."""
+def _run_through_middle(old: list[Any], new: list[Any]) -> Run | None:
+    """Find a long run quickly, if the middle item of `new` is in one, and is in `old` only once."""
     middle = len(new) // 2
     places = list(compress(count(), map(is_, old, repeat(new[middle]))))
+    places = places or list(compress(count(), map(eq, old, repeat(new[middle]))))
     run = _run_through(old, new, places[0], middle) if len(places) == 1 else None
     return run if run and 2 * run.length > min(len(old), len(new)) else None
 

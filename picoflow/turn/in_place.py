@@ -1,6 +1,6 @@
 """Changing a state to equal another without replacing its parts, which flow code may be holding."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 from pydantic import BaseModel
@@ -30,10 +30,10 @@ def update_in_place(old: Any, new: Any) -> Any:
 
 def _updated_items(old: list[Any], new: list[Any]) -> list[Any]:
     """An item that only moved is found by its value. Any other is the one that was in its place."""
-    places: dict[str, list[int]] = defaultdict(list)
+    places: dict[str, deque[int]] = defaultdict(deque)
     for index, item in enumerate(old):
         places[repr(item)].append(index)
-    sources = [same.pop(0) if (same := places[repr(item)]) else None for item in new]
+    sources = [same.popleft() if (same := places[repr(item)]) else None for item in new]
     unused = set(range(len(old))).difference(sources)
     sources = [
         index if source is None and index in unused else source for index, source in enumerate(sources)
