@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
+from operator import is_
 from types import UnionType
 from typing import (
     Annotated,
@@ -28,10 +29,10 @@ from typing import (
 from pydantic import BaseModel, RootModel
 
 from picoflow.document.json_values import canonical, has_fields, key_text, to_json_value
+from picoflow.document.watch import is_scalar
 
 Place = tuple[str | int, ...]
 """The keys and indexes that lead from the top of a value to one of its parts."""
-_SIMPLE = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, deque)
 _SETS = (set, frozenset)
 
@@ -66,19 +67,19 @@ def _plainly_same(sent: Any, back: Any) -> bool:
     kind = type(sent)
     if kind is not type(back):
         return False
-    if kind in _SIMPLE:
+    if is_scalar(kind):
         return bool(sent == back)
-    if kind is list:
+    if kind is list or kind is tuple:
         return len(sent) == len(back) and all(map(_plainly_same, sent, back))
     if kind is not dict:
         if not isinstance(sent, BaseModel) or sent.__pydantic_private__ or sent.__pydantic_extra__:
             return False
         sent, back = vars(sent), vars(back)
-    return (
-        len(sent) == len(back)
-        and all(map(_plainly_same, sent, back))
-        and all(map(_plainly_same, sent.values(), back.values()))
-    )
+    if len(sent) != len(back):
+        return False
+    if not (all(map(is_, sent, back)) or all(map(_plainly_same, sent, back))):
+        return False
+    return all(map(_plainly_same, sent.values(), back.values()))
 
 
 def _compare(sent: Any, back: Any, declared: list[Any], place: Place, in_model: bool) -> Iterator[Mismatch]:

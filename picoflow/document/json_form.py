@@ -12,16 +12,11 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
-from picoflow.document.json_values import canonical, fields_of, has_fields, to_json_value
+from picoflow.document.json_values import DUMP_ERRORS, canonical, fields_of, has_fields, to_json_value
 from picoflow.errors import InvalidInput
 
-_SETTINGS = (
-    "serialization_exclude",
-    "serialization_exclude_if",
-    "computed_fields",
-    "serialize_by_alias",
-    "ser_json_bytes",
-)
+_HIDING = ("serialization_exclude", "serialization_exclude_if", "ser_json_bytes")
+_SETTINGS = (*_HIDING, "computed_fields", "serialize_by_alias")
 """The keys in a core schema that, besides a serialiser, change how a value is written."""
 
 
@@ -62,7 +57,7 @@ def dump_as_json(value: Any, path: str, adapter: TypeAdapter[Any] | None, **opti
     options |= {"mode": "json", "warnings": False}
     try:
         data = adapter.dump_python(value, **options) if adapter else value.model_dump(**options)
-    except (ValueError, TypeError) as error:
+    except DUMP_ERRORS as error:
         to_json_value(value, path)  # Pydantic does not say where the fault is, and this may.
         raise InvalidInput(f"{path} could not be serialised: {type(error).__name__}.") from error
     return _with_sorted_sets(value, data)
@@ -98,16 +93,25 @@ def has_serialisers(adapter: TypeAdapter[Any], *, in_models: bool) -> bool:
 
     Unless `in_models` is true, what is declared inside pydantic models does not count.
     """
-    return any(map(_is_custom, _nodes(adapter.core_schema, in_models)))
+    return any(map(_is_custom, schema_nodes(adapter.core_schema, in_models)))
 
 
-def _is_custom(node: Mapping[str, Any]) -> bool:
+def writes_everything(adapter: TypeAdapter[Any], own: Any) -> bool:
+    """Return whether this type's JSON holds all of a value, but for the private attributes of `own`."""
+    models = [node["cls"] for node in schema_nodes(adapter.core_schema, True) if node.get("type") == "model"]
+    if any(model.__private_attributes__ and model is not own for model in models):
+        return False
+    return not any(_is_custom(node, _HIDING) for node in schema_nodes(adapter.core_schema, True))
+
+
+def _is_custom(node: Mapping[str, Any], settings: tuple[str, ...] = _SETTINGS) -> bool:
     if isinstance(how := node.get("serialization"), dict) and "function" in how:
         return not (getattr(how["function"], "__module__", None) or "").startswith("pydantic._internal")
-    return any(map(node.get, _SETTINGS))
+    return any(map(node.get, settings))
 
 
-def _nodes(schema: Any, in_models: bool) -> Iterator[Mapping[str, Any]]:
+def schema_nodes(schema: Any, in_models: bool) -> Iterator[Mapping[str, Any]]:
+    """Yield each dict in a core schema. Unless `in_models` is true, pydantic models are left out."""
     if isinstance(schema, dict):
         if not in_models and schema.get("type") == "model":
             return
@@ -115,4 +119,4 @@ def _nodes(schema: Any, in_models: bool) -> Iterator[Mapping[str, Any]]:
         schema = [part for key, part in schema.items() if key != "default" or "type" not in schema]
     if isinstance(schema, list | tuple):
         for part in schema:
-            yield from _nodes(part, in_models)
+            yield from schema_nodes(part, in_models)

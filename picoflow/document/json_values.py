@@ -6,13 +6,19 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
 from enum import Enum
+from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import pydantic
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
+from picoflow.document.watch import of_class
 from picoflow.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -21,6 +27,11 @@ _MAY_QUOTE_THE_VALUE = ("value_error", "assertion_error", "union_tag_invalid")
 """The types of pydantic error whose messages may repeat the value that was refused."""
 # Python refuses to parse an integer that is much larger than this.
 _LARGEST_INT = 10**4000
+_ORDINARY = frozenset({str, float, bool, type(None), datetime, date, Decimal, UUID})
+LONG = 32
+"""A list or a dict with more items than this is long enough to repay handling them in bulk."""
+DUMP_ERRORS = (ValueError, TypeError, AttributeError)
+"""What pydantic raises for a value that it cannot dump. The last is for another class in a model's place."""
 
 Unpack = Callable[[Any, str], Any]
 
@@ -37,7 +48,7 @@ def fields_of(value: Any, path: str) -> Any:
     if isinstance(value, pydantic.BaseModel):
         try:
             return value.model_dump(round_trip=True, by_alias=False, warnings=False)
-        except (ValueError, TypeError) as error:
+        except DUMP_ERRORS as error:
             raise InvalidInput(f"{path} could not be serialised: {type(error).__name__}.") from error
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -64,6 +75,9 @@ def to_json_value(value: Any, path: str, depth: int = 64, unpack: Unpack = field
         return _simplified(value, path, depth, unpack)
     if depth == 0:
         raise InvalidInput(f"{path} is nested deeper than Limits.json_depth, or contains itself.")
+    if len(value) > LONG and _is_ordinary([value], depth):
+        with suppress(ValueError):  # It holds NaN or a lone surrogate, or is too large in some way.
+            return from_json(to_json(value), allow_inf_nan=False)
     if kind is list:
         return [
             to_json_value(item, f"{path}[{index}]", depth - 1, unpack) for index, item in enumerate(value)
@@ -75,6 +89,30 @@ def to_json_value(value: Any, path: str, depth: int = 64, unpack: Unpack = field
     if len(named) != len(value):
         raise InvalidInput(f"{path} has two keys that are the same as JSON text.")
     return named
+
+
+def _is_ordinary(values: list[Any], depth: int) -> bool:
+    """Return whether pydantic writes these as `to_json_value` does. No Python code runs for each item."""
+    for kind in set(map(type, values)) - _ORDINARY:
+        found = of_class(kind, values)
+        if kind is int:
+            fits = max(map(abs, found)) < _LARGEST_INT
+        elif issubclass(kind, Enum):
+            fits = _is_ordinary([member.value for member in _distinct(found)], depth)
+        elif kind is dict and depth and {str}.issuperset(map(type, chain.from_iterable(found))):
+            fits = _is_ordinary(list(chain.from_iterable(map(dict.values, _distinct(found)))), depth - 1)
+        elif kind is list and depth:
+            fits = _is_ordinary(list(chain.from_iterable(_distinct(found))), depth - 1)
+        else:
+            fits = False
+        if not fits:
+            return False
+    return True
+
+
+def _distinct(values: list[Any]) -> Iterable[Any]:
+    """Leave out repeats of an object, which would multiply at each level of a value that contains itself."""
+    return dict(zip(map(id, values), values, strict=True)).values()
 
 
 def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
@@ -92,6 +130,15 @@ def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
     if isinstance(value, list | tuple | deque | Iterator):
         return to_json_value(list(value), path, depth, unpack)
     return _scalar(value, path)
+
+
+def depth_of(value: Any) -> int:
+    """Return the least `depth` that plain JSON needs, which is 0 unless it is a list or a dict."""
+    depth, level = 0, [value]
+    while level := [each for each in level if type(each) is dict or type(each) is list]:
+        level = list(chain.from_iterable([each.values() if type(each) is dict else each for each in level]))
+        depth += 1
+    return depth
 
 
 def has_fields(value: Any) -> bool:

@@ -315,3 +315,10 @@ def test_a_key_that_a_typed_dict_lacks_is_refused_except_in_a_result():
     with pytest.raises(InvalidInput, match=r"it\.more is not declared"):
         Codec(k.Line).encode(line, "it")
     assert Codec(k.Line).encode_result(line, "it") == {"entry": {"amount": 1}, "more": 2}
+
+
+def test_another_class_in_the_place_of_a_model_that_allows_extras_is_refused():
+    state = create_model("State", it=(k.Open, k.Open()))()
+    state.it = k.Point(1)
+    with pytest.raises(InvalidInput, match="state could not be serialised"):
+        Codec(type(state), is_state=True).encode_validated(state, "state")
