@@ -14,8 +14,22 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from picoflow.document.equality import Mismatch, Place, mismatches
-from picoflow.document.json_form import DisplayText, dump_as_json, has_serialisers, to_display_json
-from picoflow.document.json_values import first_difference, has_fields, safe_error_summary, to_json_value
+from picoflow.document.json_form import (
+    DisplayText,
+    dump_as_json,
+    has_serialisers,
+    schema_nodes,
+    to_display_json,
+    writes_everything,
+)
+from picoflow.document.json_values import (
+    DUMP_ERRORS,
+    first_difference,
+    has_fields,
+    safe_error_summary,
+    to_json_value,
+)
+from picoflow.document.layout import Layout, layout_of
 from picoflow.errors import InvalidInput
 
 Form = Callable[[Any, str, int], Any]
@@ -44,9 +58,35 @@ class Codec:
     def _annotation_has_serialisers(self) -> bool:
         return has_serialisers(self._adapter, in_models=False)
 
+    @cached_property
+    def writes_everything(self) -> bool:
+        return writes_everything(self._adapter, self._declared)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self._adapter.core_schema) if self.writes_everything else {}
+
+    @cached_property
+    def _has_sets(self) -> bool:
+        nodes = schema_nodes(self._adapter.core_schema, in_models=True)
+        return any(node.get("type") in ("set", "frozenset") for node in nodes)
+
     def decode(self, stored: Any) -> Any:
         """Return a fresh, typed value from its stored JSON, or raise pydantic's `ValidationError`."""
-        return self._adapter.validate_json(to_json(stored), by_name=True, by_alias=self._by_alias)
+        return self.decode_text(to_json(stored))
+
+    def decode_text(self, text: bytes) -> Any:
+        return self._adapter.validate_json(text, by_name=True, by_alias=self._by_alias)
+
+    def writes_as(self, value: Any, text: bytes) -> bool:
+        """Return whether a value that was just decoded from `text` would be stored as that again.
+
+        This is quick, and False proves nothing. Pydantic does not sort a set, so it cannot answer for one.
+        """
+        if self.writes_everything and not self._has_sets:
+            with suppress(*DUMP_ERRORS):
+                return text == self._adapter.dump_json(value, round_trip=True, by_alias=False, warnings=False)
+        return False
 
     def encode(self, value: Any, path: str, depth: int = 64, *, validated: bool = False) -> Any:
         """Return the JSON from which `decode` gives the value again, or raise `InvalidInput`.
@@ -82,7 +122,11 @@ class Codec:
 
     def encode_validated(self, value: Any, path: str, depth: int = 64) -> Any:
         """Return the JSON of the value as validation makes it. A value that the type rejects is refused."""
-        return self._encode_in_any_form(value, path, depth, True)[1]
+        return self.encode_twice(value, path, depth)[1]
+
+    def encode_twice(self, value: Any, path: str, depth: int = 64) -> tuple[Any, Any]:
+        """Return the JSON before and after validation. They are one object if nothing changed."""
+        return self._encode_in_any_form(value, path, depth, True)
 
     def encode_result(self, value: Any, path: str, depth: int = 64) -> Any:
         """Do as `encode` does, for a value that `display_stored` may later show to a model or a caller.

@@ -13,13 +13,13 @@ from picoflow.document.head import Head
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical, to_json_value
 from picoflow.document.records import assistant_replies
+from picoflow.document.tracked_state import as_json, restore
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
 from picoflow.turn.model_step import MUST_FIT, NOT_SENT
 from picoflow.turn.reply_stream import join_texts
-from picoflow.turn.typed_state import as_json, restore
 
 _ABSENT = object()
 

@@ -16,6 +16,7 @@ from picoflow.document.history import NotLoaded
 from picoflow.document.journal import ModelCall
 from picoflow.document.json_values import size_of
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.tracked_state import UnusedStates
 from picoflow.errors import (
     FlowError,
     LimitExceeded,
@@ -58,6 +59,7 @@ class TurnRunner:
     _model_calls: list[ModelCall] = field(default_factory=list)
     """The model calls of every run so far. They were paid for, so the commit that lands includes them."""
     _prompts: dict[str, str] = field(default_factory=dict)
+    _states: UnusedStates = field(default_factory=dict)
 
     async def load(self, session_id: str) -> Snapshot | None:
         """Load what this turn will need of a session. A request that may be a repeat needs no messages
@@ -129,7 +131,7 @@ class TurnRunner:
             is_stale = expected not in (None, snapshot.revision)
             if is_stale and not await repository.read(snapshot, self._find_earlier_commit):
                 raise SessionConflict(f"The session is at revision {snapshot.revision}, not {expected}.")
-            current = await upgrade_and_expire(repository, flow, snapshot)
+            current = await upgrade_and_expire(repository, flow, snapshot, self._states)
             token.update_from(current)
             token.raise_if_cancelled()
             if await repository.read(current, self._find_earlier_commit):
@@ -217,7 +219,8 @@ class TurnRunner:
                 ):
                     live = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
                     with reusing(live, draft, answers) as io:
-                        turn = Turn(flow, draft, io, limits, identity, self.call.stream, allowance)
+                        stream = self.call.stream
+                        turn = Turn(flow, draft, io, limits, identity, stream, allowance, self._states)
                         await run_turn(turn, self.trigger)
                 draft.raise_if_incomplete()
                 if draft.result is None or draft.result == "failed":

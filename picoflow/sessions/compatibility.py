@@ -1,8 +1,9 @@
 """Creating a session for a flow, migrating a stored one, and checking that it still fits the flow."""
 
-import copy
 from datetime import datetime
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from picoflow.actions.proposals import supersede_all_changed
 from picoflow.document.action_index import ActionIndex
@@ -12,11 +13,11 @@ from picoflow.document.head import Head
 from picoflow.document.json_values import to_json_value
 from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.tracked_state import TrackedState, UnusedStates, as_json, restore
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
-from picoflow.flow.flow import Flow, Migration, NoState
+from picoflow.flow.flow import Flow, Migration
 from picoflow.models.protocol import Identity
-from picoflow.turn.typed_state import as_json, restore
 
 
 def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
@@ -57,7 +58,8 @@ def migrate(draft: Draft, flow: Flow) -> None:
         return
     if head.flow_version > flow.version:
         raise _incompatible(head, flow, f"it is at version {head.flow_version}", "Run the newer code.")
-    old = Migration(head.step, copy.deepcopy(head.state), copy.deepcopy(head.step_states))
+    # Two items may be one object. `deepcopy` would keep that, and a change to one would reach both.
+    old = Migration(head.step, from_json(to_json(head.state)), from_json(to_json(head.step_states)))
     for version in range(head.flow_version, flow.version):
         if version not in flow.migrations:
             raise _incompatible(head, flow, f"it is at version {version}", f"Add @flow.migrate({version}).")
@@ -77,8 +79,8 @@ def migrate(draft: Draft, flow: Flow) -> None:
     supersede_all_changed(draft, flow, restore(flow.state, head.state, "state"))
 
 
-def check_compatible(head: Head, flow: Flow) -> None:
-    """Refuse a session that today's code could not run, or would lose part of."""
+def check_compatible(head: Head, flow: Flow) -> UnusedStates:
+    """Refuse a session that today's code could not run, or would lose part of. Return the states it read."""
     if flow.find_step(head.step) is None:
         raise _incompatible(head, flow, f'its step "{head.step}" is not declared')
     for action in ActionIndex(head).in_play():
@@ -86,19 +88,21 @@ def check_compatible(head: Head, flow: Flow) -> None:
             raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."
             )
-    stored = [] if flow.state is NoState and not head.state else [(flow.state, head.state, "state")]
+    stored = [(flow.state, head.state, "state")]
     for name, own in head.step_states.items():
         step = flow.find_step(name)
         if step is None or step.state is None:
             raise _incompatible(head, flow, f'it has state for step "{name}", and the flow does not')
         stored.append((step.state, own, f"step_states.{name}"))
+    states = {}
     for model, value, path in stored:
         try:
-            lost = _lost_field(value, as_json(restore(model, value, path), path, 190), path)
+            states[path] = TrackedState(model, value, path)
         except InvalidInput as error:
             raise _incompatible(head, flow, str(error)) from None
-        if lost:
+        if lost := _lost_field(value, states[path].as_read, path):
             raise _incompatible(head, flow, f"{lost} is no longer a field, and would be lost")
+    return states
 
 
 def _lost_field(stored: Any, kept: Any, path: str) -> str | None:

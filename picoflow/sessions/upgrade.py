@@ -5,20 +5,25 @@ from functools import partial
 from picoflow.actions.expiry import expire
 from picoflow.document.schedule import EXPIRIES, due_work
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.tracked_state import UnusedStates
 from picoflow.flow.flow import Flow
 from picoflow.sessions.compatibility import check_compatible, migrate
 from picoflow.sessions.repository import SessionRepository
 
 
-async def upgrade_and_expire(repository: SessionRepository, flow: Flow, snapshot: Snapshot) -> Snapshot:
+async def upgrade_and_expire(
+    repository: SessionRepository, flow: Flow, snapshot: Snapshot, states: UnusedStates | None = None
+) -> Snapshot:
     """The session, migrated to the flow's version and with whatever has run out of time expired.
 
     Each of the two is a commit of its own, made only when it is needed. Raises `IncompatibleSession` if the
-    session does not fit the flow.
+    session does not fit the flow. The states that were read to find that out are put in `states`.
     """
     if snapshot.head.flow_version != flow.version:
         snapshot, _ = await repository.commit_with_retry(snapshot, "migration", partial(migrate, flow=flow))
-    check_compatible(snapshot.head, flow)
+    read = check_compatible(snapshot.head, flow)
+    if states is not None:
+        states.update(read)
     if due_work(snapshot.head, repository.now(), *EXPIRIES):
         snapshot, _ = await repository.commit_with_retry(snapshot, "expiry", expire)
     return snapshot

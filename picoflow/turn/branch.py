@@ -8,10 +8,12 @@ from typing import Any
 
 from picoflow.actions.lifecycle import transition
 from picoflow.actions.proposals import supersede_all_changed
+from picoflow.document import patch
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import Window
 from picoflow.document.records import Attachment, Message, Role, Visit, assistant_replies
+from picoflow.document.tracked_state import UnusedStates
 from picoflow.errors import FlowError
 from picoflow.events import Progress
 from picoflow.flow.flow import Flow
@@ -38,6 +40,7 @@ class Turn:
     identity: Identity
     stream: ReplyStream | None = None
     allowance: Allowance = field(default_factory=Allowance)
+    unused_states: UnusedStates = field(default_factory=dict)
     moves: int = 0
     """How often the turn has moved to another step."""
     unsummarised: set[str] = field(default_factory=set)
@@ -73,6 +76,8 @@ class Branch:
     children: int = 0
     nested_steps_run: set[str] = field(default_factory=set)
     """The nested steps that ran here, whose own state this branch may therefore change."""
+    last_superseded: tuple[Any, object] = (None, None)
+    """The state and the requests after `depends_on` was last asked. For the same, it would say the same."""
 
     @property
     def memory(self) -> str:
@@ -123,8 +128,17 @@ class Branch:
 
     def supersede_stale_actions(self) -> None:
         """Withdraw the actions whose `depends_on` no longer gives what it did."""
-        if self.turn.draft.head.requests and not self.path:
-            supersede_all_changed(self.turn.draft, self.turn.flow, self.states.copy().state)
+        draft, flow = self.turn.draft, self.turn.flow
+        if self.path or not draft.head.requests:
+            return
+        functions = filter(None, map(flow.find_action, draft.head.requests))
+        if not any(function.depends_on for function in functions):
+            supersede_all_changed(draft, flow, None)
+            return
+        dumped, (state, requests) = self.states.dump(), self.last_superseded
+        if requests is not draft.head.requests or not patch.same(state, dumped["state"]):
+            supersede_all_changed(draft, flow, self.states.copy_of_state(dumped))
+            self.last_superseded = dumped["state"], draft.head.requests
 
     @contextmanager
     def withdrawing_on_error(self) -> Iterator[None]:

@@ -113,7 +113,8 @@ class FlowContext:
             if not isinstance(needed, bool):  # A forgotten `return` must not waive the approval.
                 raise branch.flow_error(f'the `when` of "{function.name}" must return True or False.')
             rule = rule if needed else None
-        proposals.supersede_if_changed(draft, function, branch.states.copy().state)
+        state = branch.states.copy_of_state() if function.depends_on else None
+        proposals.supersede_if_changed(draft, function, state)
         return proposals.propose(draft, function, values, rule).model_copy(deep=True)
 
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:

@@ -75,12 +75,8 @@ async def gather(
 
 async def _await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
     """Await a child, and refuse to drop in silence a change that it made to its copy of the state."""
-    before = child.states.copy()
     result = await work
-    after = child.states.dump()
-    for name in after["step_states"]:
-        before.of_step(name)
-    for change in patch.diff(before.dump(), after):
+    for change in patch.diff(child.states.dump_as_read(), child.states.dump()):
         top, name = f"{change['path']}/".split("/")[1:3]
         if top == "state" or name not in child.nested_steps_run:
             raise child.flow_error(

@@ -54,7 +54,7 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
 
 def _root_branch(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
     draft, head = turn.draft, turn.draft.head
-    states = TypedState(turn.flow, head.state, head.step_states, turn.limits.json_depth)
+    states = TypedState(turn.flow, head.state, head.step_states, turn.limits.json_depth, turn.unused_states)
     root = Branch(
         turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence, lease
     )
@@ -166,7 +166,7 @@ def _finalize_draft(root: Branch) -> None:
     draft, flow = root.turn.draft, root.turn.flow
     add_action_notices(root)
     dumped = root.states.dump_validated()
-    if patch.diff({"state": draft.head.state, "step_states": draft.head.step_states}, dumped):
+    if not all(patch.same(getattr(draft.head, name), value) for name, value in dumped.items()):
         draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
     draft.head.step = root.step.name
     draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None

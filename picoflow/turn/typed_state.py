@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from picoflow.document import patch
-from picoflow.document.codec import Codec
-from picoflow.document.json_values import safe_error_summary
+from picoflow.document.tracked_state import TrackedState, UnusedStates, restore
 from picoflow.errors import FlowError, InvalidInput
-from picoflow.flow.flow import Flow, NoState
+from picoflow.flow.flow import Flow
 from picoflow.turn.in_place import update_in_place
 
 _TOOL_PATCH_SLACK = 1024
@@ -22,35 +20,26 @@ did differently within it, and so hide the difference.
 """
 
 
-@lru_cache(maxsize=512)
-def _codec(model: type[BaseModel]) -> Codec:
-    return Codec(model, is_state=True)
-
-
-def restore(model: type[BaseModel], stored: Any, path: str) -> BaseModel:
-    """Build a state from its stored JSON. An error names the place by `path`."""
-    try:
-        state: BaseModel = _codec(model).decode(stored)
-    except ValidationError as error:
-        raise InvalidInput(f"{path} does not fit {model.__name__}. {safe_error_summary(error)}") from None
-    return state
-
-
-def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
-    """A state in the form in which it is stored, whether or not it will come back from that."""
-    return _codec(type(state)).encode_unchecked(state, path, depth)
-
-
 class TypedState:
     """The state models of one branch. They are its own, and a step's is built when it is first asked for."""
 
-    def __init__(self, flow: Flow, state: Any, step_states: dict[str, Any], depth: int) -> None:
-        self._flow, self._stored, self._depth = flow, step_states, depth
-        self.state: Any = restore(flow.state, state, "state")
-        self._steps: dict[str, BaseModel] = {}
+    def __init__(
+        self, flow: Flow, state: Any, step_states: dict[str, Any], depth: int, unused: UnusedStates
+    ) -> None:
+        self._flow, self._stored, self._depth, self._unused = flow, step_states, depth, unused
+        self._own = self._read(flow.state, state, "state")
+        self._steps: dict[str, TrackedState] = {}
         self._tracked: dict[str, Any] = {}
         self._tracked_fields: dict[str, Any] = {}
         self._tools_running = 0
+
+    def _read(self, model: type[BaseModel], stored: Any, path: str) -> TrackedState:
+        found = self._unused.pop(path, None)
+        return found if found and found.stored is stored else TrackedState(model, stored, path)
+
+    @property
+    def state(self) -> Any:
+        return self._own.value
 
     def of_step(self, name: str) -> Any:
         if name not in self._steps:
@@ -59,29 +48,33 @@ class TypedState:
                 raise FlowError(
                     f'Flow "{self._flow.name}": step "{name}" has no state. Declare it with state=.'
                 )
-            self._steps[name] = restore(model, self._stored.get(name, {}), f"step_states.{name}")
-        return self._steps[name]
+            self._steps[name] = self._read(model, self._stored.get(name, {}), f"step_states.{name}")
+        return self._steps[name].value
 
     def dump(self) -> dict[str, Any]:
         """The `state` and the `step_states`, as plain JSON."""
-        return self._each(as_json)
+        return self._each(TrackedState.dump)
 
     def dump_storable(self) -> dict[str, Any]:
         """Do as `dump` does, but refuse a value that JSON would change.
 
         It does not validate, because later code in the turn may still correct a value.
         """
-        return self._each(lambda state, path, depth: _codec(type(state)).encode(state, path, depth))
+        return self._each(TrackedState.dump_storable)
 
     def dump_validated(self) -> dict[str, Any]:
         """Validate the states and dump them, so that a wrong assignment fails this turn and not the next."""
-        return self._each(lambda state, path, depth: _codec(type(state)).encode_validated(state, path, depth))
+        return self._each(TrackedState.dump_validated)
 
-    def _each(self, write: Callable[[BaseModel, str, int], Any]) -> dict[str, Any]:
-        steps = {name: write(own, f"step_states.{name}", self._depth) for name, own in self._steps.items()}
-        is_stateless = type(self.state) is NoState and not vars(self.state)
-        state = {} if is_stateless else write(self.state, "state", self._depth)
-        return {"state": state, "step_states": self._stored | steps}
+    def dump_as_read(self) -> dict[str, Any]:
+        """What `dump` would give if no code had changed anything."""
+        return self._each(lambda state, _: state.as_read)
+
+    def _each(self, write: Callable[[TrackedState, int], Any]) -> dict[str, Any]:
+        steps = {name: write(own, self._depth) for name, own in self._steps.items()}
+        changed = {name: own for name, own in steps.items() if own is not self._stored.get(name)}
+        step_states = self._stored | changed if changed else self._stored
+        return {"state": write(self._own, self._depth), "step_states": step_states}
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
@@ -103,7 +96,8 @@ class TypedState:
         That changes no value in the JSON, but flow code that holds the old object can tell the difference.
         """
         before, self._tracked = self._tracked, dumped or self.dump()
-        held, self._tracked_fields = self._tracked_fields, self._fields()
+        held = self._fields(lambda own: own.first_fields) | self._tracked_fields
+        self._tracked_fields = self._fields()
         changes = patch.diff(before, self._tracked, slack=_TOOL_PATCH_SLACK)
         replaced = [
             path for path, value in self._tracked_fields.items() if held.get(path, value) is not value
@@ -111,12 +105,10 @@ class TypedState:
         marked = [path for path in replaced if any(_could_be_in_place(each, path) for each in changes)]
         return changes + [{"op": "move", "from": path, "path": path} for path in marked]
 
-    def _fields(self) -> dict[str, Any]:
+    def _fields(self, of: Callable[[TrackedState], dict[str, Any]] = TrackedState.fields) -> dict[str, Any]:
         """The object that each field of each state holds, by its path in a patch."""
-        states = {"/state": self.state} | {f"/step_states/{name}": own for name, own in self._steps.items()}
-        return {
-            f"{path}/{name}": value for path, state in states.items() for name, value in vars(state).items()
-        }
+        states = {"/state": self._own} | {f"/step_states/{name}": own for name, own in self._steps.items()}
+        return {f"{path}/{name}": value for path, own in states.items() for name, value in of(own).items()}
 
     def apply(self, changes: patch.Patch) -> None:
         """Make a tool's recorded `changes` again. Raises `ValueError` if they do not fit."""
@@ -133,12 +125,15 @@ class TypedState:
         )
         for name, own in self._steps.items():
             replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
-            _update_state(own, before["step_states"][name], after["step_states"][name], replaced)
+            _update_state(own.value, before["step_states"][name], after["step_states"][name], replaced)
 
-    def copy(self, dumped: dict[str, Any] | None = None) -> "TypedState":
-        """Copy the states through JSON. As for `changes`, a caller may pass what it has just `dumped`."""
-        dumped = dumped or self.dump()
-        return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth)
+    def copy(self, dumped: dict[str, Any]) -> "TypedState":
+        """Copy the states through the JSON that the caller has just `dumped`."""
+        return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth, {})
+
+    def copy_of_state(self, dumped: dict[str, Any] | None = None) -> Any:
+        """The flow's state as the next turn would read it. As for `changes`, a caller may pass a dump."""
+        return self._own.copy_of((dumped or self.dump())["state"])
 
 
 def _could_be_in_place(change: dict[str, Any], field: str) -> bool:
