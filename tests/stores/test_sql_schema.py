@@ -2,7 +2,11 @@
 
 import asyncio
 import json
+import os
 import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
 
 import asyncpg
 import pytest
@@ -12,6 +16,7 @@ from picoflow.errors import StoreUnavailable
 from picoflow.store import Query, open_store
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow_stores.postgres import PostgresStore
+from picoflow_stores.sqlite import SQLiteStore
 from tests.conftest import sql
 from tests.kit import KIM, ROOT
 from tests.sessions.kit import shop
@@ -120,3 +125,45 @@ async def test_an_upgrade_that_cannot_be_made_says_what_to_run_and_leaves_nothin
         await store.search(Query())
     await store.close()
     assert len(await own_schema("SELECT tablename FROM pg_tables WHERE schemaname = 'old'")) == 2
+
+
+@pytest.mark.skipif(not shutil.which("psql"), reason="psql is not on PATH")
+async def test_the_script_can_be_run_with_psql_and_a_store_then_changes_no_table(postgres_url, own_schema):
+    await install_format_1(postgres_url, "old")
+    script = ROOT / "stores/picoflow_stores/postgres.sql"
+    command = ["psql", postgres_url, "--single-transaction", "-v", "ON_ERROR_STOP=1", "-f", script]
+    environment = os.environ | {"PGOPTIONS": "-c search_path=old"}
+    for _ in range(2):
+        await asyncio.to_thread(subprocess.run, command, env=environment, check=True, capture_output=True)
+    store = PostgresStore(f"{postgres_url}?schema=old&default_transaction_read_only=on")
+    assert await store.search(Query(schema_version=1))
+    await store.close()
+
+
+async def test_opening_a_sqlite_file_that_is_upgraded_needs_no_write_lock(sqlite_url):
+    await install_format_1(sqlite_url)
+    store = SQLiteStore.from_url(f"{sqlite_url}?timeout=1")
+    sessions = await store.search(Query())
+    await store.close()
+    with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert await store.search(Query()) == sessions != []
+    await store.close()
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["new", "upgraded"])
+async def test_the_tables_that_the_first_release_shares_have_exactly_its_columns(sql_url, meter, upgraded):
+    """It inserts rows without naming their columns, so one more would make its saves fail."""
+    released = json.loads((CORPUS / "postgresql.rows").read_text())
+    expected = {table: list(released[table][0]) for table in ("picoflow_sessions", "picoflow_commits")}
+    names = "SELECT attname FROM pg_attribute WHERE attrelid = '{}'::regclass AND attnum > 0 ORDER BY attnum"
+    if sql_url.startswith("sqlite"):
+        names = "SELECT name FROM pragma_table_info('{}')"
+        expected["picoflow_commits"].remove("commit_id")
+    if upgraded:
+        await install_format_1(sql_url)
+    elif sql_url.startswith("postgres"):
+        await meter.execute("DROP TABLE IF EXISTS picoflow_commits, picoflow_sessions CASCADE")
+    await meter.store.search(Query())
+    found = {table: [name for (name,) in await meter.fetch(names.format(table))] for table in expected}
+    assert found == expected

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from picoflow import Limits
 from picoflow.document import keys
 from picoflow.document.head import Window
 from picoflow.errors import InvalidDocument
@@ -12,6 +13,7 @@ from picoflow.store import ApprovalQuery, Change, Selection, Version
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow.testing.search_contract import failed, pending
 from picoflow_stores.sqlite import SQLiteStore
+from tests.kit import counting_flow
 from tests.stores.sqlite_spy import logged
 
 pytestmark = pytest.mark.damages_the_store  # Its sessions are made by hand, and have no flow to replay.
@@ -49,6 +51,14 @@ async def test_a_save_and_an_excerpt_are_one_statement_each(meter):
     everything = Selection(known=saved.version, revisions=range(1, 3), keys=["a"], messages=True)
     assert await meter.statements(save(meter.store, turn(saved))) == 1
     assert await meter.statements(meter.store.load_excerpt("s", everything)) == 1
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1_000_000], ids=["cold", "warm"])
+async def test_a_turn_is_one_read_and_one_save(engines, meter, cache_bytes):
+    engine = engines(counting_flow(), store=meter.store, limits=Limits(cache_bytes=cache_bytes))
+    for number in range(3):
+        await engine.run("count", "hi", session_id="s", request_id=str(number))
+    assert await meter.statements(engine.run("count", "hi", session_id="s")) == 2
 
 
 async def test_a_window_and_an_old_request_cost_the_same_at_any_length(meter):
@@ -123,11 +133,13 @@ async def test_a_save_that_loses_changes_no_side_row(meter, format_1):
     assert await side_rows(meter) == before
 
 
-async def test_a_caller_that_gives_no_earlier_head_still_moves_the_window_and_the_listings(meter):
+@pytest.mark.parametrize("with_head", [True, False], ids=["given the earlier head", "not given it"])
+async def test_a_save_moves_the_window_and_removes_the_last_listing(meter, with_head):
     base = await grown(meter.store, "s", 3, approvals=[pending("p")])
     draft = turn(base, "last", window=1)
     draft.actions.replace_approval(pending("p", status="approved"))
-    assert await meter.store.save(draft.build_commit(), expected=Version(base.revision, base.head.commit_id))
+    expected = base.version if with_head else Version(base.revision, base.head.commit_id)
+    assert await meter.store.save(draft.build_commit(), expected=expected)
     assert (await shown(meter.store), await meter.store.search_approvals(ApprovalQuery())) == (["last"], [])
 
 
