@@ -34,7 +34,7 @@ def _declared(
     kind = schema["type"]
     if kind == "definition-ref":
         yield from _declared(definitions[schema["schema_ref"]], definitions, path, within)
-    elif any(_makes_a_rule(schema, key) for key in schema.keys() - _HARMLESS):
+    elif any(_makes_a_rule(schema, key) for key in schema if key not in _HARMLESS):
         return
     elif kind in ("list", "dict"):
         yield path, list if kind == "list" else dict

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from picoflow.document.codec import Codec
+from picoflow.document.json_values import to_json_value
 from picoflow.document.tracked_state import TrackedState
 from picoflow.errors import InvalidInput
 from tests.document import kinds as k
@@ -170,56 +171,65 @@ def test_a_state_stored_under_a_higher_limit_on_depth_is_refused_though_no_code_
         getattr(tracked(Shop), way)(5)
 
 
-def at_most_three(items):
-    assert len(items) <= 3
+def test_a_set_that_was_stored_in_another_order_is_written_sorted():
+    state = TrackedState(create_model("State", ids=(set[int], set())), {"ids": [9, 10]}, "state")
+    assert state.dump_validated(64) == {"ids": to_json_value({9, 10}, "ids")} != state.stored
+
+
+FORTY = list(range(40))
+"""Enough items for a list to be written a few at a time, unless a rule sees all of them."""
+
+
+def at_most_forty(items):
+    assert len(items) <= 40
     return items
 
 
-class Three(BaseModel):
-    items: list[int] = [1, 2, 3]
+class Forty(BaseModel):
+    items: list[int] = FORTY
 
 
-class ByModelValidator(Three):
+class ByModelValidator(Forty):
     @model_validator(mode="after")
     def _check(self):
-        return at_most_three(self.items) and self
+        return at_most_forty(self.items) and self
 
 
-class ByPostInit(Three):
+class ByPostInit(Forty):
     _scratch: int = 0
 
     def model_post_init(self, context):
-        at_most_three(self.items)
+        at_most_forty(self.items)
 
 
-class ByInit(Three):
+class ByInit(Forty):
     def __init__(self, **fields):
         super().__init__(**fields)
-        at_most_three(self.items)
+        at_most_forty(self.items)
 
 
-class ByNeighbour(Three):
+class ByNeighbour(Forty):
     other: int = 0
 
     @field_validator("other")
     @classmethod
     def _check(cls, value, info):
-        return at_most_three(info.data["items"]) and value
+        return at_most_forty(info.data["items"]) and value
 
 
-class BySerialiser(Three):
+class BySerialiser(Forty):
     extra: int = 0
 
     @field_serializer("extra")
     def _count(self, value):
-        return max(0, len(self.items) - 3)
+        return max(0, len(self.items) - 40)
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        create_model("ByConstraint", items=(list[int], Field([1, 2, 3], max_length=3))),
-        create_model("ByValidator", items=(Annotated[list[int], AfterValidator(at_most_three)], [1, 2, 3])),
+        create_model("ByConstraint", items=(list[int], Field(FORTY, max_length=40))),
+        create_model("ByValidator", items=(Annotated[list[int], AfterValidator(at_most_forty)], FORTY)),
         ByModelValidator,
         ByPostInit,
         ByInit,
@@ -232,7 +242,7 @@ def test_a_rule_about_a_whole_list_is_given_the_whole_list(model, nested):
     state = tracked(create_model("Outer", inner=(model, model())) if nested else model)
     inner = state.value.inner if nested else state.value
     state.dump_validated(64)
-    inner.items.append(4)
+    inner.items.append(40)
     assert agrees_with_the_whole(state).startswith("refused")
 
 

@@ -11,9 +11,11 @@ from pydantic import (
 
 from picoflow import Approval, Flow
 from picoflow.document.codec import Codec
+from picoflow.document.tracked_state import TrackedState
 from picoflow.models.protocol import Identity
 from picoflow.sessions.compatibility import migrate, new_session_draft
 from picoflow.testing import FunctionModel, call
+from picoflow.turn.typed_state import TypedState
 from tests.kit import replay_here
 
 NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
@@ -91,6 +93,11 @@ async def test_a_turn_converts_a_large_state_a_fixed_number_of_times(
     session = await engine.get("s")
     assert len(json.dumps([session.journal[-1].patch, session.journal[-1].tool_calls[0].patch])) < 800
     assert (await replay_here(ledger_flow(), session)).status == "same"
+
+
+def test_a_state_that_was_read_from_another_revision_is_not_used():
+    earlier = {"state": TrackedState(Ledger, {"rows": [], "customer": "kim"}, "state")}
+    assert TypedState(ledger_flow(), {"rows": [], "customer": "lee"}, {}, 64, earlier).state.customer == "lee"
 
 
 def test_a_migration_changes_each_of_two_items_that_were_one_object():
