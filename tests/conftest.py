@@ -93,6 +93,7 @@ def _mongo_database():
 def mongo_url(_mongo_database):
     url, database = _mongo_database
     database.sessions.delete_many({})
+    database.sessions_parts.delete_many({})
     return url
 
 

@@ -6,6 +6,7 @@ hold keys and numbers that MongoDB does not allow. This is here, and not with th
 """
 
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, get_args, get_origin
@@ -14,8 +15,15 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from picoflow.document.records import PAYLOAD
+from picoflow.errors import InvalidDocument
 
 Convert = Callable[[Any], Any]
+
+_TO_ESCAPE, _ESCAPED = re.compile(r"[.$\0]|%(?=2E|24|00|25)"), re.compile("%(2E|24|00|25)")
+_STORE_FIELDS = frozenset(
+    {"_id", "_search", "_incarnation", "_keys", "_windows", "_shown", "_sealed", "_parts"}
+    | {"_updated", "_due", "_tags", "_tagged", "_approvals", "_asked", "_last_asked"}
+)
 
 
 def pack(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
@@ -26,10 +34,34 @@ def pack(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
 
 def unpack(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
     """Undo `pack`, in place, and drop the store's own keys."""
-    data.pop("_id", None)
-    data.pop("_search", None)
+    for name in _STORE_FIELDS.intersection(data):
+        del data[name]
     _converter(model, _decode)(data)
     return data
+
+
+def unpack_export(model: type[BaseModel], exported: dict[str, Any]) -> dict[str, Any]:
+    """Return the session in a document from `mongoexport`. Raises `InvalidDocument` if it is sealed."""
+    if "_sealed" in exported:
+        raise InvalidDocument(
+            f'This MongoDB document is only the head of session "{exported["_id"]}": its older history is '
+            "sealed in another collection. Use `picoflow sessions export` to get the whole session."
+        )
+    data = without_extended_json(exported)
+    if isinstance(data.get("memories"), dict):
+        data["memories"] = memories_of(data)
+    return unpack(model, data)
+
+
+def field_name(memory: str) -> str:
+    """Return the name under which a memory is stored. MongoDB gives some characters a meaning in a path."""
+    return _TO_ESCAPE.sub(lambda found: f"%{ord(found[0]):02X}", memory)
+
+
+def memories_of(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored document's memories by their own names."""
+    stored = document["memories"].items()
+    return {_ESCAPED.sub(lambda found: chr(int(found[1], 16)), name): memory for name, memory in stored}
 
 
 def without_extended_json(value: Any) -> Any:

@@ -98,7 +98,7 @@ class Session(SessionFields):
                 row = data["document"]
                 data = json.loads(row) if isinstance(row, str) else row
             if isinstance(data, dict) and "_id" in data:
-                data = mongo_format.unpack(cls, mongo_format.without_extended_json(data))
+                data = mongo_format.unpack_export(cls, data)
             check_version(data)
             # A MongoDB document is in the packed form. Anywhere else, only repeated values are packed.
             outline = data.pop("outline", None) if isinstance(data, dict) else None

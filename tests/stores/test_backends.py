@@ -56,7 +56,7 @@ async def test_a_pymongo_collection_is_written_with_a_journalled_majority(
     async with pymongo.AsyncMongoClient(mongo_url, w=0) as client:
         store = MongoStore(client.get_default_database().sessions)
         assert said(await fill(engines(counting_flow(), store=store)))[0] == "one"
-        assert store._collection.write_concern.document == {"w": "majority", "j": True}
+        assert store._connection.collections["parts"].write_concern.document == {"w": "majority", "j": True}
         await sessions_in_use.check()  # while the client is open
 
 

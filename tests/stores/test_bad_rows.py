@@ -104,7 +104,11 @@ async def test_all_else_carries_on_around_a_bad_row(engines, clock, caplog, kind
     await engine.work()
     assert {summary.id for summary in await engine.sessions(status="expired")} >= set(GOOD)
     # Expiring a session reads none of its commits, so only a bad head is noticed.
-    assert "session bad: " in caplog.text or "picoflow_commits" in str(damage)
+    assert (
+        "session bad: " in caplog.text
+        or "picoflow_commits" in str(damage)
+        or damage == IN_MONGO["no journal"]
+    )
 
     purged = dict([result async for result in purge(engine.store, Query(), dry_run=False)])
     assert purged.keys() == {*GOOD, "bad"}

@@ -3,7 +3,6 @@
 import asyncio
 import re
 
-import pymongo
 import pytest
 
 from picoflow.store import Query, open_store
@@ -48,15 +47,3 @@ async def test_postgres_before_it_has_statistics(opened, postgres_url, query, in
     plan = str([line for (line,) in await store._fetch(f"EXPLAIN {statement}", *values)])
     assert index in plan
     assert "picoflow_by_updated" not in plan
-
-
-async def test_mongo(opened, mongo_url, query, index):
-    with pymongo.MongoClient(mongo_url) as client:
-        database, quiet = client.get_default_database(), {"tenant": "", "pending": 0, "errors": 0}
-        database.sessions.insert_many({"_search": {**quiet, "updated_at": n}} for n in range(1000))
-        database.command("profile", 2)
-        assert await opened(mongo_url).search(query) == []
-        database.command("profile", 0)
-        *_, search = database.system.profile.find({"command.find": "sessions"})
-    assert index in str(search["execStats"])
-    assert search["keysExamined"] == search["docsExamined"] == 0

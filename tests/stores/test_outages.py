@@ -229,7 +229,7 @@ class TestMongoRefusing:
         assert said(await engine.get("s")) == ["one"]
         await engine.delete("s")
         assert await engine.sessions() == []
-        assert len(collection.index_information()) == 6
+        assert len(collection.index_information()) == 11
 
     async def test_throttling_that_goes_on_is_named(self, hurried, failing):
         url, fail, _ = failing
@@ -245,12 +245,13 @@ class TestMongoRefusing:
         assert said(await engine.get("s")) == ["one"]
         assert [summary.id for summary in await engine.sessions()] == ["s"]
         assert await engine.store.search(Query(due_by=clock())) == []
-        assert caplog.text.count("picoflow_by_due") == 1
+        assert caplog.text.count("picoflow_flow_due") == 1
 
-    async def test_an_index_that_was_dropped_is_made_again(self, engines, failing):
+    async def test_an_index_that_was_dropped_is_made_again(self, engines, failing, monkeypatch):
         url, _, collection = failing
         engine = engines(counting_flow(), store=url)
         await engine.work()
         collection.drop_indexes()
+        monkeypatch.setattr("picoflow_stores.mongo._SECONDS_BETWEEN_UPKEEP", 0)
         assert [await engine.work(), await engine.work()] == [0, 0]
-        assert "picoflow_by_due" in collection.index_information()
+        assert "picoflow_flow_due" in collection.index_information()
