@@ -31,7 +31,8 @@ _INDEXES = (
         )
         for name, field in (("pending", "_search.pending"), ("errors", "_search.errors"))
     ],
-    Index("format_1_due", [("_search.flow", 1), *_DUE_FIRST], _OLD | {"_search.due_at": _POSITIVE}),
+    Index("format_1_due", _DUE_FIRST, _OLD | {"_search.due_at": _POSITIVE}),
+    Index("format_1_flow_due", [("_search.flow", 1), *_DUE_FIRST], _OLD | {"_search.due_at": _POSITIVE}),
     Index("format_1_unknown", [("actions.status", 1)], _OLD | _MAY_NEED_OPERATOR[0]),
     Index("format_1_parked", [("actions.delivery_failures", 1)], _OLD | _MAY_NEED_OPERATOR[1]),
 )
