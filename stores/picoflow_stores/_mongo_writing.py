@@ -20,7 +20,7 @@ from picoflow.document.change import parse_stored
 from picoflow.document.head import Head, window_starts
 from picoflow.document.journal import CommitRecords
 from picoflow.document.mongo_format import field_name
-from picoflow.errors import StoreUnavailable
+from picoflow.errors import SessionFull, StoreUnavailable
 from picoflow.store import Change, Version
 from picoflow_stores._mongo_connection import Connection, Document
 from picoflow_stores._mongo_document import (
@@ -63,12 +63,14 @@ async def save(connection: Connection, change: Change, expected: Version | None)
     head = change.head
     if expected is None:
         return await (_create_sealed if _needs_parts(change) else _create)(connection, change)
-    if head.schema_version == 1 or _can_append(expected.head, head):
-        return await connection.update(
-            at_version(head.id, expected), await _update_for(change, expected.head)
-        )
+    unchanged = at_version(head.id, expected)
+    if head.schema_version == 1:
+        return await connection.update(unchanged, await _update_for(change, expected.head))
+    if _can_append(expected.head, head):
+        with suppress(SessionFull):  # A very large head may still fit, once its tail is sealed.
+            return await connection.update(unchanged, await _update_for(change, expected.head))
     with reporting_damage(head.id):
-        stored = await connection.find_one("sessions", at_version(head.id, expected), None)
+        stored = await connection.find_one("sessions", unchanged, None)
         return stored is not None and await _rewrite(connection, change, stored)
 
 

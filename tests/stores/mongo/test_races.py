@@ -10,6 +10,7 @@ from picoflow.document.change import Change
 from picoflow.errors import InvalidInput, StoreUnavailable
 from picoflow.store import Query, Selection
 from picoflow.testing.fixtures import first_draft, next_draft, save
+from picoflow_stores._columns import COLUMNS, summary_of
 from picoflow_stores.mongo import MongoStore
 from tests.kit import counting_flow, said
 from tests.stores.mongo.kit import Cut, unlisted_parts
@@ -169,6 +170,10 @@ async def test_an_unfinished_import_is_absent_and_in_nobodys_way(wire, wired, di
     async def look_and_create():
         seen.extend([await direct.load("s"), await direct.load_excerpt("s", Selection())])
         seen.extend([*await direct.search(Query()), await direct.sweep()])
+        # The first release lists every document, and fails on one that lacks these.
+        reservation = database.sessions.find_one()
+        assert reservation.keys() >= {"journal", "commit_id", "schema_version"}
+        assert summary_of([reservation["_search"][name] for name in COLUMNS]).pending == 0
         await save(direct, first_draft())
 
     seen = []

@@ -177,6 +177,16 @@ async def test_a_head_that_mongodb_cannot_hold_is_refused_by_name(direct):
     assert Session.from_change(await direct.load("s")) == saved.session()
 
 
+@pytest.mark.slow
+async def test_a_head_that_only_just_fits_can_still_be_committed_to(direct):
+    saved = await save(direct, first_draft(context={"text": "x" * (2**24 - 50_000)}))
+    for _ in range(4):
+        draft = next_draft(saved)
+        draft.log("info", "y" * 30_000)
+        saved = await save(direct, draft)
+    assert Session.from_change(await direct.load("s")) == saved.session()
+
+
 @pytest.mark.damages_the_store
 async def test_a_lost_part_is_reported_and_never_read_as_a_shorter_session(engines, direct, database):
     engine = engines(counting_flow(), store=direct, limits=COLD)
