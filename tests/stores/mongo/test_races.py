@@ -1,6 +1,7 @@
 """Who may remove a part, and when. Each race is ordered by holding one command on the wire."""
 
 import asyncio
+import time
 from functools import partial
 
 import pytest
@@ -9,8 +10,10 @@ from picoflow import Session
 from picoflow.document.change import Change
 from picoflow.errors import InvalidInput, StoreUnavailable
 from picoflow.store import Query, Selection
+from picoflow.testing.excerpt_contract import _commits
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow_stores._columns import COLUMNS, summary_of
+from picoflow_stores._mongo_orphans import reservation_mark
 from picoflow_stores.mongo import MongoStore
 from tests.kit import counting_flow, said
 from tests.stores.mongo.kit import Cut, unlisted_parts
@@ -18,6 +21,17 @@ from tests.stores.mongo.sealer import LARGE, append, create, sealed, small
 from tests.stores.mongo.test_crashes import COMMIT, PART, texts
 
 HOURS = 2 * 3600
+
+
+async def cut_at_the_commit(wire, work):
+    async def hook(moment, command):
+        if str(command) == COMMIT:
+            raise Cut
+
+    wire.hook = hook
+    with pytest.raises(StoreUnavailable):
+        await work
+    wire.hook = None
 
 
 def age(database):
@@ -137,7 +151,10 @@ async def test_a_reader_that_misses_a_part_reads_the_head_again(wire, wired, dir
     assert await texts(wired) == (["old", LARGE] if reused else None)
 
 
-async def test_a_reader_of_the_tail_is_not_misled_by_a_seal_between_its_two_reads(wire, wired, direct):
+@pytest.mark.parametrize("is_known", [False, True])
+async def test_a_reader_of_the_tail_is_not_misled_by_a_seal_between_its_two_reads(
+    wire, wired, direct, is_known
+):
     known = await small(direct)
     later = await save(direct, next_draft(known, "later"))
 
@@ -148,20 +165,16 @@ async def test_a_reader_of_the_tail_is_not_misled_by_a_seal_between_its_two_read
             later = await save(direct, next_draft(later))
 
     wire.once("after", "find sessions", seal_and_go_on)
-    change = await wired.load("s", after=known.version)
-    assert list(change.commits) == list(later.records_after(known.revision))
+    selection = Selection(known=known.version if is_known else None, revisions=range(3, 64))
+    excerpt = await wired.load_excerpt("s", selection)
+    assert _commits(excerpt) == dict(enumerate(later.records_after(2), 3))
 
 
 async def test_the_parts_of_a_losing_writer_are_never_read(wire, wired, direct):
     base = await sealed(direct)
     (loser := next_draft(base, LARGE)).request_id = "lost"
 
-    async def cut():
-        raise Cut
-
-    wire.once("before", COMMIT, cut)
-    with pytest.raises(StoreUnavailable):
-        await save(wired, loser)
+    await cut_at_the_commit(wire, save(wired, loser))
     await append(direct)
     assert not (await direct.load_excerpt("s", Selection(keys=["request/lost"]))).rows
 
@@ -204,6 +217,31 @@ async def test_a_worker_removes_what_the_first_releases_delete_left_once_it_is_o
     for _ in range(10):
         await engine.work()
     assert (unlisted_parts(database), said(await engine.get("kept"))) == (set(), [LARGE])
+
+
+async def test_a_sweep_removes_at_once_the_parts_of_an_earlier_session_with_the_same_id(direct, database):
+    await sealed(direct)
+    database.sessions.delete_one({"_id": "s"})
+    await save(direct, first_draft())
+    assert (await direct.sweep(), unlisted_parts(database)) == (3, set())
+
+
+async def test_the_parts_of_a_failed_upgrade_are_swept_once_the_first_release_has_moved_on(
+    wire, wired, direct
+):
+    base = await small(direct, format_1=True)
+    await cut_at_the_commit(wire, save(wired, next_draft(base, LARGE)))
+    assert await direct.sweep() == 0
+    await save(direct, next_draft(base), format_1=True)
+    assert await direct.sweep() == 3
+
+
+async def test_an_import_that_takes_over_an_old_reservation_is_not_swept(wire, wired, direct, database):
+    await cut_at_the_commit(wire, create(wired))
+    database.sessions.update_one({}, {"$set": reservation_mark(time.time() - HOURS)})
+    wire.once("before", COMMIT, direct.sweep)
+    assert await create(wired)
+    assert await texts(direct) == ["old", LARGE]
 
 
 async def test_a_sweep_spares_what_it_cannot_judge(direct, database):
