@@ -239,7 +239,7 @@ async def test_the_parts_of_a_failed_upgrade_are_swept_once_the_first_release_ha
 async def test_an_import_that_takes_over_an_old_reservation_is_not_swept(wire, wired, direct, database):
     await cut_at_the_commit(wire, create(wired))
     database.sessions.update_one({}, {"$set": reservation_mark(time.time() - HOURS)})
-    wire.once("before", COMMIT, direct.sweep)
+    wire.once("after", PART, direct.sweep)
     assert await create(wired)
     assert await texts(direct) == ["old", LARGE]
 
