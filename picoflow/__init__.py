@@ -16,11 +16,24 @@ from picoflow.errors import (
     TurnCancelled,
     TurnFailed,
 )
-from picoflow.events import Done, Event, Failed, Reply, Restart, StepEntered, TextDelta, ToolStarted
+from picoflow.events import (
+    Card,
+    Done,
+    Event,
+    Failed,
+    Reply,
+    Restart,
+    StepEntered,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+)
 from picoflow.flow.context import ActionContext, Context, Log, MemoryView
-from picoflow.flow.flow import Budget, Flow, Migration
+from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Approval, Effect, EffectFailed, Job, Tool
+from picoflow.flow.hooks import NextModel, NextTool
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
+from picoflow.flow.policies import Budget, Migration
 from picoflow.flow.routes import Retry, Route, finish, goto, say
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
@@ -36,6 +49,7 @@ __all__ = [
     "Attachment",
     "Budget",
     "Cancellation",
+    "Card",
     "Context",
     "Done",
     "Effect",
@@ -51,6 +65,8 @@ __all__ = [
     "MemoryView",
     "Message",
     "Migration",
+    "NextModel",
+    "NextTool",
     "NotAuthorized",
     "Outcome",
     "PicoflowError",
@@ -71,6 +87,7 @@ __all__ = [
     "SyncEngine",
     "TextDelta",
     "Tool",
+    "ToolFinished",
     "ToolStarted",
     "TurnCancelled",
     "TurnFailed",

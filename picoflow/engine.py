@@ -137,7 +137,13 @@ class Engine:
             yield event
 
     async def send(
-        self, session_id: str, event: str, data: Any = None, *, request_id: str | None = None
+        self,
+        session_id: str,
+        event: str,
+        data: Any = None,
+        *,
+        request_id: str | None = None,
+        deps: Any = None,
     ) -> Reply:
         """Give a session an event from another system, such as a webhook. It raises what `run` does.
 
@@ -146,10 +152,13 @@ class Engine:
             event: The name that the flow gave to `@flow.on_event`.
             data: What that hook gets, validated by its annotation.
             request_id: Makes the call safe to repeat, as for `run`.
+            deps: What the tools that run within this call get as `ctx.deps`, as for `run`.
         """
         validation.optional_name(request_id, "request_id")
         check_name(session_id, "session_id")
-        return await (await self._started()).conversations.take_event(session_id, event, data, request_id)
+        return await (await self._started()).conversations.take_event(
+            session_id, event, data, request_id, deps
+        )
 
     # What people do from outside a conversation
 

@@ -29,6 +29,7 @@ __all__ = [
     "SessionNotFound",
     "StaleDecision",
     "StoreUnavailable",
+    "ToolServerUnavailable",
     "TurnCancelled",
     "TurnFailed",
     "UnsettledEffect",
@@ -206,6 +207,12 @@ class ReplyMalformed(TurnFailed):
     """The last model that was asked kept giving unreadable replies, such as a broken tool call."""
 
     code = "reply_malformed"
+
+
+class ToolServerUnavailable(TurnFailed):
+    """An MCP server that the step needs could not be reached, even over a new connection."""
+
+    code = "tool_server_unavailable"
 
 
 class BudgetExceeded(TurnFailed):

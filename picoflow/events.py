@@ -1,6 +1,7 @@
 """What an engine's calls give back: a `Reply`, or the events of a stream that ends in one."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from picoflow.document.actions import Action, ApprovalRequest
@@ -25,6 +26,8 @@ class Reply(Record):
     """The approvals that wait for a decision."""
     actions: list[Action]
     """The effects and jobs that are still open, and those whose status this call changed."""
+    cards: list[Any] = []
+    """What the call showed with `ctx.emit`, in order, as plain JSON."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Restart:
 
     text: str = ""
     type: Literal["restart"] = "restart"
+    cards: Sequence[Any] = field(default=(), kw_only=True)
+    """The cards that still stand. They replace all the cards so far."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,35 @@ class StepEntered:
 
 @dataclass(frozen=True)
 class ToolStarted:
-    """The tool with this name has been called."""
+    """The tool with this name has been called. Two of these are equal if their names are."""
 
     name: str
     type: Literal["tool"] = "tool"
+    id: str = field(default="", kw_only=True, compare=False)
+    """The id of this call, which its `ToolFinished` has too."""
+    args: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False)
+    """The arguments, as JSON."""
+    visible: bool = field(default=False, kw_only=True, compare=False)
+    """Whether the tool was declared `visible=True`, so that the user may be shown this."""
+
+
+@dataclass(frozen=True)
+class ToolFinished:
+    """The call that a `ToolStarted` announced has returned, or has raised if `failed` is set."""
+
+    name: str
+    type: Literal["tool_finished"] = "tool_finished"
+    id: str = field(default="", kw_only=True)
+    failed: bool = field(default=False, kw_only=True)
+    visible: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Card:
+    """The flow has shown the user this JSON with `ctx.emit`. It is provisional until the final event."""
+
+    data: Any
+    type: Literal["card"] = "card"
 
 
 @dataclass(frozen=True)
@@ -75,7 +105,7 @@ class Failed:
     type: Literal["failed"] = "failed"
 
 
-Progress = TextDelta | Restart | StepEntered | ToolStarted
+Progress = TextDelta | Restart | StepEntered | ToolStarted | ToolFinished | Card
 """The events that come while a turn runs."""
 
 Event = Progress | Done | Failed

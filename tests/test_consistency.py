@@ -16,7 +16,11 @@ async def test_a_cached_session_that_was_changed_in_place_is_noticed(engines, se
 async def test_a_change_that_no_patch_records_is_noticed(engines, sessions_in_use, monkeypatch):
     await (engine := engines(counting_flow())).run("count", "a", session_id="s")
     diff = patch.diff
-    monkeypatch.setattr(patch, "diff", lambda *both: [op for op in diff(*both) if "usage" not in op["path"]])
+
+    def leaving_out_usage(*both, **options):
+        return [op for op in diff(*both, **options) if "usage" not in op["path"]]
+
+    monkeypatch.setattr(patch, "diff", leaving_out_usage)
     await engine.run("count", "b", session_id="s")
     with pytest.raises(AssertionError, match="do not add up"):
         await sessions_in_use.check()

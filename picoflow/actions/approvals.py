@@ -1,11 +1,11 @@
 """Who may decide an approval, and what their decision does."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
 from picoflow.actions.bounds import check_bounds
-from picoflow.actions.lifecycle import transition, update_approval
+from picoflow.actions.lifecycle import append_note, transition, update_approval
 from picoflow.actions.proposals import propose
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.draft import Draft
@@ -18,6 +18,8 @@ from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.routes import Retry
 
 Decision = Literal["approve", "reject", "revoke"]
+Validate = Callable[[Draft, ActionDefinition[..., Any], dict[str, Any]], None]
+"""Runs a function's `validate` hooks on these arguments. They are flow code, which this layer cannot run."""
 
 
 def check_tenant(head: SessionFields, by: Actor) -> None:
@@ -38,6 +40,11 @@ def has_authority(owner: str | None, approval: ApprovalRequest, by: Actor) -> bo
     return by.id == owner if approval.role is None else approval.role in by.roles and by.id != owner
 
 
+def has_approved(approval: ApprovalRequest, by: Actor) -> bool:
+    """Whether this person is among those who have approved a request that needs several."""
+    return any(each.id == by.id for each in approval.approvers)
+
+
 def decide(
     draft: Draft,
     flow: Flow | None,
@@ -45,13 +52,12 @@ def decide(
     decision: Decision,
     *,
     by: Actor,
-    note: str,
-    args: Mapping[str, Any] | None,
-    bounds: Mapping[str, Any] | None,
+    note: str = "",
+    args: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    validate: Validate | None = None,
 ) -> None:
-    """Record the decision, and move its action. Only corrections and bounds need the flow, to validate
-    them.
-    """
+    """Record the decision, and move its action. Only corrections and bounds need `flow` and `validate`."""
     approval, action = _decidable_approval(draft, approval_id, decision, by)
     if decision != "approve":
         if args or bounds:
@@ -64,8 +70,8 @@ def decide(
             transition(draft, action, status, note)
         return
     if args or bounds:
-        function = flow.find_action(action.name) if flow else None
-        if function is None:
+        function = flow.definition_of(action) if flow else None
+        if function is None or validate is None:
             raise InvalidInput(f'Corrections and bounds need flow "{draft.head.flow}", to validate them.')
         given = function.signature.bind((), args or {})
         corrected = {
@@ -77,8 +83,20 @@ def decide(
             allowed = ", ".join(approval.editable) or "none"
             raise InvalidInput(f'"{fixed[0][:64]}" cannot be corrected or bounded. Editable: {allowed}.')
         if corrected:
-            approval, action = _correct(draft, function, approval, action, corrected)
+            approval, action = _correct(draft, function, approval, action, corrected, validate)
+        if bounds and approval.count > 1:
+            raise InvalidInput(
+                "An approval that needs several people takes no bounds, which only one would set."
+            )
         check_bounds(function, bounds or {}, action.args)
+    if approval.count > 1:
+        if has_approved(approval, by):
+            raise StaleDecision(f'You have already approved "{approval.id}". It needs someone else as well.')
+        approval = update_approval(draft, approval, approvers=(*approval.approvers, by))
+        if len(approval.approvers) < approval.count:
+            progress = f"approved by {len(approval.approvers)} of {approval.count}"
+            append_note(draft, action, f"{progress}: {note}" if note else progress)
+            return
     update_approval(
         draft,
         approval,
@@ -119,6 +137,7 @@ def _correct(
     approval: ApprovalRequest,
     action: Action,
     corrected: dict[str, Any],
+    validate: Validate,
 ) -> tuple[ApprovalRequest, Action]:
     """Replace the action with one that has the corrected arguments, and return that with its approval."""
     values = function.signature.validate(action.args | corrected)
@@ -133,9 +152,10 @@ def _correct(
         )
     if not first_difference(action.args, args, action.name):
         return approval, action
-    transition(draft, action, "superseded", "the reviewer corrected it")
     known = draft.actions.action_count
     try:
+        validate(draft, function, values)
+        transition(draft, action, "superseded", "the reviewer corrected it")
         new = propose(draft, function, values, function.approval, correcting=action)
     except Retry as refusal:
         raise InvalidInput(str(refusal)) from None

@@ -30,7 +30,8 @@ def approval_covering(
     for approval in draft.actions.live_approvals():
         usable = approval.status == "approved" and approval.bounds and draft.now < approval.expires_at
         original = draft.actions.get(approval.action_id) if usable else None
-        if original and approval.name == function.name and _covers(approval, function, args):
+        same = original and (original.name, original.source) == (function.name, function.source)
+        if original and same and _covers(approval, function, args):
             return approval, original
     return None
 

@@ -54,7 +54,7 @@ def claim_blocker(draft: Draft, action: Action) -> str | None:
         return "it is held until a message succeeds"
     if request is None or request.version != action.request_version:
         return "the request changed"
-    if action.digest != digest_of(action.name, action.args):
+    if action.digest != digest_of(action.name, action.args, action.source):
         return "its arguments are not the ones proposed"
     if action.claims >= MOST_CLAIMS and action.kind == "effect":
         return f"it was claimed {action.claims} times"
@@ -191,7 +191,7 @@ def resolve(
     elif resolution == "failed":
         transition(draft, action, "failed", reason)
     else:
-        if result is not None and flow and (function := flow.find_action(action.name)):
+        if result is not None and flow and (function := flow.definition_of(action)):
             result = function.signature.result.encode_result(result, "result")
             if not function.signature.result.accepts(result):
                 raise InvalidInput(f'That result is not of the type that "{action.name}" returns.')

@@ -4,6 +4,7 @@ An effect's `depends_on` picks out that part of the state. The head keeps its la
 a version that rises at each change, and each action names the version under which it was proposed.
 """
 
+import copy
 from typing import Any
 
 from picoflow.actions import bounds
@@ -14,20 +15,20 @@ from picoflow.actions.lifecycle import (
     transition,
     update_approval,
 )
-from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.actions import Action, ApprovalRequest, Source
 from picoflow.document.draft import Draft
 from picoflow.document.head import Request
-from picoflow.document.json_values import canonical, digest, to_json_value
+from picoflow.document.json_values import as_text, canonical, digest, replace_surrogates, to_json_value
 from picoflow.errors import FlowError
-from picoflow.flow.callables import call_sync
+from picoflow.flow.callables import call_sync, call_with_wanted
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition, Approval
 from picoflow.flow.routes import Retry
 
 
-def digest_of(name: str, args: Any) -> str:
-    """A fingerprint of a proposal. It ties an approval to exactly these arguments."""
-    return digest(canonical([name, args]))
+def digest_of(name: str, args: Any, source: Source | None = None) -> str:
+    """A fingerprint of a proposal. It ties an approval to exactly these arguments, and to this server."""
+    return digest(canonical([name, args, source.model_dump()] if source else [name, args]))
 
 
 def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
@@ -79,13 +80,14 @@ def propose(
     args = function.signature.to_stored(values)
     if path := function.signature.first_changed_path(args):
         raise FlowError(f"{path} would change when validated again, so it cannot be approved.")
-    fingerprint = digest_of(function.name, args)
+    fingerprint = digest_of(function.name, args, function.source)
     if same := next((a for a in draft.actions.open() if a.digest == fingerprint), None):
         return same
     if rule and rule.role is None and head.owner is None:
         raise FlowError(
             f'Effect "{function.name}" asks the owner, and this session has none. Pass owner= to run.'
         )
+    summary = _summary(function, rule, values, args) if rule else None
     key = to_json_value(function.exclusive_key(values), f"exclusive of {function.name}")
     rivals = [
         a
@@ -106,6 +108,7 @@ def propose(
         "digest": fingerprint,
         "request_version": version,
         "args": args,
+        "summary": summary,
     }
     # An outcome's turn carries on from before the failed message, so what it proposes is held too.
     held, approval, reason = head.held and draft.kind == "delivery", None, ""
@@ -125,6 +128,8 @@ def propose(
             status="pending",
             role=rule.role,
             editable=list(rule.editable),
+            count=rule.count,
+            in_chat=bool(rule.in_chat),
             requested_at=draft.now,
             expires_at=draft.now + rule.expires,
             **covers,
@@ -143,12 +148,28 @@ def propose(
         trail=[make_transition(draft, "proposed" if waits else "queued", reason)],
         approval_id=approval.id if approval else None,
         exclusive_key=key,
+        source=function.source,
         stops=head.stop_count,
         held=held and function.kind == "effect",
         due_at=None if waits else draft.now,
     )
     draft.actions.add(action)
     return action
+
+
+def _summary(
+    function: ActionDefinition[..., Any], rule: Approval, values: dict[str, Any], args: dict[str, Any]
+) -> str | None:
+    """The words that a person is asked to agree to. In chat there must be some."""
+    if rule.summary is None:
+        if not rule.in_chat:
+            return None
+        return f"Please confirm: {function.name} {as_text(function.signature.to_display(args))}"
+    what = f'The `summary` of "{function.name}"'
+    words = call_with_wanted(rule.summary, what, copy.deepcopy(values))
+    if not (isinstance(words, str) and words.strip()):
+        raise FlowError(f"{what} must return the words of the request, as a string that is not empty.")
+    return replace_surrogates(words)
 
 
 def usable_result(draft: Draft, function: ActionDefinition[..., Any]) -> Action | None:

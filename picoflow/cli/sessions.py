@@ -92,7 +92,7 @@ async def show_session(
     show(f"state: {as_text(session.state)}\n")
     for message in session.messages:
         if message.spoken:
-            failed = " (its turn failed)" if message.hidden else ""
+            failed = " (its turn failed)" if session.journal[message.revision - 1].failed else ""
             show(f"{message.role}{failed}: " + message.content.replace("\n", "\n    "))
     for action in session.actions:
         show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))} is {action.status}")

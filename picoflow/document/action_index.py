@@ -106,6 +106,10 @@ class ActionIndex:
     def pending_approvals(self) -> list[ApprovalRequest]:
         return [each for each in self._head.approvals if each.status == "pending"]
 
+    def asked_in_chat(self) -> list[ApprovalRequest]:
+        """Return the pending approvals that the owner may answer in words."""
+        return [each for each in self._head.approvals if each.in_chat and each.status == "pending"]
+
     def needs_operator(self) -> bool:
         """Return whether there is an effect whose outcome is unknown, or an outcome that is parked."""
         return any(each.status == "unknown" or each.parked for each in self._head.actions)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from picoflow.document.records import Actor, Json, JsonObject, Record
+from picoflow.document.records import UNLESS_NONE, Actor, Json, JsonObject, Record, unless_default
 
 Withdrawal = Literal["rejected", "revoked", "expired", "superseded", "cancelled", "blocked"]
 """The statuses of an action that was ended before it was claimed, or of a job whose result is unwanted."""
@@ -30,6 +30,17 @@ class Transition(Record):
     """Why it happened. The text may come from the engine, a reviewer or the application."""
     result: Json = None
     """In a note, a result that arrived too late to be used."""
+
+
+class Source(Record):
+    """The tool of an MCP server that an action calls, as the server described it at the proposal."""
+
+    server: str
+    """The server's name in the flow."""
+    tool: str
+    """The server's own name for the tool, with no prefix."""
+    parameters: str
+    """The JSON Schema of its arguments, as text. If the server's has changed since, the action is blocked."""
 
 
 class Action(Record):
@@ -89,6 +100,8 @@ class Action(Record):
     """The status that the model was last told of, or None if it has been told nothing."""
     awaited_by: int | None = None
     """The first revision of the engine call that runs it inline and replies with its outcome."""
+    source: Source | None = UNLESS_NONE
+    """The server's tool that it calls, or None if the flow declares its function."""
 
     @property
     def unclaimed(self) -> bool:
@@ -160,6 +173,18 @@ class ApprovalRequest(Record):
     """When it was decided, if it has been."""
     note: str = ""
     """What the reviewer wrote with the decision."""
+    summary: str | None = UNLESS_NONE
+    """The exact words of the request, if its `Approval` has a `summary` or is `in_chat`."""
+    count: int = unless_default(1)
+    """How many different people must approve it."""
+    approvers: tuple[Actor, ...] = unless_default(())
+    """If it needs more than one person, those who have approved it so far."""
+    in_chat: bool = unless_default(False)
+    """Whether the owner may also answer it in words."""
+    shown_in: int | None = UNLESS_NONE
+    """If it is `in_chat`, the revision whose reply last ended with its summary."""
+    answered_by_message: int | None = UNLESS_NONE
+    """If the owner answered it in words, the `number` of their message."""
 
     @property
     def live(self) -> bool:

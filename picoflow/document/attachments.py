@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
-from picoflow.document.json_values import digest
+from picoflow.document.json_values import digest, size_of
 from picoflow.document.records import Attachment, Message
 from picoflow.errors import InvalidDocument
 
 _SHORTEST_SHARED = 256
 """An attachment with less data than this is stored each time."""
+
+
+def size_of_attachments(attachments: Iterable[Attachment]) -> int:
+    """Return how many bytes they take as JSON."""
+    return sum(size_of(each.model_dump_json(exclude={"data"})) + len(each.data or "") for each in attachments)
 
 
 def content_key(attachment: Attachment) -> str | None:

@@ -4,7 +4,7 @@ An entry says why the revision exists and what it changed. For a turn, it also h
 received from outside, so that replay can run the turn again with no model and no tools.
 """
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, NonNegativeInt
 
@@ -12,8 +12,10 @@ from picoflow.document.actions import Action, ApprovalRequest, Stop
 from picoflow.document.failure import Failure
 from picoflow.document.json_values import digest
 from picoflow.document.records import (
+    PAYLOAD,
     UNLESS_NONE,
     Actor,
+    Attachment,
     Json,
     JsonObject,
     JsonPatch,
@@ -23,6 +25,7 @@ from picoflow.document.records import (
     Status,
     Usage,
     Visit,
+    unless_default,
 )
 
 TurnKind = Literal["message", "event", "delivery"]
@@ -128,7 +131,8 @@ class ToolCall(Record):
     result: Json = None
     """What it returned to flow code. What it returned to a model is in the message with its `call_id`.
 
-    If it raised, this holds the exception's simple attributes instead, because flow code may have read them.
+    If an `around_tool` hook gave the model something else, this is the text that the tool itself gave. If it
+    raised, this holds the exception's simple attributes instead, because flow code may have read them.
     """
     route: RouteRecord | None = None
     """The route that it returned, if it returned one."""
@@ -138,15 +142,24 @@ class ToolCall(Record):
     """The changes that it made to the state after the last of its `proposals`, as a JSON Patch."""
     error: Failure | None = None
     """The exception that it raised, if any."""
+    cards: Annotated[tuple[Any, ...], PAYLOAD] = unless_default(())
+    """What an ordinary tool showed with `ctx.emit`, in order."""
+    attachments: tuple[Attachment, ...] = unless_default(())
+    """The attachments that it returned, if an `around_tool` hook gave the model something else."""
 
 
 class Reading(Record):
-    """A value that flow code got from `ctx.now()` or `ctx.new_id()`. Replay gives it the same one again."""
+    """A time, an id or a list of tools that a turn was given. Replay gives it the same one again."""
 
-    of: Literal["clock", "id"]
-    """Where the value came from: "clock" for `ctx.now()`, and "id" for `ctx.new_id()`."""
+    of: Literal["clock", "id", "tools"]
+    """Where it came from: "clock" for `ctx.now()`, "id" for `ctx.new_id()`, and "tools" for an MCP server."""
     value: str
-    """The time in ISO 8601 form, or the id."""
+    """The time in ISO 8601 form, the id, or the hash under which `prompts` holds the list of tools.
+
+    It is empty for a server that could not be reached.
+    """
+    server: str | None = UNLESS_NONE
+    """For "tools", the name of the server."""
     branch: str = ""
     """The path of the nested step that asked. It is empty for the conversation itself."""
 
@@ -220,7 +233,7 @@ class JournalEntry(Record):
     readings: tuple[Reading, ...] = ()
     """The times and ids that flow code asked for."""
     prompts: dict[str, str] | None = None
-    """The text of each prompt that no earlier entry holds, by its hash."""
+    """Each prompt, and each MCP server's list of tools, that no earlier entry holds, by its hash."""
     prompt_edits: dict[str, PromptEdit] | None = UNLESS_NONE
     """In stored JSON, the new prompts that are kept as edits. A `Session` has their text in `prompts`."""
     trace_id: str | None = None

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from picoflow.document.actions import Action, ActionStatus
 from picoflow.document.json_values import as_text
 
+CONFIRMATION_TOOL = "record_confirmation"
+"""The tool with which a model records the user's answer to an approval. Its result is such a line."""
+
 _WORDS: dict[ActionStatus, str] = {
     "proposed": "is waiting for approval. It has not been submitted.",
     "queued": "is queued. It has not run yet.",

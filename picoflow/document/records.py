@@ -14,8 +14,15 @@ PAYLOAD = "payload"
 Json = Annotated[Any, PAYLOAD]
 JsonObject = Annotated[dict[str, Any], PAYLOAD]
 JsonPatch = Annotated[Patch, PAYLOAD]
+
+
+def unless_default(default: Any) -> Any:
+    """Declare a field that format 1 lacks. It is left out of the JSON until it is used."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 UNLESS_NONE: Any = Field(default=None, exclude_if=lambda value: value is None)
-"""The default of a field that format 1 lacks. It is left out of the JSON until it is used."""
+"""The same for a field whose default is None."""
 Level = Literal["verbose", "debug", "info", "warning", "error"]
 Status = Literal["running", "completed", "aborted", "cancelled", "expired"]
 Role = Literal["user", "assistant", "tool", "notice"]
@@ -92,7 +99,7 @@ class Usage(Record):
 
 
 class Attachment(Record):
-    """An image or a file in a user's message.
+    """An image or a file, in a user's message or in a tool's result.
 
     Give exactly one of `url` and `data`, or use `from_bytes`. Both, neither, or a malformed value raises
     pydantic's `ValidationError`.
@@ -166,18 +173,20 @@ class Message(Record):
     data: Json = None
     """Structured data that goes with the text, such as a step's typed output."""
     attachments: tuple[Attachment, ...] = ()
-    """The images and files that the user sent with it."""
+    """The images and files that the user sent with it, or that the tool returned."""
     hidden: bool = False
-    """Whether it is kept from models, because its turn failed or it is a reply that was set aside."""
+    """Whether it is kept from models, because its turn failed, a guard set it aside, or it is a card."""
     internal: bool = False
     """Whether it is kept from the user."""
     provider_data: Json = None
     """Opaque data that the model's provider needs to be sent back, such as its reasoning."""
+    card: Json = UNLESS_NONE
+    """What `ctx.emit` showed the user. A message with a card has nothing else."""
 
     @property
     def spoken(self) -> bool:
         """Whether this is part of the conversation as the user saw it."""
-        has_content = self.content or self.attachments or self.data is not None
+        has_content = self.content or self.attachments or self.data is not None or self.card is not None
         return (
             self.role in ("user", "assistant") and not self.internal and not self.branch and bool(has_content)
         )

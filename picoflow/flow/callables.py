@@ -1,7 +1,7 @@
 """Reads the name, parameters and docstring of an author's callable, through partials and decorators."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -125,6 +125,21 @@ def call_sync(fn: Callable[..., Any], what: str, /, *args: Any, **kwargs: Any) -
     if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise FlowError(f"{what} is async or a generator, so its body never ran. Use a plain def and return.")
     return result
+
+
+def wanted_keywords(fn: Callable[..., Any]) -> list[str] | None:
+    """Return the names of the arguments that `fn` takes, or None if it takes any."""
+    if (signature := signature_of(fn)) is None:
+        return []
+    if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        return None
+    return [name for name in signature.parameters if name not in bound_keywords(fn)]
+
+
+def call_with_wanted(fn: Callable[..., Any], what: str, args: Mapping[str, Any]) -> Any:
+    """Call a sync function with those of an action's arguments that it names."""
+    wanted = wanted_keywords(fn)
+    return call_sync(fn, what, **(args if wanted is None else {name: args.get(name) for name in wanted}))
 
 
 def names_context(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, ParamSpec, Protocol, overload
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from picoflow.document.actions import Action
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.json_values import replace_surrogates, to_json_value
 from picoflow.document.records import Attachment, Level, Message
 from picoflow.errors import InvalidInput
@@ -134,6 +134,10 @@ class Context(Protocol[State, Deps]):
         """The JSON that the application passed as `context=` when the session was created. It is frozen."""
 
     @property
+    def step(self) -> str:
+        """The name of the step that is running, which may be a nested one."""
+
+    @property
     def message(self) -> str | None:
         """The user's message, or None if none began this turn. In a nested step, it is the input as text."""
 
@@ -144,6 +148,10 @@ class Context(Protocol[State, Deps]):
     @property
     def actions(self) -> Sequence[Action]:
         """Copies of the records of the session's effects and jobs, oldest first."""
+
+    @property
+    def approvals(self) -> Sequence[ApprovalRequest]:
+        """Copies of the approvals that wait for a decision, oldest first."""
 
     @property
     def memory(self) -> MemoryView:
@@ -191,7 +199,7 @@ class Context(Protocol[State, Deps]):
         It returns a copy of the action's record. Proposing what is already open returns that action.
 
         Raises:
-            Retry: The function is `exclusive`, and a rival action is running or has an unknown outcome.
+            Retry: A `validate` refused it, or it is `exclusive` and a rival is running or unknown.
             FlowError: `action` is not an effect or a job of this flow, or the caller is nested or gathered.
             InvalidInput: The arguments do not fit the function.
             LimitExceeded: The message or event has already led to `Limits.actions` actions.
@@ -207,6 +215,24 @@ class Context(Protocol[State, Deps]):
         Raises:
             FlowError: The job is not in this flow.
             LimitExceeded: The result could not be stored whole.
+        """
+
+    def decide(self, approval_id: str, decision: Literal["approve", "reject"]) -> None:
+        """Record the user's message as the owner's answer to an approval that is `in_chat`.
+
+        Raises:
+            StaleDecision: The approval is not pending, or its summary was not the last thing said when the
+                message arrived. If you catch this, the reply ends with the summary again.
+            NotAuthorized: The approval is not `in_chat`, or no message of the user's began this turn.
+            FlowError: The caller is an ordinary tool, or is nested or gathered.
+        """
+
+    def emit(self, data: Any) -> None:
+        """Show the user a card, which is any JSON but null, without ending the turn. No model sees it.
+
+        Raises:
+            InvalidInput: `data` is None, or JSON cannot hold it.
+            LimitExceeded: It is over `Limits.result_bytes`.
         """
 
     def cancel(self, reason: str) -> None:

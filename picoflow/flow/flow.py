@@ -1,23 +1,26 @@
 """A flow: the steps of one kind of conversation, and what they share."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Protocol, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from picoflow.document.actions import Action
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
 from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction, Routed, Tool
+from picoflow.flow.hooks import FlowHooks, ModelHook, TextHook, ToolHook
 from picoflow.flow.options import validate_whole_number
+from picoflow.flow.policies import Budget, MemoryPolicy, Migration
 from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.routes import Named
-from picoflow.flow.step import Prompt, Step
-from picoflow.models.protocol import Model
+from picoflow.flow.servers import ToolServer, effect_without_server
+from picoflow.flow.step import ModelChoice, Prompt, Step
 
 State = TypeVar("State", bound=BaseModel, default=Any)
 Own = TypeVar("Own", bound=BaseModel, default=Any)
@@ -36,42 +39,6 @@ class NoState(BaseModel, defer_build=True):
     """The state of a flow that declares none."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Budget:
-    """The most that one session may spend on models.
-
-    It is checked before each model call, so the last call may overshoot. Once it is spent, a turn that needs
-    a model raises `BudgetExceeded`.
-    """
-
-    tokens: int | None = None
-    """The most tokens, input and output together. None sets no limit."""
-    cost: float | None = None
-    """The most US dollars, or None for no limit. A session whose cost is unknown counts as over it."""
-
-
-@dataclass
-class Migration:
-    """A stored session's step and state, as plain JSON. A `Flow.migrate` function changes it in place."""
-
-    step: str
-    """The name of the step that the session is at."""
-    state: dict[str, Any]
-    """The flow's state."""
-    step_states: dict[str, Any]
-    """Each step's own state, by the step's name."""
-
-
-@dataclass(frozen=True)
-class MemoryPolicy:
-    """What `Flow.memory` declared. `summariser` is the hidden step that writes summaries, if any."""
-
-    window: int
-    summarize: bool | str
-    model: Model | str | None
-    summariser: Step | None = field(compare=False)
-
-
 class _DeclareLogic(Protocol[State, Own]):
     def __call__(self, fn: Callable[[Context[State, Any]], Any], /) -> Step[State, Own, Any]: ...
 
@@ -88,7 +55,7 @@ class Flow(FunctionRegistry[State]):
     Args:
         name: What callers and stored sessions call the flow: 1 to 64 letters, digits, "_" or "-".
         state: The class of `ctx.state`. It is a pydantic model with a default for each field.
-        model: A LiteLLM name or a `Model`, for the steps that name none.
+        model: A LiteLLM name, a `Model`, or a function of `ctx` that gives one, for the steps that name none.
         fallback: The model to ask when the first one fails or refuses, for the steps that name none.
         params: Options for every request to a model, such as `temperature`. A step may override each.
         version: Increase it, and declare a `migrate` function, when stored sessions no longer fit the code.
@@ -104,8 +71,8 @@ class Flow(FunctionRegistry[State]):
         name: str,
         *,
         state: type[State] = NoState,  # type: ignore[assignment]
-        model: Model | str | None = None,
-        fallback: Model | str | None = None,
+        model: ModelChoice[State] | None = None,
+        fallback: ModelChoice[State] | None = None,
         params: Mapping[str, Any] | None = None,
         version: int = 1,
         budget: Budget | None = None,
@@ -124,17 +91,18 @@ class Flow(FunctionRegistry[State]):
         self.events: dict[str, Tool[..., Any]] = {}
         self.migrations: dict[int, Callable[[Migration], None]] = {}
         self.error_hook: ErrorHook[State] | None = None
+        self.hooks = FlowHooks()
 
     def step(
         self,
         name: str,
         *,
         prompt: Prompt[State] = "",
-        model: Model | str | None = None,
-        fallback: Model | str | None = None,
+        model: ModelChoice[State] | None = None,
+        fallback: ModelChoice[State] | None = None,
         params: Mapping[str, Any] | None = None,
         memory: str = "main",
-        tools: Sequence[DeclaredFunction[..., Any]] = (),
+        tools: Sequence[DeclaredFunction[..., Any] | ToolServer] = (),
         state: type[Own] | None = None,
         output: type[Output] | None = None,
     ) -> Step[State, Own, Output]:
@@ -143,14 +111,15 @@ class Flow(FunctionRegistry[State]):
         Args:
             name: What routes and stored sessions call the step. It must be unique in the flow.
             prompt: The model's instructions, or flow code that takes `ctx` and returns them.
-            model: A LiteLLM name or a `Model`, in place of the flow's.
+            model: A LiteLLM name, a `Model`, or a function of `ctx` that gives one, in place of the flow's.
             fallback: The model to ask when the first one fails or refuses, in place of the flow's.
             params: Options for the model, which are merged over the flow's.
             memory: The name of the message history that the model is shown. Steps that name the same one
                 share it.
-            tools: Tools, effects and jobs that were declared elsewhere, to offer to this step's model too.
+            tools: MCP servers, and tools, effects and jobs that were declared elsewhere, to offer too.
             state: A pydantic model class for the step's own state, which `ctx.state_of(step)` gives.
             output: A type that the model's reply must fit, as JSON. A reply that does not is asked for again.
+                With a union such as `Order | str`, the model may also answer in words.
 
         Raises:
             FlowError: `params` is not a mapping from names to values.
@@ -208,7 +177,7 @@ class Flow(FunctionRegistry[State]):
         *,
         window: int,
         summarize: bool | str = False,
-        model: Model | str | None = None,
+        model: ModelChoice[State] | None = None,
     ) -> None:
         """Limit how much of a memory, which is a named message history, models are shown.
 
@@ -251,6 +220,50 @@ class Flow(FunctionRegistry[State]):
             return hook
 
         return declare
+
+    def on_message(self, hook: TextHook[State]) -> TextHook[State]:
+        """Declare a hook that sees each of the user's messages before anything of it is stored.
+
+        It is flow code, and takes `ctx` and the text. It returns other text, which is then all that is ever
+        stored, or a route to follow in place of the step, or None. Several run in the order declared.
+
+            @shop.on_message
+            def mask_cards(ctx: Context, text: str) -> str:
+                return CARD_NUMBER.sub("[card]", text)
+        """
+        self.hooks = replace(self.hooks, on_message=(*self.hooks.on_message, hook))
+        return hook
+
+    def on_reply(self, hook: TextHook[State]) -> TextHook[State]:
+        """Declare a hook that sees each reply of every step's model, before any of it is streamed.
+
+        It is flow code, and takes `ctx` and the text. It returns other text, a route, or None, or raises
+        `Retry` to ask the model again. Several run in the order declared, and before a step's own.
+        """
+        self.hooks = replace(self.hooks, on_reply=(*self.hooks.on_reply, hook))
+        return hook
+
+    def around_model(self, hook: ModelHook[State]) -> ModelHook[State]:
+        """Declare a hook that wraps every call to a model. The first that is declared is the outermost.
+
+        It is flow code, takes `ctx`, the `ModelRequest` and `call_next`, and returns the `ModelReply`.
+
+            @shop.around_model
+            async def be_brief(ctx: Context, request: ModelRequest, call_next: NextModel) -> ModelReply:
+                return await call_next(replace(request, prompt=f"{request.prompt} Be brief."))
+        """
+        self.hooks = replace(self.hooks, around_model=(*self.hooks.around_model, hook))
+        return hook
+
+    def around_tool(self, hook: ToolHook[State]) -> ToolHook[State]:
+        """Declare a hook that wraps a model's calls to tools, effects and jobs. The first is the outermost.
+
+        It is flow code, and takes `ctx`, the `Call` and `call_next`. It returns the result for the model, or
+        raises `Retry`. `await call_next(call)` gives the text that the model would be sent, or the tool's
+        route, or a list of that text and the tool's attachments.
+        """
+        self.hooks = replace(self.hooks, around_tool=(*self.hooks.around_tool, hook))
+        return hook
 
     def on_error(self, hook: ErrorHook[State]) -> ErrorHook[State]:
         """Declare the hook that runs after the turn for a message or an event failed and was rolled back.
@@ -305,7 +318,18 @@ class Flow(FunctionRegistry[State]):
 
     def functions(self) -> list[DeclaredFunction[..., Any]]:
         """List the tools, effects and jobs of the flow and of its steps. One may appear several times."""
-        return [*self.declared, *(each for step in self.steps for each in (*step.tools, *step.declared))]
+        return [*self.declared, *(each for step in self.steps for each in step.functions)]
+
+    def servers(self) -> list[ToolServer]:
+        """List the MCP servers of the flow's steps, each once."""
+        return list(dict.fromkeys(server for step in self.steps for server in step.servers))
+
+    def definition_of(self, action: Action) -> ActionDefinition[..., Any] | None:
+        """Return the effect or job that runs a stored action, or None if the flow does not declare it."""
+        if action.source is None:
+            return self.find_action(action.name)
+        server = next((each for each in self.servers() if each.name == action.source.server), None)
+        return server._effect(action.name, action.source) if server else effect_without_server(action)
 
     def find_action(self, name: str) -> ActionDefinition[..., Any] | None:
         """Return the effect or job with this name, or None if there is none."""

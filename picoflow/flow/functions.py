@@ -4,10 +4,11 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar, overload
+from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
+from picoflow.document.actions import Source
 from picoflow.errors import FlowError
-from picoflow.flow.callables import bound_keywords, call_sync, name_of, signature_of
+from picoflow.flow.callables import call_with_wanted, name_of
 from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.outcome import Outcome
 from picoflow.flow.routes import Route
@@ -51,6 +52,12 @@ class Approval:
     """A sync function, called as `when(ctx, **args)`, that returns False if no approval is needed."""
     editable: Sequence[str] = ()
     """The names of the arguments that a reviewer may correct, or set bounds on."""
+    summary: Callable[..., str] | None = None
+    """A sync function of some of the effect's arguments, which returns the exact words of the request."""
+    count: int = 1
+    """How many different people with the `role` must approve. One rejection ends the request."""
+    in_chat: bool = False
+    """Whether the owner may answer in words, as well as through `Engine.decide`. It excludes a `role`."""
 
 
 class DeclaredFunction(Generic[P, R]):
@@ -59,6 +66,7 @@ class DeclaredFunction(Generic[P, R]):
     kind: ClassVar[str]
     schema: Mapping[str, Any] | None = None
     description: str | None = None
+    when: Callable[[Any], object] | None = None
 
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
         functools.update_wrapper(self, fn, updated=())
@@ -95,6 +103,7 @@ class Tool(DeclaredFunction[P, R]):
 
     kind = "tool"
     pure = False
+    visible = False
 
 
 class ActionDefinition(DeclaredFunction[P, R]):
@@ -108,23 +117,28 @@ class ActionDefinition(DeclaredFunction[P, R]):
     outcome_hook: OutcomeHook[Any] | None = None
     checkers: Sequence[Callable[..., Any]] = ()
     reconciler: Callable[..., Any] | None = None
+    validators: Sequence[Callable[..., Any]] = ()
+    source: Source | None = None
 
     def __init__(self, fn: Callable[..., R], name: str | None = None) -> None:
         super().__init__(fn, name)
         if isinstance(fn, ActionDefinition):
-            self.outcome_hook, self.checkers, self.reconciler = fn.hooks
+            self.outcome_hook, self.checkers, self.reconciler, self.validators = fn.hooks
 
     @property
-    def hooks(self) -> tuple[Any, Any, Any]:
-        """The `on_outcome`, the checks and the `reconcile` that have been declared so far."""
-        return self.outcome_hook, self.checkers, self.reconciler
+    def hooks(self) -> tuple[Any, Any, Any, Any]:
+        """The `on_outcome`, the checks, the `reconcile` and the validators that have been declared so far."""
+        return self.outcome_hook, self.checkers, self.reconciler, self.validators
 
     def keeps_guards_of(self, other: DeclaredFunction[..., Any]) -> bool:
-        """Say whether this declaration has each check of `other`, and an approval if `other` has one."""
+        """Say whether this has each check and validator of `other`, and an approval if `other` has one."""
         if not isinstance(other, ActionDefinition):
             return True
-        has_approval = self.approval is not None or other.approval is None
-        return has_approval and all(checker in self.checkers for checker in other.checkers)
+        has_approval, own = (
+            self.approval is not None or other.approval is None,
+            (*self.checkers, *self.validators),
+        )
+        return has_approval and all(guard in own for guard in (*other.checkers, *other.validators))
 
     def __call__(self, ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function as it was written, as in a unit test. Raises `FlowError` inside a turn."""
@@ -157,18 +171,22 @@ class ActionDefinition(DeclaredFunction[P, R]):
         """Return the key that no two open actions may share, or None if this is not `exclusive`."""
         if isinstance(self.exclusive, bool):
             return [] if self.exclusive else None
-        wanted = self.exclusive_on
-        given = args if wanted is None else {name: args.get(name) for name in wanted}
-        return [call_sync(self.exclusive, f'The `exclusive` of "{self.name}"', **given)]
+        return [call_with_wanted(self.exclusive, f'The `exclusive` of "{self.name}"', args)]
 
-    @property
-    def exclusive_on(self) -> list[str] | None:
-        """The names of the arguments that the `exclusive` function takes, or None if it takes them all."""
-        if isinstance(self.exclusive, bool) or (signature := signature_of(self.exclusive)) is None:
-            return []
-        if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
-            return None
-        return [name for name in signature.parameters if name not in bound_keywords(self.exclusive)]
+    def validate(self, fn: Callable[Concatenate[Any, P], None]) -> Callable[Concatenate[Any, P], None]:
+        """Declare a function that may refuse a proposal, before anything of it is recorded.
+
+        It is sync flow code that only reads. It takes `ctx` and the typed arguments, and refuses by raising
+        `Retry`. It runs at every proposal: a model's, your code's, and a reviewer's correction. Several run
+        in the order declared.
+
+            @cancel_order.validate
+            def is_theirs(ctx: Context[Case], order_id: str) -> None:
+                if order_id not in ctx.state.orders:
+                    raise Retry("This customer has no such order.")
+        """
+        self.validators = (*self.validators, fn)
+        return fn
 
 
 class Job(ActionDefinition[P, R]):

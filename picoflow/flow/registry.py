@@ -48,7 +48,9 @@ class FunctionRegistry(Generic[State]):
         name: str | None = ...,
         description: str | None = ...,
         schema: Mapping[str, Any] | None = ...,
+        when: Callable[[Context[State, Any]], bool] | None = ...,
         pure: bool = ...,
+        visible: bool = ...,
     ) -> _DeclareTool[State]: ...
     def tool(
         self,
@@ -58,13 +60,15 @@ class FunctionRegistry(Generic[State]):
         name: str | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        when: Callable[[Context[State, Any]], bool] | None = None,
         pure: bool = False,
+        visible: bool = False,
     ) -> Any:
         """Declare a tool: a function that runs inside a turn, and only reads the outside world.
 
         It takes a `Context` and then the arguments that the model gives, and may be sync or async. It may
-        change `ctx.state`, return a result or a route, or raise `Retry`. A step's model is offered the tools
-        that are declared on the step or listed in its `tools=`.
+        change `ctx.state`, return a result, an `Attachment` or a route, or raise `Retry`. A step's model is
+        offered the tools that are declared on the step or listed in its `tools=`.
 
             @explore.tool
             async def search(ctx: Context[Trip, Vendor], city: str) -> list[str]:
@@ -74,13 +78,17 @@ class FunctionRegistry(Generic[State]):
             name: What the model and the session's document call it. The default is the function's name.
             description: What the model is told that it does. The default is the function's docstring.
             schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            when: A sync function of `ctx`. A model is offered this, and may call it, only while that is true.
             pure: True says that it does no I/O. It is then flow code: it has no `ctx.deps`, and replay runs
                 it.
+            visible: True lets a session's owner see its calls and their arguments in a stream over HTTP.
 
         Raises:
             FlowError: What was decorated is not callable.
         """
-        return self._declare(Tool, fn, name, description=description, schema=schema, pure=pure)
+        return self._declare(
+            Tool, fn, name, description=description, schema=schema, when=when, pure=pure, visible=visible
+        )
 
     @overload
     def effect(self, fn: ActionFunction[P, R], /) -> Effect[P, R]: ...
@@ -92,6 +100,7 @@ class FunctionRegistry(Generic[State]):
         name: str | None = ...,
         description: str | None = ...,
         schema: Mapping[str, Any] | None = ...,
+        when: Callable[[Context[State, Any]], bool] | None = ...,
         approval: Approval | None = ...,
         depends_on: Callable[[State], Any] | None = ...,
         exclusive: bool | Callable[..., Any] = ...,
@@ -106,6 +115,7 @@ class FunctionRegistry(Generic[State]):
         name: str | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        when: Callable[[Context[State, Any]], bool] | None = None,
         approval: Approval | None = None,
         depends_on: Callable[[State], Any] | None = UNDECLARED,
         exclusive: bool | Callable[..., Any] = False,
@@ -122,6 +132,7 @@ class FunctionRegistry(Generic[State]):
             name: What the model and the session's document call it. The default is the function's name.
             description: What the model is told that it does. The default is the function's docstring.
             schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            when: A sync function of `ctx`. A model is offered this, and may call it, only while that is true.
             approval: Who must agree before it runs. With this, `depends_on` must be given too, if only as
                 None.
             depends_on: A function of the flow's state. When its value changes, an unclaimed action is
@@ -141,6 +152,7 @@ class FunctionRegistry(Generic[State]):
             name,
             description=description,
             schema=schema,
+            when=when,
             approval=approval,
             declares_dependency=depends_on is not UNDECLARED,
             depends_on=None if depends_on is UNDECLARED else depends_on,
@@ -159,6 +171,7 @@ class FunctionRegistry(Generic[State]):
         name: str | None = ...,
         description: str | None = ...,
         schema: Mapping[str, Any] | None = ...,
+        when: Callable[[Context[State, Any]], bool] | None = ...,
         depends_on: Callable[[State], Any] | None = ...,
         exclusive: bool | Callable[..., Any] = ...,
         timeout: timedelta = ...,
@@ -171,6 +184,7 @@ class FunctionRegistry(Generic[State]):
         name: str | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        when: Callable[[Context[State, Any]], bool] | None = None,
         depends_on: Callable[[State], Any] | None = None,
         exclusive: bool | Callable[..., Any] = False,
         timeout: timedelta = timedelta(minutes=5),
@@ -184,6 +198,7 @@ class FunctionRegistry(Generic[State]):
             name: What the model and the session's document call it. The default is the function's name.
             description: What the model is told that it does. The default is the function's docstring.
             schema: A JSON Schema of the arguments, in place of the one that is made from the signature.
+            when: A sync function of `ctx`. A model is offered this, and may call it, only while that is true.
             depends_on: A function of the flow's state. When its value changes, an unclaimed action is
                 withdrawn, and `ctx.result_of` no longer gives an earlier result.
             exclusive: With True, a new proposal replaces an unclaimed one. With a function of some of the
@@ -199,6 +214,7 @@ class FunctionRegistry(Generic[State]):
             name,
             description=description,
             schema=schema,
+            when=when,
             depends_on=depends_on,
             exclusive=exclusive,
             timeout=timeout,

@@ -80,7 +80,7 @@ def _name(step: Named | str) -> str:
 
 
 class Retry(Exception):
-    """Raise this from a tool or an `on_reply` hook to show the model the message and let it try again.
+    """Raise this from a tool or a guard to show the model the message and let it try again.
 
     raise Retry("A stay is at least one night.")
     """

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic
+from types import NoneType, UnionType
+from typing import Any, Generic, TypeGuard, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypeVar
@@ -12,14 +13,22 @@ from picoflow.flow.context import Context
 from picoflow.flow.duplicates import warn_if_replaced
 from picoflow.flow.functions import DeclaredFunction, Routed
 from picoflow.flow.registry import FunctionRegistry
-from picoflow.models.protocol import Model, ToolSpec
+from picoflow.flow.servers import ToolServer
+from picoflow.models.protocol import Model
 
 State = TypeVar("State", bound=BaseModel, default=Any)
 Own = TypeVar("Own", default=Any)
 Output = TypeVar("Output", default=Any)
 Prompt = str | Callable[[Context[State, Any]], str | Awaitable[str]]
+ModelChoice = Model | str | Callable[[Context[State, Any]], Model | str | Awaitable[Model | str]]
+"""A model, its LiteLLM name, or flow code that chooses one of those for each call."""
 Hook = Callable[[Context[State, Any]], Routed]
 ReplyHook = Callable[[Context[State, Any], Output], Routed]
+
+
+def chooses_model(choice: object) -> TypeGuard[Callable[..., Any]]:
+    """Return whether a `ModelChoice` is a function of `ctx`, and not a model that happens to be callable."""
+    return callable(choice) and not hasattr(choice, "reply")
 
 
 @dataclass(eq=False, repr=False)
@@ -36,11 +45,11 @@ class Step(FunctionRegistry[State], Generic[State, Own, Output]):
 
     name: str
     prompt: Prompt[State] = ""
-    model: Model | str | None = None
-    fallback: Model | str | None = None
+    model: ModelChoice[State] | None = None
+    fallback: ModelChoice[State] | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     memory: str = "main"
-    tools: Sequence[DeclaredFunction[..., Any]] = ()
+    tools: Sequence[DeclaredFunction[..., Any] | ToolServer] = ()
     state: type[Own] | None = None
     output: type[Output] | None = None
     logic: Callable[[Context[State, Any]], Any] | None = None
@@ -91,14 +100,20 @@ class Step(FunctionRegistry[State], Generic[State, Own, Output]):
         return hook
 
     @property
-    def offered(self) -> dict[str, DeclaredFunction[..., Any]]:
-        """The tools, effects and jobs that this step's model may call, by name."""
-        return {function.name: function for function in (*self.tools, *self.declared)}
+    def functions(self) -> list[DeclaredFunction[..., Any]]:
+        """The tools, effects and jobs that this step lists or declares."""
+        return [each for each in (*self.tools, *self.declared) if not isinstance(each, ToolServer)]
 
     @property
-    def specs(self) -> tuple[ToolSpec, ...]:
-        """The descriptions of the `offered` functions that are sent to the model."""
-        return tuple(function.signature.spec for function in self.offered.values())
+    def servers(self) -> list[ToolServer]:
+        """The MCP servers that this step lists."""
+        return [each for each in self.tools if isinstance(each, ToolServer)]
+
+    @cached_property
+    def may_ask_in_words(self) -> bool:
+        """Whether its `output` is a union such as `Order | str`, so that a reply need not be JSON."""
+        members = get_args(self.output) if get_origin(self.output) in (Union, UnionType) else ()
+        return str in members and any(each not in (str, NoneType) for each in members)
 
     @cached_property
     def output_adapter(self) -> TypeAdapter[Any]:

@@ -24,7 +24,7 @@ _STATUS_BY_CODE = {
     "limit_exceeded": 413,
     **dict.fromkeys(("invalid_input", "request_mismatch", "model_refused"), 422),
     "missing_extra": 501,
-    **dict.fromkeys(("turn_failed", "reply_cut_short", "reply_malformed"), 502),
+    **dict.fromkeys(("turn_failed", "reply_cut_short", "reply_malformed", "tool_server_unavailable"), 502),
     "store_unavailable": 503,
 }
 # These replace error messages that could reveal the flow's insides or the store's address.
@@ -34,6 +34,7 @@ _SAFE_DETAIL_BY_CODE = {
     "model_refused": "The model declined to answer.",
     "reply_cut_short": "The model's reply was cut short. The session goes on.",
     "reply_malformed": "The model's reply was malformed. The session goes on.",
+    "tool_server_unavailable": "A service that the assistant needs is unavailable. The session goes on.",
     "turn_failed": "The turn failed, and changed no state. The session goes on.",
     "store_unavailable": "The store is unavailable. Repeat the request with the same Idempotency-Key.",
 }

@@ -63,6 +63,7 @@ class ReplyView(Record):
 
     text: str = ""
     data: Any = None
+    cards: list[Any] = []
     session_id: str
     revision: int
     step: str | None = None
@@ -130,7 +131,7 @@ def messages_since(
             text=message.content,
             data=message.data,
             attachments=list(message.attachments),
-            failed=message.hidden,
+            failed=commit.journal[0].failed,
         )
         for commit in commits
         for message in commit.messages

@@ -90,13 +90,16 @@ def _with_outcomes_as_results(messages: Sequence[Message]) -> list[Message]:
 
 
 def _is_model_reply(message: Message) -> bool:
-    return message.role == "assistant" and message.author == "model"
+    return message.role == "assistant" and (message.author == "model" or bool(message.calls))
 
 
 def _action_notice(message: Message) -> ActionNotice | None:
     """Return what a message says about an action, if it is the engine's own report of one."""
     from_engine = message.role == "notice" and message.author == "engine"
-    answers_its_call = message.role == "tool" and message.content.startswith(f"{message.author} {{")
+    about_its_call = message.content.startswith(f"{message.author} {{")
+    answers_its_call = message.role == "tool" and (
+        about_its_call or message.author == notices.CONFIRMATION_TOOL
+    )
     return notices.parse(message.content) if from_engine or answers_its_call else None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from picoflow.document.records import Call, Message, Usage
+from picoflow.errors import ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,20 @@ class ModelReply:
     """The provider could not make a reply of what the model wrote. The engine asks again."""
     provider_data: Any = None
     """JSON that is stored with the message, so that the same provider can be given it back later."""
+
+
+def why_incomplete(reply: ModelReply, name: str) -> TurnFailed | None:
+    """Why the reply cannot be delivered, or None if it is complete."""
+    if reply.refused:
+        return ModelRefused(f'Model "{name}" refused to answer.')
+    if reply.cut_short:
+        return ReplyCutShort(
+            f'Model "{name}" reached a limit before the end of its reply. '
+            "Raise max_tokens in the step's params, or show it less history."
+        )
+    if reply.malformed:
+        return ReplyMalformed(f'Model "{name}" gave a malformed reply.')
+    return None
 
 
 class Model(Protocol):

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
-from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.actions import Action
 from picoflow.document.change import Change
 from picoflow.document.head import COMMIT_FIELDS, Head, Request
-from picoflow.document.journal import CommitRecords, prompt_key
+from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
 from picoflow.document.records import PAYLOAD, Actor, Attachment, Message
 from picoflow.document.session import Session, head_after, head_after_each
 from picoflow.operations.placeholders import Placeholders
@@ -86,7 +86,19 @@ def _with_patch_and_prompts(
     hashes |= {old: prompt_key(text) for old, text in texts.items()}
     calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
     prompts = {hashes[old]: text for old, text in texts.items()} or None
-    entry = entry.model_copy(update={"patch": changes, "prompts": prompts, "model_calls": tuple(calls)})
+    readings = [
+        each.model_copy(update={"value": hashes.get(each.value, "")}) if each.of == "tools" else each
+        for each in entry.readings
+    ]
+    update: dict[str, Any] = {
+        "patch": changes,
+        "prompts": prompts,
+        "model_calls": tuple(calls),
+        "readings": tuple(readings),
+    }
+    if entry.kind == "message" and entry.input:  # A fingerprint derives from text that was masked.
+        update["input"] = {name: value for name, value in entry.input.items() if name != "fingerprint"}
+    entry = entry.model_copy(update=update)
     return commit.model_copy(update={"journal": (entry,)})
 
 
@@ -129,16 +141,30 @@ class _RecordMapper:
             else:
                 changes[name] = self._nested(value)
         if isinstance(record, Message) and record.role == "tool":
-            # A tool's result is usually JSON, in which a sensitive field can be found by its name.
-            with suppress(ValueError, RecursionError):
-                result = json.loads(record.content)
-                if (clean := self._payload(result, False)) != result:
-                    changes["content"] = json.dumps(clean, ensure_ascii=False, separators=(",", ":"))
+            changes["content"] = self._json_text(record.content) or changes["content"]
+        if isinstance(record, ToolCall) and record.call_id and isinstance(record.result, str):
+            changes["result"] = self._json_text(record.result) or changes["result"]
         if isinstance(record, Attachment):
             changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
-        if isinstance(record, Action | ApprovalRequest):
-            changes["digest"] = digest_of(record.name, changes["args"])
+        if isinstance(record, Action):
+            changes["digest"] = digest_of(record.name, changes["args"], record.source)
+        if isinstance(record, Head):
+            sources = {action.id: action.source for action in changes["actions"]}
+            changes["approvals"] = [
+                each.model_copy(
+                    update={"digest": digest_of(each.name, each.args, sources.get(each.action_id))}
+                )
+                for each in changes["approvals"]
+            ]
         return record.model_copy(update=changes)
+
+    def _json_text(self, text: str) -> str | None:
+        """A tool's result is usually JSON, in which a sensitive field can be found by its name."""
+        with suppress(ValueError, RecursionError):
+            result = json.loads(text)
+            if (clean := self._payload(result, False)) != result:
+                return json.dumps(clean, ensure_ascii=False, separators=(",", ":"))
+        return None
 
     def _nested(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -150,8 +176,8 @@ class _RecordMapper:
     def _payload(self, value: Any, named: bool) -> Any:
         if isinstance(value, dict):
             return {self._key(k): self._payload(v, named or k in self._names) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self._payload(item, named) for item in value]
+        if isinstance(value, list | tuple):
+            return type(value)(self._payload(item, named) for item in value)
         return self._scalar(value, named)
 
     def _operation(self, operation: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical
 from picoflow.document.records import Record, assistant_replies
 from picoflow.document.session import Session
-from picoflow.turn.model_step import DONE
+from picoflow.turn.tool_results import DONE
 
 
 class Fact(Record):

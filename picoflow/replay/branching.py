@@ -38,9 +38,8 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
             break
         draft = _new_draft(replayed, trigger.kind)
         draft.input, draft.dispatch = trigger.input, "worker"
-        if not await replayed.run_turn(
-            draft, trigger, ReplayIO(replayed.substitutes, replayed.report, draft.now, None, history)
-        ):
+        io = ReplayIO(replayed.substitutes, replayed.report, draft.now, None, history, replayed.prompts)
+        if not await replayed.run_turn(draft, trigger, io):
             replayed.report.problem = (
                 "On a branch, a model needs --model, and a new tool call --stubs or --live."
             )
@@ -64,7 +63,7 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
 async def _next_outcome(replayed: ReplayedSession) -> DeliveryTrigger | None:
     """Run each queued action that has a stub, and return the first outcome that is to be delivered."""
     for action in replayed.snapshot.actions.in_play():
-        function = replayed.flow.find_action(action.name)
+        function = replayed.flow.definition_of(action)
         if function and action.status == "queued" and action.name in replayed.substitutes.stubs:
             draft = _new_draft(replayed, "outcome")
             draft.input = {"action_id": action.id}

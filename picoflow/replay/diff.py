@@ -18,7 +18,8 @@ from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import Tool
 from picoflow.replay.report import Difference
-from picoflow.turn.model_step import MUST_FIT, NOT_SENT
+from picoflow.turn.model_step import NOT_SENT
+from picoflow.turn.reply_guards import MUST_FIT
 from picoflow.turn.reply_stream import join_texts
 
 _ABSENT = object()
@@ -91,7 +92,7 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
     pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
     # A pure tool that only code calls is a helper, which may come and go without changing anything.
     calls = [call for call in entry.tool_calls if call.call_id or not (call.pure or call.name in pure)]
-    terms = {"role", "editable", "expires_at"}
+    terms = {"role", "editable", "expires_at", "summary", "count", "in_chat", "status"}
     return {
         "error": entry.error.type if entry.error else None,
         "step": head.step,
@@ -100,13 +101,14 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "step_states": dict(head.step_states),
         "reply": join_texts(*[message.content for message in replies]),
         "data": [message.data for message in replies if message.data is not None],
+        "cards": [message.card for message in replies if message.card is not None],
         "proposals": proposals(head),
         "approvals": [
             approval.model_dump(mode="json", include=terms) for approval in ActionIndex(head).all_approvals()
         ],
         # Calls that run side by side end in any order.
         "tool calls": sorted(([call.name, call.args] for call in calls), key=canonical),
-        "told to the model": _told_by_flow_code(commit, pure),
+        "told to the model": _told_by_flow_code(commit, pure, bool(flow.hooks.around_tool)),
         # Where the flow sets no window, only `ctx.memory.clear()` moves the start.
         "memory starts": {
             name: window.start
@@ -116,15 +118,15 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
     }
 
 
-def _told_by_flow_code(commit: CommitRecords, pure_tools: set[str]) -> list[Any]:
-    """Return what flow code told the model: pure tools' results, notes, refusals and nested inputs.
+def _told_by_flow_code(commit: CommitRecords, pure_tools: set[str], wraps_tools: bool) -> list[Any]:
+    """Return what flow code told the model: its results for calls, notes, refusals and nested inputs.
 
     The recorded answers were answers to these, so they say nothing about a turn in which these differ.
     """
     ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls if call.name in pure_tools}
     told: list[Any] = []
     for message in commit.messages:
-        from_tool = message.role == "tool" and (message.branch, message.call_id) in ran
+        from_tool = message.role == "tool" and (wraps_tools or (message.branch, message.call_id) in ran)
         from_hook = message.content.startswith(NOT_SENT) and MUST_FIT not in message.content
         if (
             from_tool

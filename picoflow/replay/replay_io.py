@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
@@ -14,14 +14,16 @@ from picoflow.document import patch
 from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
 from picoflow.document.json_form import DisplayText
 from picoflow.document.json_values import as_text, canonical
+from picoflow.errors import ToolServerUnavailable
 from picoflow.flow.routes import Route
+from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
-from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.models.protocol import Identity, ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report, tally
 from picoflow.replay.substitutes import Substitutes
 from picoflow.turn.io import ModelResult, ToolInvocation
-from picoflow.turn.model_step import DONE
+from picoflow.turn.tool_results import DONE
 
 
 class NoRecord(ControlSignal):
@@ -47,6 +49,8 @@ class ReplayIO:
     """The record of the turn. It is None for a new message, which has no record."""
     history: Sequence[CommitRecords] = ()
     """For a new message, every recorded commit. A tool is served from its latest matching call."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """Every text that the session stores by its hash, among which are the MCP servers' listings."""
     _seen: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """How many times each distinct call has been made so far."""
     _served: set[int] = field(default_factory=set)
@@ -75,6 +79,19 @@ class ReplayIO:
         self._seen[key] += 1
         return candidates[self._seen[key] - 1] if self._seen[key] <= len(candidates) else None
 
+    async def list_tools(self, branch: str, server: ToolServer, identity: Identity) -> str:
+        commits = [self.commit] if self.commit else reversed(self.history)
+        listed = [r for commit in commits for r in commit.journal[0].readings if r.of == "tools"]
+        listed = [each for each in listed if (each.branch == branch if self.commit else each.value)]
+        # A server's name comes from its address, which may be another where the session is replayed.
+        in_order = self._next_occurrence(listed, "tools", branch)
+        reading = next((each for each in listed if each.server == server.name), in_order)
+        if reading and not reading.value:
+            raise ToolServerUnavailable(f'MCP server "{reading.server}" could not be reached.')
+        if reading is None or reading.value not in self.prompts:
+            raise NoRecord("list of tools", [str(each.server) for each in listed], server.name)
+        return self.prompts[reading.value]
+
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
@@ -99,7 +116,9 @@ class ReplayIO:
             self.report.changed_prompts.append(step.name)
         if answer is None:
             return ModelResult(call.model, rebuild(call.error), call.usage, call.retries)
-        reply = ModelReply(text=answer.content, calls=answer.calls, provider_data=answer.provider_data)
+        reply = ModelReply(
+            text=answer.content, calls=answer.calls, usage=call.usage, provider_data=answer.provider_data
+        )
         return ModelResult(call.model, reply, call.usage, call.retries)
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:
@@ -165,6 +184,8 @@ def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
         else:
             invocation.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
     _change_state(invocation, call.patch)
+    for card in call.cards:
+        invocation.ctx.emit(card)
 
 
 def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
@@ -172,15 +193,24 @@ def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) ->
     _repeat_changes(invocation, call)
     if call.error:
         raise rebuild(call.error, call.result)
-    results = [
-        m.content
-        for m in commit.messages
-        if call.call_id and (m.call_id, m.branch) == (call.call_id, call.branch)
-    ]
+    answer = _answer_to_model(call, commit)
     if (route := call.route) is None:
-        return DisplayText(results[0]) if results else call.result
-    data = results[0] if route.kind == "goto" and results and results[0] != DONE else route.data
+        return call.result if answer is None else answer
+    data = answer if route.kind == "goto" and answer not in (None, DONE) else route.data
     return Route(route.kind, route.step, route.text, data)
+
+
+def _answer_to_model(call: ToolCall, commit: CommitRecords) -> Any:
+    """Return what the tool gave for the model, before any `around_tool` hook, or None if code called it."""
+    if call.call_id is None:
+        return None
+    if call.result is not None:
+        text, attachments = call.result, call.attachments
+    elif found := [m for m in commit.messages if (m.call_id, m.branch) == (call.call_id, call.branch)]:
+        text, attachments = found[0].content, found[0].attachments
+    else:
+        return None
+    return [DisplayText(text), *attachments] if attachments else DisplayText(text)
 
 
 def _change_state(invocation: ToolInvocation, changes: patch.Patch | None) -> None:

@@ -1,5 +1,6 @@
 """The session that a replay builds, one commit at a time, with today's flow code."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -32,6 +33,8 @@ class ReplayedSession:
     report: Report
     snapshot: Snapshot
     """The session as far as it has been built. It exists only in memory."""
+    prompts: Mapping[str, str]
+    """Every text that the record stores by its hash."""
 
     async def run_turn(self, draft: Draft, trigger: Trigger, io: ReplayIO) -> bool:
         """Run a turn and commit it, even if it fails. Return False if it made a call with no record."""
@@ -65,7 +68,7 @@ class ReplayedSession:
     async def call_stub(self, action: Action) -> AttemptResult:
         """Call the stub of an effect or a job, and return what became of the attempt."""
         tally(self.report.stubbed, f"{action.kind} {action.name} (from --stubs)")
-        function = self.flow.find_action(action.name)
+        function = self.flow.definition_of(action)
         ctx = ActionContext(
             **vars(compatibility.identity_of(self.snapshot.head)),
             deps=None,

@@ -26,7 +26,7 @@ from picoflow.replay.replay_io import ReplayIO
 from picoflow.replay.replayed_session import ReplayedSession
 from picoflow.replay.report import Difference, Report, tally
 from picoflow.replay.substitutes import Substitutes
-from picoflow.turn.triggers import trigger_of
+from picoflow.turn.triggers import UserMessage, trigger_of
 
 
 @dataclass
@@ -48,6 +48,7 @@ class Replayer:
         compared.
         """
         history = session.by_commit()
+        prompts = {key: text for entry in session.journal for key, text in (entry.prompts or {}).items()}
         if from_revision is not None:
             # This raises if the session has no such revision.
             session.at(from_revision)
@@ -56,7 +57,9 @@ class Replayer:
             recorded = Head.model_validate(stored)
             if recorded.revision == 1:
                 first = Snapshot.of(Change(recorded, [commit]))
-                self._replayed = ReplayedSession(self.flow, self.limits, self.substitutes, self.report, first)
+                self._replayed = ReplayedSession(
+                    self.flow, self.limits, self.substitutes, self.report, first, prompts
+                )
                 self._check_start(recorded, from_revision is None and not say)
             elif recorded.revision <= start:
                 self._copy(commit)
@@ -93,19 +96,15 @@ class Replayer:
             report.taken_from_record.append(entry.revision)
             await self._copy_with_stubbed_outcome(commit, recorded)
             return True
-        if entry.result == "interrupted" or recorded.flow_version != self.flow.version:
-            old = recorded.flow_version != self.flow.version
-            report.not_compared[entry.revision] = (
-                f"flow version {recorded.flow_version}" if old else "interrupted from outside"
-            )
+        if reason := self._why_not_compared(commit, recorded):
+            report.not_compared[entry.revision] = reason
             self._copy(commit)
             return True
         draft = Draft(self._replayed.snapshot, entry.kind, entry.at, entry.commit_id, entry.input)
         draft.request_id, draft.follows, draft.dispatch = entry.request_id, entry.follows, entry.dispatch
         draft.model_calls = [call for call in entry.model_calls if call.discarded]
-        if not await self._replayed.run_turn(
-            draft, trigger_of(commit), ReplayIO(self.substitutes, report, entry.at, commit)
-        ):
+        io = ReplayIO(self.substitutes, report, entry.at, commit, prompts=self._replayed.prompts)
+        if not await self._replayed.run_turn(draft, trigger_of(commit), io):
             return False
         report.compared.append(entry.revision)
         if draft.error:
@@ -116,6 +115,16 @@ class Replayer:
                 found[0].replayed = str(draft.error)
             self._replayed.note_divergence(entry.revision, trigger_of(commit), found)
         return proposals(recorded) == proposals(self._replayed.snapshot.head)
+
+    def _why_not_compared(self, commit: CommitRecords, recorded: Head) -> str | None:
+        if recorded.flow_version != self.flow.version:
+            return f"flow version {recorded.flow_version}"
+        if commit.journal[0].result == "interrupted":
+            return "interrupted from outside"
+        is_withheld = (
+            isinstance(trigger := trigger_of(commit), UserMessage) and trigger.stored_text == "withheld"
+        )
+        return "on_message did not return, so the text is not stored" if is_withheld else None
 
     def _draft_from_record(self, commit: CommitRecords) -> Draft:
         """Return a draft that repeats a recorded commit on top of the replayed session."""

@@ -94,6 +94,8 @@ def _check_substitutes(flow: Flow, stubs: Any, live: list[str]) -> None:
         raise InvalidInput("--stubs must name a mapping from names to functions.")
     functions = {function.name: function for function in flow.functions()}
     for name in (*stubs, *live):
+        if name not in functions and name not in live and flow.servers():
+            continue  # It may be an MCP server's tool.
         if name not in functions:
             raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, functions)}')
         function = functions[name]

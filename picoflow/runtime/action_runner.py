@@ -59,7 +59,7 @@ class ActionRunner:
     """
 
     def __init__(self, services: Services, snapshot: Snapshot, action: Action) -> None:
-        function = services.config.flow_of(snapshot.head).find_action(action.name)
+        function = services.config.flow_of(snapshot.head).definition_of(action)
         if function is None or function.kind != action.kind:
             raise IncompatibleSession(f'Flow "{snapshot.head.flow}" has no {action.kind} "{action.name}".')
         self._services, self._function, self._session_id = services, function, snapshot.head.id

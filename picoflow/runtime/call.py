@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 from picoflow.document import keys
 from picoflow.document.action_index import ActionIndex
@@ -29,6 +30,8 @@ class EngineCall:
     expected_revision: int | None = None
     stream: ReplyStream | None = None
     """Set when the caller is listening for events."""
+    deps: Any = None
+    """What the call's tools get in place of the engine's deps, if anything."""
     repeated: bool = False
     """Whether an earlier call with the same request id made the first commit."""
 
@@ -66,6 +69,7 @@ class EngineCall:
             usage=Usage.total([each.usage for entry in entries for each in entry.model_calls]),
             approvals=[approval.model_copy(deep=True) for approval in approvals],
             actions=[action.model_copy(deep=True) for action in actions],
+            cards=[copy.deepcopy(message.card) for message in said if message.card is not None],
         )
 
 

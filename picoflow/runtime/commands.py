@@ -18,11 +18,16 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionFull, SessionNotFound, UnsettledEffect
 from picoflow.events import Reply
 from picoflow.flow.flow import Flow
+from picoflow.flow.functions import ActionDefinition
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.dispatcher import Dispatcher
+from picoflow.runtime.live_io import LiveIO
 from picoflow.runtime.services import Services
+from picoflow.sessions.compatibility import identity_of
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
+from picoflow.turn.branch import Turn
+from picoflow.turn.run import validate_correction
 
 
 class Commands:
@@ -59,10 +64,21 @@ class Commands:
     ) -> Reply:
         def edit(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"approval_id": approval_id, "decision": decision}
-            approvals.decide(draft, flow, approval_id, decision, by=by, note=note, args=args, bounds=bounds)
+            details: dict[str, Any] = {"by": by, "note": note, "args": args, "bounds": bounds}
+            approvals.decide(
+                draft, flow, approval_id, decision, **details, validate=self._validate_correction
+            )
 
         call, snapshot = await self._commit_and_follow_up(session_id, "decision", by, edit)
         return await self._repository.read(snapshot, call.reply)
+
+    def _validate_correction(
+        self, draft: Draft, function: ActionDefinition[..., Any], values: dict[str, Any]
+    ) -> None:
+        config = self._config
+        io = LiveIO(config.now, config.limits, None)
+        turn = Turn(config.flow_of(draft.head), draft, io, config.limits, identity_of(draft.head))
+        validate_correction(turn, function, values)
 
     async def resolve(
         self,
@@ -110,7 +126,8 @@ class Commands:
             edit(draft, flow)
             if inline:
                 for action in draft.actions.changed_since(draft.revision):
-                    update_action(draft, action, awaited_by=draft.revision)
+                    if action.status != "proposed":  # Such a one still needs someone else's approval.
+                        update_action(draft, action, awaited_by=draft.revision)
 
         snapshot, _ = await self._repository.commit_with_retry(snapshot, kind, edit_and_await)
         call = EngineCall(snapshot.revision)

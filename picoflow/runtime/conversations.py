@@ -28,7 +28,7 @@ class Conversations:
 
     async def take_message(self, incoming: IncomingMessage, stream: ReplyStream | None = None) -> Reply:
         services = self._services
-        call = EngineCall(0, incoming.request_id, incoming.expected_revision, stream)
+        call = EngineCall(0, incoming.request_id, incoming.expected_revision, stream, incoming.deps)
         runner = TurnRunner(services, call, incoming.trigger)
         try:
             async with services.locks.acquire(incoming.identity.session_id) as token:
@@ -62,8 +62,10 @@ class Conversations:
             yield event
         yield event
 
-    async def take_event(self, session_id: str, name: str, data: Any, request_id: str | None) -> Reply:
-        services, call = self._services, EngineCall(request_id=request_id)
+    async def take_event(
+        self, session_id: str, name: str, data: Any, request_id: str | None, deps: Any
+    ) -> Reply:
+        services, call = self._services, EngineCall(request_id=request_id, deps=deps)
         async with services.locks.acquire(session_id) as token:
             snapshot = await services.repository.load(session_id, messages=not request_id)
             token.update_from(snapshot)

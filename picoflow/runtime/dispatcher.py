@@ -46,7 +46,8 @@ class Dispatcher:
         """
         while True:  # `Limits.actions` bounds the call's effects, and so this loop.
             if call.stream:
-                call.stream.mark_saved((await self._repository.read(snapshot, call.reply)).text)
+                so_far = await self._repository.read(snapshot, call.reply)
+                call.stream.mark_saved(so_far.text, so_far.cards)
             if self._services.config.dispatch == "inline":
                 self._start_jobs(snapshot, [])
             awaited = await self._repository.read(snapshot, call.awaited_actions)

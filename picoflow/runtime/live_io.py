@@ -10,11 +10,12 @@ from typing import Any
 from picoflow.backoff import AFTER_MODEL_ERROR
 from picoflow.concurrency import ThreadLimiter, call_on_loop
 from picoflow.document.records import Usage
-from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed, TurnFailed
+from picoflow.errors import FlowError, ModelError, ModelRefused, ReplyCutShort, ReplyMalformed
+from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.litellm import LiteLLM
-from picoflow.models.protocol import Model, ModelReply, ModelRequest
+from picoflow.models.protocol import Identity, Model, ModelReply, ModelRequest, why_incomplete
 from picoflow.runtime.chat_span import reply_attributes, request_attributes
 from picoflow.tracing import span
 from picoflow.turn.io import ModelResult, ToolInvocation
@@ -41,6 +42,9 @@ class LiveIO:
     async def call_tool(self, invocation: ToolInvocation) -> Any:
         return await self.threads.call(invocation.fn, invocation.ctx, **invocation.values)
 
+    async def list_tools(self, branch: str, server: ToolServer, identity: Identity) -> str:
+        return await server._listing(identity)
+
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
@@ -49,7 +53,8 @@ class LiveIO:
         unexpected_errors: list[Exception] = []
         name = ""
         failure: Exception = FlowError(f'Step "{step.name}" has no model.')
-        for choice in filter(None, [self.model] if self.model else [step.model, step.fallback]):
+        choices: list[Any] = [self.model] if self.model else [step.model, step.fallback]
+        for choice in filter(None, choices):
             model = LiteLLM(choice) if isinstance(choice, str) else choice
             name = model.name
             for attempt in range(self.limits.model_retries + 1):
@@ -61,7 +66,7 @@ class LiveIO:
                     failure = error
                 else:
                     spent.append(reply.usage)
-                    if (incomplete := _incomplete(reply, name)) is None:
+                    if (incomplete := why_incomplete(reply, name)) is None:
                         usage = Usage.total(spent) if spent[1:] else reply.usage
                         return ModelResult(
                             name, reply, usage, tuple(failures_so_far), tuple(unexpected_errors)
@@ -92,20 +97,6 @@ class LiveIO:
                 raise ModelError(text, retryable=True) from None
             attributes.update(reply_attributes(reply))
             return reply
-
-
-def _incomplete(reply: ModelReply, name: str) -> TurnFailed | None:
-    """Why the reply cannot be delivered, or None if it is complete."""
-    if reply.refused:
-        return ModelRefused(f'Model "{name}" refused to answer.')
-    if reply.cut_short:
-        return ReplyCutShort(
-            f'Model "{name}" reached a limit before the end of its reply. '
-            "Raise max_tokens in the step's params, or show it less history."
-        )
-    if reply.malformed:
-        return ReplyMalformed(f'Model "{name}" gave a malformed reply.')
-    return None
 
 
 def _seconds_until_retry(failure: Exception, attempt: int) -> float | None:

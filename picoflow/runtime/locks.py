@@ -5,8 +5,9 @@ order, and spare them from running again.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from picoflow.document.snapshot import Snapshot
@@ -25,10 +26,13 @@ class CancelToken:
     def __init__(self, session_id: str, stop_count: int | None) -> None:
         self._session_id, self._stop_count = session_id, stop_count
         self.cancelled = False
+        self.arrived_at: float = math.inf
+        """The latest revision that is known to be older than the work, which is the first that it saw."""
         self._deadline: asyncio.Timeout | None = None
 
     def update_from(self, snapshot: Snapshot | None) -> None:
         """Notice a new cancellation. Those in the first snapshot that the token sees came before the work."""
+        self.arrived_at = min(self.arrived_at, snapshot.revision if snapshot else 0)
         stop_count = snapshot.head.stop_count if snapshot else 0
         if self._stop_count is None:
             self._stop_count = stop_count
@@ -131,6 +135,11 @@ class SessionLocks:
                 if entry.poll_timer:
                     entry.poll_timer.cancel()
 
+    def note_turn(self, committed: Snapshot) -> None:
+        """Tell those who wait that a turn was saved after they arrived. Their first look may be slower."""
+        for token in self._locks[committed.head.id].tokens:
+            token.arrived_at = min(token.arrived_at, committed.revision - 1)
+
     def cancel_work_on(self, session_id: str) -> None:
         """Cancel this process's turns and jobs now, without waiting for the next poll."""
         for token in self._locks[session_id].tokens if session_id in self._locks else ():
@@ -145,7 +154,12 @@ class SessionLocks:
         entry.poll_timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, poll)
 
     async def _poll_for_cancel(self, session_id: str, tokens: list[CancelToken]) -> None:
-        with suppress(PicoflowError, OSError):  # The turn's commit will meet the same error, and report it.
+        try:
             snapshot = await self._repository.load_or_none(session_id)
+        except (PicoflowError, OSError):  # The turn's commit will meet the same error, and report it.
+            for token in tokens:
+                if token.arrived_at == math.inf:  # A later look could show what came after the work did.
+                    token.arrived_at = 0
+        else:
             for token in tokens:
                 token.update_from(snapshot)

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from picoflow.document.draft import Draft
 from picoflow.document.journal import ModelCall
+from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
-from picoflow.models.protocol import ModelRequest
+from picoflow.models.protocol import Identity, ModelRequest
 from picoflow.turn.io import ModelResult, ToolInvocation, TurnIO
 
 T = TypeVar("T")
@@ -68,6 +69,9 @@ class _ReusingIO:
                 self.unused.remove(call)
                 break
         return self._noted(question, result)
+
+    async def list_tools(self, branch: str, server: ToolServer, identity: Identity) -> str:
+        return await self.live.list_tools(branch, server, identity)
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:
         return await self.live.call_tool(invocation)

@@ -34,9 +34,9 @@ class Runtime:
         self.conversations = Conversations(services, dispatcher)
         self.commands = Commands(services, dispatcher)
         self.worker = Worker(services, dispatcher)
-        # An event loop closes its suspended async generators as it shuts down. So the store is closed in good
-        # order even by a program that never closes its engine.
-        self._store_closer = _close_at_shutdown(repository.store if owns_store else None)
+        # An event loop closes its suspended async generators as it shuts down. So the store and the MCP
+        # connections are closed in good order even by a program that never closes its engine.
+        self._store_closer = _close_at_shutdown(config, repository.store if owns_store else None)
 
     async def open(self) -> None:
         await anext(self._store_closer)
@@ -48,9 +48,11 @@ class Runtime:
         await self._store_closer.aclose()
 
 
-async def _close_at_shutdown(store: Store | None) -> AsyncGenerator[None, None]:
+async def _close_at_shutdown(config: EngineConfig, store: Store | None) -> AsyncGenerator[None, None]:
     try:
         yield
     finally:
+        for server in {server for flow in config.flows.values() for server in flow.servers()}:
+            await server._disconnect()
         if store:
             await store.close()

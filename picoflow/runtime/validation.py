@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, get_args
 
+from picoflow.document.attachments import size_of_attachments
 from picoflow.document.draft import random_id
 from picoflow.document.head import Head
-from picoflow.document.json_values import as_text, check_name, replace_surrogates, size_of, to_json_value
+from picoflow.document.json_values import as_text, check_name, replace_surrogates, to_json_value
 from picoflow.document.records import Actor, Attachment, Status
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized, suggest
 from picoflow.exception_log import logger
@@ -39,6 +40,10 @@ class RunOptions(TypedDict, total=False):
     """False refuses a session that does not exist, with `SessionNotFound`."""
     attachments: Sequence[Attachment]
     """The images and files that come with the message."""
+    deps: Any
+    """What the tools that run within this call get as `ctx.deps`, in place of the engine's. It is never
+    stored, so effects and jobs get the engine's.
+    """
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class IncomingMessage:
     request_id: str | None
     expected_revision: int | None
     may_create: bool
+    deps: Any
 
 
 def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: Limits) -> IncomingMessage:
@@ -70,6 +76,7 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
         request_id=optional_name(options.get("request_id"), "request_id"),
         expected_revision=options.get("expected_revision"),
         may_create=options.get("create", True),
+        deps=options.get("deps"),
     )
 
 
@@ -126,7 +133,7 @@ def _user_message(value: str | None, attachments: Sequence[Attachment], limits: 
         raise InvalidInput("attachments must be a list of Attachment.")
     if any(each.same_as is not None for each in attachments):
         raise InvalidInput("An attachment's same_as belongs to stored sessions. Give its data or its url.")
-    size = sum(size_of(each.model_dump_json(exclude={"data"})) + len(each.data or "") for each in attachments)
+    size = size_of_attachments(attachments)
     shared = limits.attachment_bytes is None and not attachment_allowance(limits)
     limit = limits.message_bytes if shared else attachment_allowance(limits)
     if size > limit:

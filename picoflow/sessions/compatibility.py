@@ -16,7 +16,8 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.document.tracked_state import TrackedState, UnusedStates, as_json, restore
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
-from picoflow.flow.flow import Flow, Migration
+from picoflow.flow.flow import Flow
+from picoflow.flow.policies import Migration
 from picoflow.models.protocol import Identity
 
 
@@ -84,7 +85,7 @@ def check_compatible(head: Head, flow: Flow) -> UnusedStates:
     if flow.find_step(head.step) is None:
         raise _incompatible(head, flow, f'its step "{head.step}" is not declared')
     for action in ActionIndex(head).in_play():
-        if (action.open or action.deliver_at) and flow.find_action(action.name) is None:
+        if (action.open or action.deliver_at) and flow.definition_of(action) is None:
             raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."
             )

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from picoflow.actions.approvals import may_decide
+from picoflow.actions.approvals import has_approved, may_decide
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.head import Head
@@ -93,10 +93,12 @@ class Inbox:
     def _items_in(self, head: Head | None) -> list[InboxItem]:
         if head is None:
             return []
+        by = self._by
         approvals = [
             each
             for each in ActionIndex(head).pending_approvals()
-            if self._now < each.expires_at and (self._by is None or may_decide(head, each, self._by))
+            if self._now < each.expires_at
+            and (by is None or (may_decide(head, each, by) and not has_approved(each, by)))
         ]
         summary = Summary.of(head)
         return [InboxItem(summary, each) for each in approvals]

@@ -1,13 +1,15 @@
 """What a running turn holds: `Turn` for the whole of it, and a `Branch` for each line of work within it."""
 
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from picoflow.actions.lifecycle import transition
 from picoflow.actions.proposals import supersede_all_changed
+from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
@@ -18,6 +20,7 @@ from picoflow.errors import FlowError
 from picoflow.events import Progress
 from picoflow.flow.flow import Flow
 from picoflow.flow.routes import Route
+from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
@@ -26,7 +29,10 @@ from picoflow.turn.in_place import update_in_place
 from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
 from picoflow.turn.reply_stream import ReplyStream, join_texts
+from picoflow.turn.triggers import Trigger
 from picoflow.turn.typed_state import TypedState
+
+H = TypeVar("H")
 
 
 @dataclass
@@ -41,10 +47,16 @@ class Turn:
     stream: ReplyStream | None = None
     allowance: Allowance = field(default_factory=Allowance)
     unused_states: UnusedStates = field(default_factory=dict)
+    trigger: Trigger | None = None
+    """As much of what began the turn as may be stored. For a message, `on_message` decides that."""
+    still_shown: set[str] = field(default_factory=set)
+    """The ids of the approvals whose summary was the last thing said before the turn."""
     moves: int = 0
     """How often the turn has moved to another step."""
     unsummarised: set[str] = field(default_factory=set)
     """The memories whose summary failed in this turn."""
+    tool_call_numbers: Iterator[int] = field(default_factory=itertools.count)
+    """They make an id for each call of a tool by flow code, which has none from a model."""
     began: float = field(default_factory=time.perf_counter)
 
     def elapsed_ms(self, since: float = 0) -> float:
@@ -76,6 +88,10 @@ class Branch:
     children: int = 0
     nested_steps_run: set[str] = field(default_factory=set)
     """The nested steps that ran here, whose own state this branch may therefore change."""
+    listings: dict[ToolServer, str] = field(default_factory=dict)
+    """What each MCP server has said that it offers. A branch asks each once."""
+    inside_hooks: tuple[object, ...] = ()
+    """The flow's hooks that are running here, or that started this branch with `ctx.run`."""
     last_superseded: tuple[Any, object] = (None, None)
     """The state and the requests after `depends_on` was last asked. For the same, it would say the same."""
 
@@ -87,6 +103,11 @@ class Branch:
     @property
     def window(self) -> Window:
         return self.turn.draft.head.memories.get(self.memory) or Window()
+
+    @property
+    def guards_replies(self) -> bool:
+        """Whether the model's text is kept from the user until it has been parsed or has passed a hook."""
+        return bool(self.step.output is not None or self.step.reply_hooks or self.turn.flow.hooks.on_reply)
 
     def set_window(self, window: Window) -> None:
         head = self.turn.draft.head
@@ -113,6 +134,13 @@ class Branch:
             **fields,
         )
         self.messages.append(freeze_payloads(message))
+
+    def add_card(self, card: Any) -> None:
+        """Show the user a card. It belongs to the conversation even if a nested step shows it."""
+        self.add_message("assistant", "", "flow", card=card, hidden=True)
+        self.update_message(-1, branch="")
+        if self.turn.stream:
+            self.turn.stream.show_card(card)
 
     def update_message(self, index: int, **fields: Any) -> None:
         self.messages[index] = freeze_payloads(self.messages[index].model_copy(update=fields))
@@ -142,19 +170,32 @@ class Branch:
 
     @contextmanager
     def withdrawing_on_error(self) -> Iterator[None]:
-        """If the block raises, cancel what it proposed. The turn may go on, as it does after a `Retry`."""
+        """If the block raises, cancel what it proposed or confirmed. The turn may go on, as after `Retry`."""
         draft = self.turn.draft
-        known = draft.actions.action_count
+        known, asked = draft.actions.action_count, draft.actions.asked_in_chat()
         try:
             yield
         except BaseException:
             if not self.path and self.lease.is_open:
-                for action in draft.actions.added_since(known):
+                answered = filter(None, [draft.actions.get(each.action_id) for each in asked])
+                confirmed = [action for action in answered if action.status == "queued"]
+                for action in (*draft.actions.added_since(known), *confirmed):
                     if action.unclaimed:
                         transition(
                             draft, action, "cancelled", "the code that proposed it then raised an exception"
                         )
             raise
+
+    def hooks_to_run(self, hooks: Sequence[H]) -> list[H]:
+        """Leave out a hook that started this branch, as a guard does that asks a nested step to judge."""
+        return [hook for hook in hooks if hook not in self.inside_hooks]
+
+    async def call_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
+        outside, self.inside_hooks = self.inside_hooks, (*self.inside_hooks, hook)
+        try:
+            return await call_on_loop(hook, *args)
+        finally:
+            self.inside_hooks = outside
 
     def child(self) -> "Branch":
         dumped = self.states.dump_storable()  # The child's copy is made through JSON.
@@ -168,6 +209,7 @@ class Branch:
             path=path,
             children=0,
             nested_steps_run=set(),
+            listings={},
         )
 
     def append_renumbered(self, messages: Sequence[Message]) -> None:
@@ -191,6 +233,11 @@ class Branch:
         if returned is None or isinstance(returned, Route):
             return returned
         raise self.flow_error(f"{by} returned a {type(returned).__name__}. Return goto, say, finish or None.")
+
+    def check_text_or_route(self, returned: Any, by: str) -> str | Route | None:
+        if returned is None or isinstance(returned, str | Route):
+            return returned
+        raise self.flow_error(f"{by} returned a {type(returned).__name__}. Return text, a route or None.")
 
     def flow_error(self, text: str) -> FlowError:
         return FlowError(f'Flow "{self.turn.flow.name}", step "{self.step.name}": {text}')

@@ -1,23 +1,25 @@
 """The `ctx` that an author's code is given. `Context`, in `flow/context.py`, describes each member."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from picoflow.actions import cancellation, proposals
-from picoflow.document.actions import Action
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.journal import Reading
+from picoflow.document.json_form import to_display_json
+from picoflow.document.json_values import as_text, size_of
 from picoflow.document.records import Attachment, Level
-from picoflow.errors import LimitExceeded
-from picoflow.flow.callables import call_sync
+from picoflow.errors import InvalidInput, LimitExceeded
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import ActionDefinition, Tool
 from picoflow.flow.routes import Route
 from picoflow.turn import nested
 from picoflow.turn.branch import Branch
+from picoflow.turn.confirmation import decide_in_chat
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
+from picoflow.turn.proposing import approval_needed, run_validators
 from picoflow.turn.steps import run_nested_step
 from picoflow.turn.tool_call import ToolRecorder, call_tool
 
@@ -68,6 +70,16 @@ class FlowContext:
         return [action.model_copy(deep=True) for action in self._turn.draft.all_actions()]
 
     @property
+    def approvals(self) -> Sequence[ApprovalRequest]:
+        with self._lease:
+            self._branch.supersede_stale_actions()
+        return [each.model_copy(deep=True) for each in self._turn.draft.actions.pending_approvals()]
+
+    @property
+    def step(self) -> str:
+        return self._branch.step.name
+
+    @property
     def memory(self) -> StepMemory:
         return StepMemory(self._branch, not self._branch.path)
 
@@ -93,29 +105,39 @@ class FlowContext:
         return value
 
     def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
-        with self._lease:
-            return self._propose(action, *args, **kwargs)
+        self._require_root("propose")
+        return self.propose_function(self._turn.flow.require_action(action, "ctx.propose"), args, kwargs)
 
-    def _propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
-        branch, draft = self._require_root("propose"), self._turn.draft
-        function = self._turn.flow.require_action(action, "ctx.propose")
-        values = function.signature.validate(function.signature.bind(args, kwargs))
-        proposed = len(draft.new_actions())
-        self._turn.allowance.check_room_for_action(proposed, self._turn.limits)
-        rule = function.approval
-        if rule and rule.when:
-            needed = call_sync(
-                rule.when,
-                f'The `when` of "{function.name}"',
-                FlowContext(branch),
-                **copy.deepcopy(values),
-            )
-            if not isinstance(needed, bool):  # A forgotten `return` must not waive the approval.
-                raise branch.flow_error(f'the `when` of "{function.name}" must return True or False.')
-            rule = rule if needed else None
-        state = branch.states.copy_of_state() if function.depends_on else None
-        proposals.supersede_if_changed(draft, function, state)
-        return proposals.propose(draft, function, values, rule).model_copy(deep=True)
+    def propose_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Action:
+        with self._lease:
+            branch, draft = self._require_root("propose"), self._turn.draft
+            values = function.signature.validate(function.signature.bind(args, kwargs))
+            self._turn.allowance.check_room_for_action(len(draft.new_actions()), self._turn.limits)
+            run_validators(branch, function, values, ValidatorContext)
+            rule = approval_needed(branch, function, values, FlowContext(branch))
+            state = branch.states.copy_of_state() if function.depends_on else None
+            proposals.supersede_if_changed(draft, function, state)
+            return proposals.propose(draft, function, values, rule).model_copy(deep=True)
+
+    def decide(self, approval_id: str, decision: Literal["approve", "reject"]) -> None:
+        if decision not in ("approve", "reject"):
+            raise InvalidInput('The decision of ctx.decide must be "approve" or "reject".')
+        with self._lease:
+            decide_in_chat(self._require_root("decide"), approval_id, decision)
+
+    def emit(self, data: Any) -> None:
+        self._show(data)
+
+    def _show(self, data: Any) -> Any:
+        """Show a card, and return it as JSON."""
+        limits = self._turn.limits
+        if (card := to_display_json(data, "the data of ctx.emit", limits.json_depth)) is None:
+            raise InvalidInput("ctx.emit takes the card's data, which cannot be None.")
+        if size_of(as_text(card)) > limits.result_bytes:
+            raise LimitExceeded(f"The card is over {limits.result_bytes} bytes (Limits.result_bytes).")
+        with self._lease:
+            self._branch.add_card(card)
+        return card
 
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:
         job = self._turn.flow.require_action(job, "ctx.result_of")
@@ -199,9 +221,32 @@ class ToolContext(FlowContext):
             super().cancel(reason)
             self.recorder.add(None, {"reason": reason})
 
+    def emit(self, data: Any) -> None:
+        with self._lease:
+            self.recorder.cards.append(self._show(data))
+
+    def decide(self, *args: Any, **kwargs: Any) -> None:
+        raise self._branch.flow_error("only flow code may use ctx.decide. Use tool(pure=True).")
+
     async def call(self, *args: Any, **kwargs: Any) -> Any:
         raise self._branch.flow_error(
             "only flow code may use ctx.call, ctx.run or ctx.gather. Use tool(pure=True)."
         )
 
     run = gather = call
+
+
+class ValidatorContext(FlowContext):
+    """The `ctx` of a `validate` hook. It only reads, because a reviewer's correction runs it with no turn."""
+
+    @property
+    def memory(self) -> StepMemory:
+        return StepMemory(self._branch, False)
+
+    def now(self) -> datetime:
+        return self._turn.draft.now
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise self._branch.flow_error("a `validate` may only read ctx, and raise Retry.")
+
+    propose = cancel = decide = emit = new_id = call = run = gather = _refuse

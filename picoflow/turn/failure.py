@@ -135,6 +135,8 @@ def _roll_back(draft: Draft, trigger: Trigger, error: Exception) -> None:
     draft.reset_head()
     draft.sequence.clear()
     draft.error = Failure.of(error)
+    if isinstance(trigger, UserMessage) and trigger.stored_text == "withheld":  # The error may quote it.
+        draft.error = draft.error.model_copy(update={"message": str(error) if draft.error.code else ""})
     if isinstance(error, TurnCancelled):
         draft.log_engine_event("info", "The turn was cancelled.")
         return

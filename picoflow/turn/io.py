@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 from picoflow.document.records import Usage
 from picoflow.flow.context import Context
+from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
-from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.models.protocol import Identity, ModelReply, ModelRequest
 from picoflow.turn.typed_state import TypedState
 
 
@@ -54,6 +55,9 @@ class TurnIO(Protocol):
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         """Get a model's answer. Before trying again, call `retract` to take back what was streamed."""
+
+    async def list_tools(self, branch: str, server: ToolServer, identity: Identity) -> str:
+        """Get an MCP server's listing, or raise `ToolServerUnavailable`."""
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:
         """Get a tool's result or route, with its changes made."""

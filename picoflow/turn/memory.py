@@ -9,12 +9,13 @@ from picoflow.document.json_values import as_text, replace_surrogates
 from picoflow.document.records import Message
 from picoflow.errors import ModelError, PicoflowError
 from picoflow.exception_log import frames_of
+from picoflow.flow.context import Context
 from picoflow.flow.step import Step
 from picoflow.turn.branch import Branch
 from picoflow.turn.model_call import call_model
 
 
-async def messages_for_model(branch: Branch) -> list[Message]:
+async def messages_for_model(branch: Branch, ctx: Context) -> list[Message]:
     """The messages for the next request, after sliding the window if it has filled."""
     messages = branch.model_messages()
     policy = branch.turn.flow.memories.get(branch.memory)
@@ -24,7 +25,7 @@ async def messages_for_model(branch: Branch) -> list[Message]:
             del messages[:cut]
             if not branch.path:
                 branch.set_window(Window(start=messages[0].number, summary=branch.window.summary))
-        elif cut and (summary := await _summarise(branch, policy.summariser, messages[:cut])):
+        elif cut and (summary := await _summarise(branch, ctx, policy.summariser, messages[:cut])):
             del messages[:cut]
             branch.set_window(Window(start=messages[0].number, summary=summary))
     if summary := branch.window.summary:
@@ -51,7 +52,9 @@ def _window_start(branch: Branch, messages: Sequence[Message], window: int) -> i
     return next((index for index in range(first, 0, -1) if messages[index].role in ("user", "assistant")), 0)
 
 
-async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Message]) -> str | None:
+async def _summarise(
+    branch: Branch, ctx: Context, summariser: Step, messages: Sequence[Message]
+) -> str | None:
     """A summary of these messages and of the last summary. If the model fails, the answer is None."""
     turn = branch.turn
     if branch.memory in turn.unsummarised:
@@ -64,7 +67,7 @@ async def _summarise(branch: Branch, summariser: Step, messages: Sequence[Messag
     child.step, child.level = summariser, branch.level + 1
     try:
         answer = await call_model(
-            child, str(summariser.prompt), [Message(role="user", content="\n".join(lines))]
+            child, ctx, str(summariser.prompt), [Message(role="user", content="\n".join(lines))]
         )
         if not answer.content.strip():
             raise ModelError("The summary was empty.")

@@ -1,8 +1,13 @@
 """One call of a step's model, within the turn's limits and the session's budget."""
 
+import asyncio
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from picoflow.concurrency import call_on_loop
 from picoflow.document.draft import Draft
 from picoflow.document.failure import Failure
 from picoflow.document.frozen import frozen
@@ -10,32 +15,87 @@ from picoflow.document.journal import ModelCall
 from picoflow.document.json_values import names_a_secret, replace_surrogates, to_json_value
 from picoflow.document.records import Call, Message, Usage
 from picoflow.errors import BudgetExceeded, InvalidInput
-from picoflow.models.protocol import ModelRequest
+from picoflow.flow.context import Context
+from picoflow.flow.options import validate_model
+from picoflow.flow.step import chooses_model
+from picoflow.models.protocol import ModelReply, ModelRequest, ToolSpec, why_incomplete
 from picoflow.turn.branch import Branch, Turn
 
 
-async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -> Message:
-    """Call the model, record the call, and return its answer, which is added to the branch's memory."""
+async def call_model(
+    branch: Branch, ctx: Context, prompt: str, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()
+) -> Message:
+    """Ask the step's model, inside the `around_model` hooks. The answer is the branch's last message."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
-    turn.draft.raise_if_incomplete()
-    _check_budget(turn)
-    needs_validation = step.output is not None or bool(step.reply_hooks)
-    stream = None if branch.path or needs_validation or _withdrew_an_effect(turn.draft) else turn.stream
+    holds_back = branch.path or branch.guards_replies or _withdrew_an_effect(turn.draft)
+    stream = None if holds_back else turn.stream
     request = ModelRequest(
         **vars(turn.identity),
         step=step.name,
         prompt=prompt,
         messages=messages,
-        tools=step.specs if turn.draft.head.status == "running" else (),
+        tools=tools,
         output=frozen(step.output_schema),
         params={name: frozen(value) for name, value in step.params.items()},
         on_text=stream.text_callback(branch.reply_text()) if stream else None,
     )
+    if turn.flow.hooks.around_model:
+        await _ask_inside_hooks(branch, ctx, request)
+    else:
+        _add_answer(
+            branch, await _ask(branch, ctx, request), messages, "model", internal=branch.guards_replies
+        )
+    return branch.messages[-1]
+
+
+async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest) -> None:
+    """Each answer of the model's is stored for replay, and is hidden unless the hooks return it as it is."""
+    hooks, outside = branch.hooks_to_run(branch.turn.flow.hooks.around_model), branch.inside_hooks
+    history, one_at_a_time = request.messages, asyncio.Lock()  # Replay needs the calls in a fixed order.
+    latest: tuple[ModelReply, Message] | None = None
+
+    async def through(position: int, request: ModelRequest) -> ModelReply:
+        nonlocal latest
+        if not isinstance(request, ModelRequest):
+            raise branch.flow_error("the call_next of around_model takes a ModelRequest.")
+        if position < len(hooks):
+            inside, branch.inside_hooks = branch.inside_hooks, outside
+            try:
+                reply = await branch.call_hook(hooks[position], ctx, request, partial(through, position + 1))
+            finally:
+                branch.inside_hooks = inside
+            if not isinstance(reply, ModelReply):
+                raise branch.flow_error("around_model must return a ModelReply, such as call_next gives.")
+            return reply
+        async with one_at_a_time:
+            _retract(branch, request)  # A hook may ask twice.
+            reply = await _ask(branch, ctx, request)
+            stored = _add_answer(branch, reply, history, "model", internal=True, hidden=True)
+            # The hooks get the answer as it is stored, which is how a replay will give it to them.
+            as_stored = {"text": stored.content, "calls": stored.calls, "provider_data": stored.provider_data}
+            latest = replace(reply, **as_stored), stored
+            return latest[0]
+
+    reply = await through(0, request)
+    if error := why_incomplete(reply, "around_model"):
+        raise error
+    if latest and latest[0] == reply and latest[1] is branch.messages[-1]:
+        branch.update_message(-1, internal=branch.guards_replies, hidden=False)
+    else:
+        _add_answer(branch, reply, history, "flow", internal=branch.guards_replies)
+
+
+async def _ask(branch: Branch, ctx: Context, request: ModelRequest) -> ModelReply:
+    """Make one call, with its retries and its fallback, and record it."""
+    turn, step = branch.turn, branch.step
+    turn.draft.raise_if_incomplete()
+    _check_budget(turn)
+    if chooses_model(step.model) or chooses_model(step.fallback):
+        step = copy.copy(step)
+        step.model, step.fallback = [await _chosen(branch, ctx, each) for each in (step.model, step.fallback)]
     started = turn.elapsed_ms()
-    result = await turn.io.call_model(
-        branch.path, step, request, lambda: stream.retract(branch.reply_text()) if stream else None
-    )
+    result = await turn.io.call_model(branch.path, step, request, partial(_retract, branch, request))
     branch.lease.check()
     reply = result.reply_or_error
     turn.draft.model_calls.append(
@@ -43,8 +103,8 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
             step=step.name,
             branch=branch.path,
             model=result.model,
-            prompt=turn.draft.remember_prompt(prompt),
-            params=_without_secrets(step.params) if step.params else None,
+            prompt=turn.draft.remember_prompt(replace_surrogates(request.prompt)),
+            params=_without_secrets(dict(request.params)) if request.params else None,
             usage=result.usage,
             started_ms=started,
             latency_ms=turn.elapsed_ms(started),
@@ -56,13 +116,35 @@ async def call_model(branch: Branch, prompt: str, messages: Sequence[Message]) -
         turn.draft.record_exception("A model raised, and the fallback was asked", error)
     if isinstance(reply, Exception):
         raise reply
+    return reply if reply.usage is result.usage else replace(reply, usage=result.usage)
+
+
+async def _chosen(branch: Branch, ctx: Context, choice: Any) -> Any:
+    if not chooses_model(choice):
+        return choice
+    if not (model := await call_on_loop(choice, ctx)):
+        raise branch.flow_error(
+            "the function that chooses its model returned none. Return a name or a Model."
+        )
+    validate_model(model, f'What the model function of step "{branch.step.name}" returned')
+    return model
+
+
+def _retract(branch: Branch, request: ModelRequest) -> None:
+    if request.on_text and branch.turn.stream and not branch.path:
+        branch.turn.stream.retract(branch.reply_text())
+
+
+def _add_answer(
+    branch: Branch, reply: ModelReply, history: Sequence[Message], author: str, **fields: bool
+) -> Message:
     branch.add_message(
         "assistant",
         replace_surrogates(reply.text),
-        "model",
-        calls=_normalize_calls(branch, reply.calls, messages),
+        author,
+        calls=_normalize_calls(branch, reply.calls, history),
         provider_data=to_json_value(reply.provider_data, "provider_data"),
-        internal=needs_validation,
+        **fields,
     )
     return branch.messages[-1]
 

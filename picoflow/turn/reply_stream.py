@@ -1,9 +1,13 @@
 """Streaming a reply's text while the turn that makes it may still be run again."""
 
-from collections.abc import Callable
+import asyncio
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from picoflow.document.json_values import replace_surrogates
-from picoflow.events import Progress, Restart, TextDelta
+from picoflow.events import Card, Progress, Restart, TextDelta
 
 
 def join_texts(*texts: str) -> str:
@@ -20,6 +24,9 @@ class ReplyStream:
         self._sent = ""
         self._half = ""
         """The first half of a surrogate pair, held back because the next piece may have the second."""
+        self._saved_cards: tuple[Any, ...] = ()
+        self._sent_cards: tuple[Any, ...] = ()
+        self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
 
     def text_callback(self, uncommitted: str) -> Callable[[str], None]:
         """A function for the pieces of a model's text, which follows what the turn has said so far."""
@@ -40,23 +47,39 @@ class ReplyStream:
 
         return write
 
+    def show_card(self, data: Any) -> None:
+        """Send a card. A sync tool calls this from its own thread."""
+        if threading.current_thread() is not self._thread:
+            self._loop.call_soon_threadsafe(self.show_card, data)
+            return
+        self._sent_cards += (data,)
+        self.send(Card(copy.deepcopy(data)))
+
     def retract(self, uncommitted: str) -> None:
         """Take back what a failed model call streamed, leaving what the turn had said before it."""
         self._show(join_texts(self.committed, uncommitted))
 
     def restart(self) -> None:
         """Take back all that is not yet saved, because the turn is about to run again."""
-        self._sent, self._half = self.committed, ""
-        self.send(Restart(self.committed))
+        self._sent_cards = self._saved_cards
+        self._replace_with(self.committed)
 
-    def mark_saved(self, text: str) -> None:
+    def mark_saved(self, text: str, cards: Sequence[Any] = ()) -> None:
         """Note that the reply so far is saved, and send whatever of it has not been streamed."""
-        self.committed = text
+        self.committed, self._saved_cards = text, tuple(cards)
+        if self._saved_cards[: len(self._sent_cards)] != self._sent_cards:
+            self.restart()
+        for card in self._saved_cards[len(self._sent_cards) :]:
+            self.show_card(card)
         self._show(text)
+
+    def _replace_with(self, text: str) -> None:
+        self._sent, self._half = text, ""
+        self.send(Restart(text, cards=copy.deepcopy(self._sent_cards)))
 
     def _show(self, text: str) -> None:
         if not text.startswith(self._sent):
-            self.send(Restart(text))
+            self._replace_with(text)
         elif text != self._sent:
             self.send(TextDelta(text[len(self._sent) :]))
         self._sent, self._half = text, ""

@@ -15,16 +15,14 @@ from picoflow.errors import LimitExceeded
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
-from picoflow.turn import failure
+from picoflow.turn import confirmation, failure
+from picoflow.turn.action_notices import action_notice, add_action_notices
 from picoflow.turn.branch import Branch, Turn
-from picoflow.turn.context import FlowContext
+from picoflow.turn.context import FlowContext, ValidatorContext
 from picoflow.turn.lease import Lease
-from picoflow.turn.model_step import (
-    StepOutput,
-    WaitingForEffect,
-    action_notice,
-    add_action_notices,
-)
+from picoflow.turn.model_step import StepOutput, WaitingForEffect
+from picoflow.turn.proposing import run_validators
+from picoflow.turn.screening import before_screening, screen_message
 from picoflow.turn.steps import enter_step, exit_step, run_step
 from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage
 from picoflow.turn.typed_state import TypedState
@@ -39,21 +37,30 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
     If this raises an `Exception`, the draft has become the record of that failure, and can still be
     committed.
     """
+    draft = turn.draft
+    turn.trigger = before_screening(turn.flow, trigger, draft.request_id)
+    draft.input, turn.still_shown = turn.trigger.input, confirmation.still_shown(draft)
     try:
         try:
             with closing(Lease()) as lease:
-                await _handle_trigger(_root_branch(turn, trigger, lease), trigger)
+                await _handle_trigger(_root_branch(turn, lease), trigger)
         except Exception as error:
-            if not await _run_on_error(turn, trigger, error):
+            if not await _run_on_error(turn, turn.trigger, error):
                 raise
     except Exception as error:
-        turn.draft.raise_if_incomplete()
-        failure.record_failed_turn(turn.draft, turn.flow, trigger, error, turn.allowance)
+        draft.raise_if_incomplete()
+        failure.record_failed_turn(draft, turn.flow, turn.trigger, error, turn.allowance)
         raise
 
 
-def _root_branch(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
-    draft, head = turn.draft, turn.draft.head
+def validate_correction(turn: Turn, function: ActionDefinition[..., Any], values: dict[str, Any]) -> None:
+    """Run a function's `validate` hooks on a reviewer's arguments. Raises `Retry` if one refuses them."""
+    with closing(Lease()) as lease:
+        run_validators(_root_branch(turn, lease), function, values, ValidatorContext)
+
+
+def _root_branch(turn: Turn, lease: Lease) -> Branch:
+    draft, head, trigger = turn.draft, turn.draft.head, turn.trigger
     states = TypedState(turn.flow, head.state, head.step_states, turn.limits.json_depth, turn.unused_states)
     root = Branch(
         turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence, lease
@@ -66,16 +73,21 @@ def _root_branch(turn: Turn, trigger: Trigger, lease: Lease) -> Branch:
 async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     """Give the trigger to the flow. Its hook, if it has one, may route before any step runs."""
     draft, route = root.turn.draft, None
+    is_screened = root.turn.trigger is not trigger  # Then its message stays empty until the hooks return.
     if isinstance(trigger, DeliveryTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
         add_action_notices(root)
     finally:
         if root.message is not None:
-            root.add_message("user", root.message, draft.head.owner or "user", attachments=root.attachments)
+            author = draft.head.owner or "user"
+            root.add_message("user", root.message, author, attachments=root.attachments, hidden=is_screened)
             cancellation.set_held(draft, False)
+    if is_screened and isinstance(trigger, UserMessage):
+        route = await screen_message(root, FlowContext(root), trigger, len(root.messages) - 1)
     if not draft.base.started:
-        route = await enter_step(root, FlowContext(root))
+        entered = await enter_step(root, FlowContext(root))
+        route = route or entered
     if isinstance(trigger, SystemEvent):
         route = await _handle_event(root, trigger) or route or _SAY_NOTHING
     elif isinstance(trigger, DeliveryTrigger):
@@ -91,7 +103,7 @@ async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     failure.roll_back_for_on_error(turn.draft, trigger, error)
     turn.moves = 0
     with closing(Lease()) as lease:
-        root = _root_branch(turn, trigger, lease)
+        root = _root_branch(turn, lease)
         if not turn.draft.base.started:
             root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
         route = root.check_route(
@@ -114,14 +126,14 @@ async def _handle_outcome(root: Branch, trigger: DeliveryTrigger) -> Route | Non
     """
     flow, draft = root.turn.flow, root.turn.draft
     action = draft.actions.get(trigger.action_id)
-    function = flow.find_action(action.name) if action else None
+    function = flow.definition_of(action) if action else None
     if action and function and function.outcome_hook:
         outcome = _outcome(function, action.model_copy(deep=True))
         if route := root.check_route(
             await call_on_loop(function.outcome_hook, FlowContext(root), outcome), "on_outcome"
         ):
             return route
-    waiting = [flow.find_action(other.name) for other in draft.actions.in_play() if other.deliver_at]
+    waiting = [flow.definition_of(other) for other in draft.actions.in_play() if other.deliver_at]
     answered_later = any(other and not other.outcome_hook for other in waiting)
     if root.step.logic or answered_later:
         return _SAY_NOTHING
@@ -157,6 +169,7 @@ async def _run_steps(root: Branch, route: Route | None) -> None:
         if ends_turn and route is None:
             break
     _finalize_draft(root)
+    confirmation.show_summaries(root)
 
 
 def _finalize_draft(root: Branch) -> None:

@@ -8,7 +8,8 @@ from picoflow.events import StepEntered
 from picoflow.flow.routes import Route
 from picoflow.tracing import attributes_for, span
 from picoflow.turn.branch import Branch
-from picoflow.turn.model_step import StepContext, StepOutput, WaitingForEffect, run_model_step
+from picoflow.turn.model_step import StepOutput, WaitingForEffect, run_model_step
+from picoflow.turn.step_context import StepContext
 
 
 async def run_step(branch: Branch, ctx: StepContext) -> Route | StepOutput | WaitingForEffect:

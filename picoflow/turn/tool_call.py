@@ -1,5 +1,6 @@
 """Running one tool, and recording enough that replay need not run it."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,13 +8,14 @@ from picoflow.concurrency import call_on_loop
 from picoflow.document.failure import Failure, message_of
 from picoflow.document.journal import Proposal, RouteRecord, ToolCall
 from picoflow.document.json_form import to_display_json
-from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value, truncate
+from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value
 from picoflow.errors import LimitExceeded
-from picoflow.events import ToolStarted
+from picoflow.events import ToolFinished, ToolStarted
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Route
 from picoflow.limits import Limits
 from picoflow.tracing import attributes_for, span
+from picoflow.turn import tool_results
 from picoflow.turn.branch import Branch
 from picoflow.turn.io import ToolInvocation
 from picoflow.turn.typed_state import TypedState
@@ -26,6 +28,7 @@ class ToolRecorder:
 
     def __init__(self, states: TypedState) -> None:
         self.proposals: list[Proposal] = []
+        self.cards: list[Any] = []
         self._states = states
 
     def add(self, name: str | None, args: dict[str, Any]) -> None:
@@ -44,12 +47,14 @@ async def call_tool(
 ) -> Any:
     """Run a tool and return its route or its result.
 
-    `args` are the arguments as JSON, and `values` the same once validated. The result is text when a model
+    `args` are the arguments as JSON, and `values` the same once validated. It is a `ForModel` when a model
     made the call, and so `call_id` is set. Otherwise it is plain JSON.
     """
     turn = branch.turn
     turn.draft.raise_if_incomplete()
-    branch.announce(ToolStarted(tool.name))
+    event_id = call_id or f"code_{turn.draft.revision}_{next(turn.tool_call_numbers)}"
+    if turn.stream:
+        branch.announce(ToolStarted(tool.name, id=event_id, args=copy.deepcopy(args), visible=tool.visible))
     started, record = turn.elapsed_ms(), dict[str, Any]()
     attributes = attributes_for("TOOL", tool.name, turn.identity.session_id)
 
@@ -80,6 +85,9 @@ async def call_tool(
                 **record,
             )
         )
+        if turn.stream:
+            failed = "error" in record
+            branch.announce(ToolFinished(tool.name, id=event_id, failed=failed, visible=tool.visible))
 
 
 async def _call_and_record_changes(
@@ -94,7 +102,7 @@ async def _call_and_record_changes(
             return result
         finally:
             ctx.close()
-            record["proposals"] = tuple(ctx.recorder.proposals)
+            record.update(proposals=tuple(ctx.recorder.proposals), cards=tuple(ctx.recorder.cards))
             record["patch"] = branch.states.changes(dumped) or None
 
 
@@ -119,15 +127,20 @@ def _record_result(
     """Turn what a tool returned into what its caller gets, and put into `record` what must be stored."""
     route = result if isinstance(result, Route) else None
     name, codec = tool.name, tool.signature.result
-    write = to_display_json if route else codec.display if for_model else codec.encode_result
-    value = kept = write(route.data if route else result, f"the result of {name}", limits.json_depth)
+    value: Any = route.data if route else result
     if for_model and (route is None or route.kind == "goto"):
-        # It is stored once, in the message that answers the call.
-        value, kept = None if route and value is None else truncate(as_text(value), limits.result_bytes), None
-    elif len(as_text(value).encode()) > limits.result_bytes:
-        raise LimitExceeded(
-            f'The result of "{name}" is over {limits.result_bytes} bytes (Limits.result_bytes).'
-        )
+        kept = None  # It is stored once, in the message that answers the call.
+        if route is None:
+            value = tool_results.for_model(value, name, limits, codec.display)
+        elif value is not None:
+            value = tool_results.for_model(value, name, limits)
+    else:
+        write = to_display_json if route else codec.encode_result
+        value = kept = write(value, f"the result of {name}", limits.json_depth)
+        if len(as_text(value).encode()) > limits.result_bytes:
+            raise LimitExceeded(
+                f'The result of "{name}" is over {limits.result_bytes} bytes (Limits.result_bytes).'
+            )
     if route is None:
         record["result"] = kept
         return value

@@ -1,9 +1,10 @@
 """The three things that begin a turn: a user's message, an event from a system, and an action's outcome."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
 from picoflow.document.journal import CommitRecords, TurnKind
+from picoflow.document.json_values import canonical, digest
 from picoflow.document.records import Attachment
 
 
@@ -14,7 +15,33 @@ class UserMessage:
     kind: ClassVar[TurnKind] = "message"
     text: str | None
     attachments: tuple[Attachment, ...] = ()
-    input = None
+    arrived_at: int | None = field(default=None, compare=False)
+    """The session's revision when it arrived. It is set only if that decides what the message may confirm."""
+    stored_text: Literal["rewritten", "withheld"] | None = None
+    """Set if `text` is not what was sent, because `on_message` gave other text or did not return."""
+    fingerprint: str | None = None
+    """For such a message with a request id, what is left to tell it from another with the same id."""
+
+    @property
+    def input(self) -> Any:
+        if self.arrived_at is None and self.stored_text is None:
+            return None
+        return {name: value for name in _IN_JOURNAL if (value := getattr(self, name)) is not None}
+
+    def stored_as(self, text: str, request_id: str | None) -> "UserMessage":
+        """Return the message with other text in place of what was sent."""
+        fingerprint = self._fingerprint(request_id) if request_id else None
+        return replace(self, text=text, stored_text="rewritten", fingerprint=fingerprint)
+
+    def _fingerprint(self, request_id: str) -> str:
+        # A whole hash would let someone find a masked card number by trying them all. Sixteen bits leave
+        # millions that fit, and still catch a client that uses one id for two messages.
+        return digest(
+            canonical([request_id, self.text, [each.data or each.url for each in self.attachments]])
+        )[:4]
+
+
+_IN_JOURNAL = ("arrived_at", "stored_text", "fingerprint")
 
 
 @dataclass(frozen=True)
@@ -56,4 +83,12 @@ def trigger_of(commit: CommitRecords) -> Trigger:
     if entry.kind == "delivery":
         return DeliveryTrigger(entry.input["action_id"])
     message = next((m for m in commit.messages if m.role == "user" and not m.branch), None)
-    return UserMessage(message.content, message.attachments) if message else UserMessage(None)
+    noted = {name: value for name, value in (entry.input or {}).items() if name in _IN_JOURNAL}
+    return UserMessage(message.content, message.attachments, **noted) if message else UserMessage(None)
+
+
+def is_repeat(sent: Trigger, recorded: Trigger, request_id: str) -> bool:
+    """Return whether a request has the content that an earlier one with its id had."""
+    if isinstance(sent, UserMessage) and isinstance(recorded, UserMessage) and recorded.stored_text:
+        return sent._fingerprint(request_id) == recorded.fingerprint
+    return sent == recorded

@@ -187,4 +187,8 @@ async def test_awaiting_something_cancelled_is_an_ordinary_failure(engines):
     await (engine := engines(flow, dispatch="worker")).run("f", "job", session_id="s")
     await engine.work()
     assert await statuses(engine) == ["failed"]
-    assert [event.type async for event in engine.stream("f", "tool", session_id="s")] == ["tool", "failed"]
+    assert [event.type async for event in engine.stream("f", "tool", session_id="s")] == [
+        "tool",
+        "tool_finished",
+        "failed",
+    ]

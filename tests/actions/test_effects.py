@@ -186,10 +186,10 @@ async def test_a_model_that_is_told_of_a_withdrawal_is_not_streamed_before_the_c
     listening = asyncio.ensure_future(listen())
     await gate.reached()
     await asyncio.sleep(0.01)
-    assert events == ["tool"]
+    assert events == ["tool", "tool_finished"]
     gate.open()
     await listening
-    assert events == ["tool", "text", "done"]
+    assert events == ["tool", "tool_finished", "text", "done"]
     assert "was superseded" in model.requests[1].messages[-1].content
 
 

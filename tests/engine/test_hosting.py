@@ -72,6 +72,7 @@ def test_many_threads_share_the_sync_engine(sqlite_url):
     assert sorted(reply.revision for reply in replies) == list(range(2, 18))
     assert [event.type for event in engine.stream("count", "x", session_id="s")] == [
         "tool",
+        "tool_finished",
         "text",
         "text",
         "done",

@@ -284,7 +284,7 @@ def test_a_partial_and_an_object_are_named_and_described_by_what_they_call():
     step = Flow("f").step("first")
     step.tool(partial(typed_orders, shop="ours"))
     step.tool(Lookup())
-    assert [(spec.name, spec.description) for spec in step.specs] == [
+    assert [(spec.name, spec.description) for spec in (each.signature.spec for each in step.functions)] == [
         ("typed_orders", "List the orders."),
         ("Lookup", "Find an order."),
     ]

@@ -95,7 +95,7 @@ async def test_chunks_with_surrogates_add_up_to_the_stored_text(engines, serve, 
 
 
 @given(st.sampled_from(["", "Before"]), st.lists(st.lists(st.sampled_from("a😀\ud83d \ude00")).map("".join)))
-def test_any_pieces_add_up_to_the_cleaned_text_with_no_restart(before, pieces):
+async def test_any_pieces_add_up_to_the_cleaned_text_with_no_restart(before, pieces):
     stream = ReplyStream((events := []).append)
     write = stream.text_callback(before)
     for piece in pieces:

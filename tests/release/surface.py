@@ -47,10 +47,10 @@ ENGINES_OWN = {
     "find_action",
     "require_action",
     "keeps_guards_of",
-    "exclusive_on",
+    "servers",
+    "definition_of",
+    "may_ask_in_words",
     "hooks",
-    "offered",
-    "specs",
     "exclusive_key",
     "of",
 }

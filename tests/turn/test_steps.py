@@ -218,7 +218,13 @@ async def test_streamed_text_adds_up_to_the_reply(engines):
         == "Let me look.\n\nHere it is."
         == events[-1].reply.text
     )
-    assert [event.type for event in events if event.type != "text"] == ["step", "tool", "step", "done"]
+    assert [event.type for event in events if event.type != "text"] == [
+        "step",
+        "tool",
+        "tool_finished",
+        "step",
+        "done",
+    ]
 
 
 @pytest.mark.parametrize("routes", [True, False])

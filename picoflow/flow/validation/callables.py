@@ -68,9 +68,9 @@ def refuse_action(fn: Any, what: str, kind: type[ActionDefinition[..., Any]] = A
 
 
 def validate_arguments(fn: Any, what: str, takes: Sequence[str]) -> None:
-    """Refuse a callable that cannot be called with these one or two positional arguments."""
+    """Refuse a callable that cannot be called with these one to three positional arguments."""
     if problem := _why_call_would_fail(fn, len(takes), (), may_inject=True):
-        count = "one argument" if len(takes) == 1 else "two arguments"
+        count = ("one argument", "two arguments", "three arguments")[len(takes) - 1]
         raise FlowError(f"{_with_name(fn, what)} must take {count} ({', '.join(takes)}): {problem}.")
 
 

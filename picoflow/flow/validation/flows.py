@@ -1,18 +1,28 @@
 """Validates a whole flow: its options, hooks, steps, memories and functions."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 from pydantic_core import SchemaError
 
+from picoflow.document.notices import CONFIRMATION_TOOL
 from picoflow.errors import FlowError, suggest
 from picoflow.flow import options
-from picoflow.flow.flow import Budget, Flow
+from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition, DeclaredFunction
-from picoflow.flow.step import Step
+from picoflow.flow.policies import Budget
+from picoflow.flow.step import Step, chooses_model
 from picoflow.flow.validation.callables import refuse_action, validate_hook
 from picoflow.flow.validation.functions import validate_cached_arguments, validate_function
+
+_FLOW_HOOKS = {
+    "on_message": ["ctx", "text"],
+    "on_reply": ["ctx", "text"],
+    "around_model": ["ctx", "request", "call_next"],
+    "around_tool": ["ctx", "call", "call_next"],
+}
 
 
 class FlowValidator:
@@ -34,7 +44,7 @@ class FlowValidator:
 
 def _declarations(flow: Flow) -> list[object]:
     """List all that a decorator or a method can add to a flow. This is cheap enough to do at each turn."""
-    found: list[object] = [flow.error_hook, *flow.events.items(), *flow.migrations.items()]
+    found: list[object] = [flow.error_hook, flow.hooks, *flow.events.items(), *flow.migrations.items()]
     found += [*flow.memories.items(), *flow.declared]
     for step in flow.steps:
         found += [step, step.enter_hook, step.exit_hook, step.reply_hooks, step.tools]
@@ -58,6 +68,8 @@ def validate_flow(flow: Flow, *, needs_model: bool) -> None:
         functions = set(flow.functions())
         actions = {function.name for function in functions if isinstance(function, ActionDefinition)}
         options.validate_names("effect or job", [each.name for each in functions if each.name in actions])
+        _validate_server_names(flow)
+        _validate_confirmation_name(functions)
     except FlowError as error:
         raise FlowError(f"{place}: {error}") from None
 
@@ -68,8 +80,8 @@ def _validate_options(flow: Flow) -> None:
     options.validate_names("flow", [flow.name])
     options.validate_names("step", [step.name for step in flow.steps])
     _validate_state(flow.state)
-    options.validate_model(flow.model, "model=")
-    options.validate_model(flow.fallback, "fallback=")
+    _validate_model_choice(flow.model, "model=")
+    _validate_model_choice(flow.fallback, "fallback=")
     options.validate_whole_number(flow.version, "version=", 0)
     options.validate_flag(flow.abort_on_error, "abort_on_error=")
     options.validate_list_of_names(flow.sensitive, "sensitive")
@@ -82,7 +94,31 @@ def _validate_options(flow: Flow) -> None:
         options.validate_amount(flow.budget.cost, "the `cost` of its budget")
 
 
+def _validate_model_choice(model: Any, what: str) -> None:
+    if chooses_model(model) and not isinstance(model, type):
+        validate_hook(model, what, ["ctx"])
+    else:
+        options.validate_model(model, what)
+
+
+def _validate_server_names(flow: Flow) -> None:
+    for name, count in Counter(server.name for server in flow.servers()).items():
+        if count > 1:
+            raise FlowError(
+                f'{count} MCP servers are called "{name}". List one object, or give each a name=.'
+            )
+
+
+def _validate_confirmation_name(functions: Collection[DeclaredFunction[..., Any]]) -> None:
+    asks = any(isinstance(f, ActionDefinition) and f.approval and f.approval.in_chat for f in functions)
+    if asks and any(function.name == CONFIRMATION_TOOL for function in functions):
+        raise FlowError(f'"{CONFIRMATION_TOOL}" is the engine\'s tool for approvals in chat. Rename yours.')
+
+
 def _validate_hooks(flow: Flow) -> None:
+    for role, takes in _FLOW_HOOKS.items():
+        for guard in getattr(flow.hooks, role):
+            validate_hook(guard, f"its `{role}`", takes, cache=False)
     if flow.error_hook is not None:
         validate_hook(flow.error_hook, "its `on_error`", ["ctx", "error"])
     for name, hook in flow.events.items():
@@ -108,7 +144,7 @@ def _validate_memories(flow: Flow, needs_model: bool) -> None:
             raise FlowError(
                 f'the `summarize` of memory "{name}" must be True, False or a prompt as a string.'
             )
-        options.validate_model(policy.model, f'the model of memory "{name}"')
+        _validate_model_choice(policy.model, f'the model of memory "{name}"')
         if policy.summariser and not policy.summariser.model and needs_model:
             raise FlowError(f'the summary of memory "{name}" has no model. Pass model= to it or to the Flow.')
 
@@ -120,14 +156,14 @@ def _validate_step(step: Step, needs_model: bool) -> None:
         validate_hook(step.logic, "its function", ["ctx"])
     elif not step.model and needs_model:
         raise FlowError("it has no model. Pass model= to the step, the Flow or the Engine.")
-    options.validate_model(step.model, "model=")
-    options.validate_model(step.fallback, "fallback=")
+    _validate_model_choice(step.model, "model=")
+    _validate_model_choice(step.fallback, "fallback=")
     options.validate_names("memory", [step.memory])
     if step.state is not None:
         _validate_state(step.state)
     if not isinstance(step.tools, Collection) or isinstance(step.tools, str):
         raise FlowError("tools= must be a list of declared tools, effects and jobs.")
-    _validate_functions([*step.tools, *step.declared])
+    _validate_functions(step.functions)
     _validate_step_hooks(step)
     try:
         _ = step.output_schema

@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from typing import Any, get_origin
 
 from picoflow.errors import FlowError, suggest
-from picoflow.flow.callables import inspect_callable, layers_of, signature_of
+from picoflow.flow.callables import inspect_callable, layers_of, signature_of, wanted_keywords
 from picoflow.flow.functions import ActionDefinition, Approval, DeclaredFunction, Effect, Job, Tool
-from picoflow.flow.options import validate_duration, validate_flag, validate_list_of_names
+from picoflow.flow.options import (
+    validate_duration,
+    validate_flag,
+    validate_list_of_names,
+    validate_whole_number,
+)
 from picoflow.flow.validation.callables import (
     is_cached,
     refuse_action,
@@ -21,7 +26,10 @@ def validate_function(function: DeclaredFunction[..., Any]) -> None:
     validate_kind(function.fn, what, cache=isinstance(function, Tool))
     _validate_redeclaration(function, what)
     _validate_takes_arguments(function.fn, what, function)
+    if function.when is not None:
+        validate_hook(function.when, f"the `when` of {what}", ["ctx"], sync=True, cache=False)
     if isinstance(function, Tool):
+        validate_flag(function.visible, f"the `visible` of {what}")
         validate_flag(function.pure, f"the `pure` of {what}")
         validate_cached_arguments(function, what)
     if isinstance(function, ActionDefinition):
@@ -73,17 +81,28 @@ def _validate_action_options(function: ActionDefinition[..., Any], what: str) ->
         )
     if function.outcome_hook is not None:
         validate_hook(function.outcome_hook, f"the `on_outcome` of {what}", ["ctx", "outcome"], cache=False)
+    for validator in function.validators:
+        place = f"the `validate` of {what}"
+        validate_kind(validator, place, sync=True, cache=False)
+        refuse_action(validator, place)
+        _validate_takes_arguments(validator, place, function)
     if not isinstance(function.exclusive, bool):
-        place = f"the `exclusive` of {what}"
-        validate_kind(function.exclusive, place, sync=True, allow_class=True)
-        refuse_action(function.exclusive, place)
-        if signature_of(function.exclusive) is None:
-            raise FlowError(f"the arguments of {place} cannot be read. Use a lambda that names them.")
-        wanted = function.exclusive_on
-        _validate_argument_names(wanted or (), function, what)
-        signature = function.signature
-        for names in (signature.names, signature.always_given) if wanted is None else (wanted,):
-            validate_keywords(function.exclusive, place, function.name, names, positional=0)
+        _validate_takes_some_arguments(function.exclusive, "exclusive", function, what)
+
+
+def _validate_takes_some_arguments(
+    fn: Any, role: str, function: DeclaredFunction[..., Any], what: str
+) -> None:
+    """Validate a sync function that has no `ctx`, and is given those of the arguments that it names."""
+    place = f"the `{role}` of {what}"
+    validate_kind(fn, place, sync=True, allow_class=True)
+    refuse_action(fn, place)
+    if signature_of(fn) is None:
+        raise FlowError(f"the arguments of {place} cannot be read. Use a lambda that names them.")
+    wanted, signature = wanted_keywords(fn), function.signature
+    _validate_argument_names(wanted or (), function, what)
+    for names in (signature.names, signature.always_given) if wanted is None else (wanted,):
+        validate_keywords(fn, place, function.name, names, positional=0)
 
 
 def _validate_effect(effect: Effect[..., Any], what: str) -> None:
@@ -107,6 +126,19 @@ def _validate_approval(approval: Any, effect: Effect[..., Any], what: str) -> No
     validate_duration(approval.expires, f"the `expires` of {what}")
     validate_list_of_names(approval.editable, f"the `editable` of {what}")
     _validate_argument_names(approval.editable, effect, what)
+    validate_whole_number(approval.count, f"the `count` of {what}", 1)
+    validate_flag(approval.in_chat, f"the `in_chat` of {what}")
+    if approval.count > 1 and approval.role is None:
+        raise FlowError(
+            f"{what} needs {approval.count} people, and a session has one owner. Give it a role=."
+        )
+    if approval.in_chat and approval.role is not None:
+        raise FlowError(
+            f"{what} has both in_chat and a role, and only the owner can answer in chat. To ask both, let "
+            "the owner confirm one effect, and propose the other from its on_outcome."
+        )
+    if approval.summary is not None:
+        _validate_takes_some_arguments(approval.summary, "summary", effect, what)
     if approval.when is not None:
         place = f"the `when` of {what}"
         validate_kind(approval.when, place, sync=True)
