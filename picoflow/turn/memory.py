@@ -66,7 +66,7 @@ async def _summarise(
     child = branch.child()
     child.step, child.level = summariser, branch.level + 1
     try:
-        answer = await call_model(
+        answer, _ = await call_model(
             child, ctx, str(summariser.prompt), [Message(role="user", content="\n".join(lines))]
         )
         if not answer.content.strip():

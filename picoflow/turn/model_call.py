@@ -2,10 +2,10 @@
 
 import asyncio
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from picoflow.concurrency import call_on_loop
 from picoflow.document.draft import Draft
@@ -22,9 +22,16 @@ from picoflow.models.protocol import ModelReply, ModelRequest, ToolSpec, why_inc
 from picoflow.turn.branch import Branch, Turn
 
 
+class Answer(NamedTuple):
+    """A model's reply as it is stored, and the tools that an `around_model` hook took out of its request."""
+
+    message: Message
+    withheld_tools: Collection[str] = ()
+
+
 async def call_model(
     branch: Branch, ctx: Context, prompt: str, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()
-) -> Message:
+) -> Answer:
     """Ask the step's model, inside the `around_model` hooks. The answer is the branch's last message."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
@@ -41,22 +48,20 @@ async def call_model(
         on_text=stream.text_callback(branch.reply_text()) if stream else None,
     )
     if turn.flow.hooks.around_model:
-        await _ask_inside_hooks(branch, ctx, request)
-    else:
-        _add_answer(
-            branch, await _ask(branch, ctx, request), messages, "model", internal=branch.guards_replies
-        )
-    return branch.messages[-1]
+        return await _ask_inside_hooks(branch, ctx, request)
+    reply = await _ask(branch, ctx, request)
+    return Answer(_add_answer(branch, reply, messages, "model", internal=branch.guards_replies))
 
 
-async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest) -> None:
+async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest) -> Answer:
     """Each answer of the model's is stored for replay, and is hidden unless the hooks return it as it is."""
     hooks, outside = branch.hooks_to_run(branch.turn.flow.hooks.around_model), branch.inside_hooks
     history, one_at_a_time = request.messages, asyncio.Lock()  # Replay needs the calls in a fixed order.
     latest: tuple[ModelReply, Message] | None = None
+    tools_sent = request.tools
 
     async def through(position: int, request: ModelRequest) -> ModelReply:
-        nonlocal latest
+        nonlocal latest, tools_sent
         if not isinstance(request, ModelRequest):
             raise branch.flow_error("the call_next of around_model takes a ModelRequest.")
         if position < len(hooks):
@@ -74,16 +79,19 @@ async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest)
             stored = _add_answer(branch, reply, history, "model", internal=True, hidden=True)
             # The hooks get the answer as it is stored, which is how a replay will give it to them.
             as_stored = {"text": stored.content, "calls": stored.calls, "provider_data": stored.provider_data}
-            latest = replace(reply, **as_stored), stored
+            latest, tools_sent = (replace(reply, **as_stored), stored), request.tools
             return latest[0]
 
     reply = await through(0, request)
     if error := why_incomplete(reply, "around_model"):
         raise error
+    if latest is None:  # A hook that always answers with a call would otherwise never end the turn.
+        branch.turn.allowance.take_model_call(branch.turn.limits)
     if latest and latest[0] == reply and latest[1] is branch.messages[-1]:
         branch.update_message(-1, internal=branch.guards_replies, hidden=False)
     else:
         _add_answer(branch, reply, history, "flow", internal=branch.guards_replies)
+    return Answer(branch.messages[-1], {t.name for t in request.tools} - {t.name for t in tools_sent})
 
 
 async def _ask(branch: Branch, ctx: Context, request: ModelRequest) -> ModelReply:

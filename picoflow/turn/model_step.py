@@ -42,9 +42,10 @@ async def run_model_step(branch: Branch, ctx: StepContext) -> Route | StepOutput
         prompt = step.prompt if isinstance(step.prompt, str) else await call_on_loop(step.prompt, ctx)
         functions = await functions_of_step(branch)
         tools = tuple([each.signature.spec for each in functions.values() if is_offered(each, ctx)])
-        reply = await call_model(branch, ctx, replace_surrogates(prompt), messages, tools)
+        reply, withheld = await call_model(branch, ctx, replace_surrogates(prompt), messages, tools)
         if reply.calls:
-            if route := await run_calls(branch, ctx, reply, functions):
+            allowed = {name: each for name, each in functions.items() if name not in withheld}
+            if route := await run_calls(branch, ctx, reply, allowed):
                 return route
             continue
         if not branch.guards_replies:
