@@ -20,6 +20,7 @@ _SUGGESTIONS = {
     ],
     "hotel": ["Lisbon, 3 to 6 June, under €200 with a pool", "Two nights in Rome from Friday, with my dog"],
     "report": ["Send the sales report to ops@example.com"],
+    "shop": ["I am ann@example.com, and my postcode is 10115"],
 }
 
 

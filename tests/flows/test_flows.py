@@ -3,13 +3,11 @@ from decimal import Decimal
 
 import pytest
 
-from examples.support import Shop, support
-from picoflow.testing import FunctionModel, call
 from picoflow_flows.dates import dates_in
 from picoflow_flows.hotel import hotel
 from picoflow_flows.hotel.catalogue import HOTELS, price
 from picoflow_flows.vendor import Vendor
-from tests.kit import GUEST, KIM
+from tests.kit import GUEST
 
 
 @pytest.mark.parametrize(
@@ -69,35 +67,3 @@ async def test_a_guest_searches_goes_back_and_books(engines, store, clock):
     reply = await engine.decide("s", second.id, "approve", by=GUEST)
     assert (reply.status, first.args["hotel"]) == ("completed", "Tile Garden")
     assert [(order["hotel"], order["total"]) for order in await vendor.orders()] == [("Little Quay", "98.00")]
-
-
-def support_model(request):
-    last = request.messages[-1]
-    if request.step == "triage":
-        return '{"topic": "order"}'
-    if request.step == "mood":
-        return '{"angry": false}'
-    if last.role != "user":
-        return last.content
-    return (
-        call("hand_over")
-        if "person" in last.content
-        else [call("look_up", order_id=last.content[-3:]), call("request_refund")]
-    )
-
-
-async def test_the_support_example_from_triage_to_a_person(engines):
-    engine = engines(support, model=FunctionModel(support_model), deps=(shop := Shop()))
-
-    async def say(text):
-        return await engine.run("support", text, session_id="s", owner="ann")
-
-    assert (await say("Refund A-1")).text == "I have sent your refund of 40.00."
-    (approval,) = (await say("Refund A-2")).approvals
-    assert (approval.args["amount"], list(shop.refunds.values())) == ("160.00", [40])
-    await engine.decide("s", approval.id, "approve", by=KIM, args={"amount": "150"})
-    assert "already refunded" in (await say("Refund A-2")).text
-    assert list(shop.refunds.values()) == [40, 150]
-    assert "received 150" in (await engine.send("s", "refund_paid", {"order_id": "A-2", "amount": 150})).text
-    await say("Get me a person")
-    assert ((reply := await say("Hello?")).text, reply.step) == ("", "with_person")

@@ -23,7 +23,7 @@ FILE = Path(__file__).with_name("api.txt")
 MODULES = [
     *(f"picoflow{name}" for name in ("", ".errors", ".models", ".store", ".testing", ".http", ".replay")),
     *(f"picoflow_stores.{name}" for name in ("memory", "sqlite", "mongo", "postgres")),
-    *(f"picoflow_flows.{name}" for name in ("hotel", "maintenance", "report")),
+    *(f"picoflow_flows.{name}" for name in ("hotel", "maintenance", "report", "shop")),
 ]
 HANDED_OUT = [Step, Effect, Job, Log, MemoryView, RunOptions, Explanation]
 """The engine makes these and users only receive them, so their constructors are not promised."""

@@ -1,0 +1,95 @@
+"""An offline demo in place of a model: a few rules that call the same tools a real one would.
+
+A rule that changes or confirms anything must match the whole message. Any other message gets a question.
+"""
+
+import json
+import re
+
+from picoflow.models import Call, ModelRequest
+from picoflow.testing import FunctionModel, call
+
+_SIGN_IN = (
+    "I am an offline demo, with rules in place of a model. What are the email address and the postcode of "
+    'your account? Try "ann@example.com, 10115".'
+)
+_ASK = (
+    'What would you like, for one order at a time? Try "where is A-1003?", "cancel A-1001", "return A-1005" '
+    'or "send A-1002 to 5 Elm Street, Westford 30159".'
+)
+_ORDER_ID = r"\b[a-z]-\d{4}\b"
+_PLEASE = r"(?:(?:please|sorry|actually|i want to|i would like to|i['’]d like to)[ ,]+)*"
+_ORDER = rf"(?:my )?(?:order )?(?P<order_id>{_ORDER_ID})"
+_END = r"(?:[ ,]+(?:please|instead|thanks|thank you))*[.!]*"
+_ADDRESS = r"(?P<street>\d[^,?]*), (?P<city>[^,?\d]+),? (?P<postcode>\d{5})"
+_REQUESTS = {
+    "cancel_order": rf"{_PLEASE}cancel {_ORDER}{_END}",
+    "return_order": rf"{_PLEASE}return {_ORDER}{_END}",
+    "change_address": rf"{_PLEASE}(?:send|change the address of) {_ORDER} to {_ADDRESS}{_END}",
+}
+_YES = rf"(?:yes|y|yep|ok|okay|sure|confirm|go ahead)(?:[ ,]+(?:go ahead|do it))?{_END}"
+_NO = rf"(?:no|n|nope|(?:no[ ,]+)?(?:don['’]t|do not)(?: do it)?){_END}"
+_OUTCOMES = {
+    "is waiting for approval": "Please answer yes or no.",
+    "is queued": "I am seeing to it.",
+    "was started": "I cannot tell yet whether the {} went through. I am checking.",
+    "was rejected": "The {} was declined, so I have not made it.",
+    "expired": "The {} was not confirmed in time, so I have not made it.",
+    "failed|was blocked": "The {} could not be made.",
+}
+
+
+def _reply(request: ModelRequest) -> str | Call | list[Call]:
+    last = request.messages[-1] if request.messages else None
+    heard = next((each.content for each in reversed(request.messages) if each.role == "user"), "")
+    text = " ".join(heard.split())
+    if request.step == "identify":
+        return last.content if last and last.role == "tool" else _sign_in(text)
+    if last is None or last.role == "user":
+        return _answer(text, request)
+    if last.author == "sign_in":
+        return call("look_up_orders")
+    if last.content.startswith("Error: "):
+        unfit = "I cannot use that address." if last.author == "change_address" else _ASK
+        return unfit if "nothing was run" in last.content else last.content.removeprefix("Error: ")
+    if last.author == "look_up_orders":
+        lines = ["{id}: {item}, €{total}, {status}".format(**order) for order in json.loads(last.content)]
+        return "\n".join(lines if len(lines) == 1 else [*lines, _ASK])
+    subject = "refund" if last.content.startswith("refund") else "change"
+    told = (words for sign, words in _OUTCOMES.items() if re.search(rf"\}} (?:{sign})", last.content))
+    return next(told, _ASK).format(subject)
+
+
+def _sign_in(text: str) -> str | Call:
+    emails, postcodes = re.findall(r"[\w.+-]{1,64}@[\w.-]*\w", text), re.findall(r"\b\d{5}\b", text)
+    if len(emails) == len(postcodes) == 1:
+        return call("sign_in", email=emails[0], postcode=postcodes[0])
+    return _SIGN_IN
+
+
+def _answer(text: str, request: ModelRequest) -> str | Call | list[Call]:
+    confirming = next((tool for tool in request.tools if tool.name == "record_confirmation"), None)
+    waiting = confirming.parameters["properties"]["approval_id"]["enum"] if confirming else []
+    if waiting and re.fullmatch(_NO, text, re.IGNORECASE):
+        return [call("record_confirmation", approval_id=each, agreed=False) for each in waiting]
+    if waiting and re.fullmatch(_YES, text, re.IGNORECASE):
+        if len(waiting) > 1:
+            return 'I cannot tell which you mean. Say "no", and then ask for one change at a time.'
+        return call("record_confirmation", approval_id=waiting[0], agreed=True)
+    order_ids = set(re.findall(_ORDER_ID, text.lower()))
+    for name, pattern in _REQUESTS.items():
+        if len(order_ids) == 1 and (found := re.fullmatch(pattern, text, re.IGNORECASE)):
+            address = found.groupdict()
+            order_id = address.pop("order_id").upper()
+            return call(name, order_id=order_id, **({"address": address} if address else {}))
+    if len(order_ids) < 2 and not re.search("cancel|return|send|change", text, re.IGNORECASE):
+        if order_ids:
+            return call("look_up_orders", order_id=order_ids.pop().upper())
+        if re.search(r"\b(orders?|refund)\b", text, re.IGNORECASE):
+            return call("look_up_orders")
+    return "I am not sure what you mean, so I have changed nothing. " + (
+        "Please answer yes or no." if waiting else _ASK
+    )
+
+
+offline = FunctionModel(_reply, name="offline-demo")
