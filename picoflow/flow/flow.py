@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Protocol, overload
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from picoflow.document.actions import Action
 from picoflow.errors import FlowError, suggest
@@ -93,6 +93,35 @@ class Flow(FunctionRegistry[State]):
         self.error_hook: ErrorHook[State] | None = None
         self.hooks = FlowHooks()
 
+    # One signature would not do: mypy does not read `Order | str` as a type where None is allowed too.
+    @overload
+    def step(
+        self,
+        name: str,
+        *,
+        prompt: Prompt[State] = ...,
+        model: ModelChoice[State] | None = ...,
+        fallback: ModelChoice[State] | None = ...,
+        params: Mapping[str, Any] | None = ...,
+        memory: str = ...,
+        tools: Sequence[DeclaredFunction[..., Any] | ToolServer] = ...,
+        state: type[Own] | None = ...,
+        output: type[Output] | None = ...,
+    ) -> Step[State, Own, Output]: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        *,
+        prompt: Prompt[State] = ...,
+        model: ModelChoice[State] | None = ...,
+        fallback: ModelChoice[State] | None = ...,
+        params: Mapping[str, Any] | None = ...,
+        memory: str = ...,
+        tools: Sequence[DeclaredFunction[..., Any] | ToolServer] = ...,
+        state: type[Own] | None = ...,
+        output: TypeForm[Output],
+    ) -> Step[State, Own, Output]: ...
     def step(
         self,
         name: str,
@@ -104,8 +133,8 @@ class Flow(FunctionRegistry[State]):
         memory: str = "main",
         tools: Sequence[DeclaredFunction[..., Any] | ToolServer] = (),
         state: type[Own] | None = None,
-        output: type[Output] | None = None,
-    ) -> Step[State, Own, Output]:
+        output: Any = None,
+    ) -> Step[State, Own, Any]:
         """Declare a step in which a model answers the user, and return it.
 
         Args:

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
+from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, overload
+
+from typing_extensions import TypeVar
 
 from picoflow.document.actions import Source
 from picoflow.errors import FlowError
@@ -18,6 +20,8 @@ from picoflow.flow.signature import Signature
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+Ctx = TypeVar("Ctx", default=Any, covariant=True)
+"""The `Context` of the flow that declared an effect, which is what its validators are given."""
 F = TypeVar("F", bound=Callable[..., Any])
 Routed = Route | Awaitable[Route | None] | None
 """What a hook may return: a route or None, either at once or when awaited."""
@@ -106,7 +110,7 @@ class Tool(DeclaredFunction[P, R]):
     visible = False
 
 
-class ActionDefinition(DeclaredFunction[P, R]):
+class ActionDefinition(DeclaredFunction[P, R], Generic[P, R, Ctx]):
     """The base of effects and jobs. A turn only proposes one, and it runs after the turn commits."""
 
     kind: ClassVar[Literal["effect", "job"]]
@@ -173,12 +177,14 @@ class ActionDefinition(DeclaredFunction[P, R]):
             return [] if self.exclusive else None
         return [call_with_wanted(self.exclusive, f'The `exclusive` of "{self.name}"', args)]
 
-    def validate(self, fn: Callable[Concatenate[Any, P], None]) -> Callable[Concatenate[Any, P], None]:
+    def validate(
+        self, fn: Callable[Concatenate[Ctx, P], bool | None]
+    ) -> Callable[Concatenate[Ctx, ...], bool | None]:
         """Declare a function that may refuse a proposal, before anything of it is recorded.
 
         It is sync flow code that only reads. It takes `ctx` and the typed arguments, and refuses by raising
-        `Retry`. It runs at every proposal: a model's, your code's, and a reviewer's correction. Several run
-        in the order declared.
+        `Retry` or returning False. It runs at every proposal: a model's, your code's, and a reviewer's
+        correction. Several run in the order declared.
 
             @cancel_order.validate
             def is_theirs(ctx: Context[Case], order_id: str) -> None:
@@ -189,6 +195,7 @@ class ActionDefinition(DeclaredFunction[P, R]):
         return fn
 
 
+# A job has no `Ctx`: with an `Any` among its type arguments, mypy would lose the type of `ctx.result_of`.
 class Job(ActionDefinition[P, R]):
     """Slow reading that runs in the background, as `@step.job` or `@flow.job` returns it.
 
@@ -200,7 +207,7 @@ class Job(ActionDefinition[P, R]):
     kind = "job"
 
 
-class Effect(ActionDefinition[P, R]):
+class Effect(ActionDefinition[P, R, Ctx]):
     """A function that changes the outside world, as `@step.effect` or `@flow.effect` returns it.
 
     A turn only proposes it. After the turn commits, one process claims the action with a further commit, and

@@ -20,8 +20,8 @@ class _DeclareTool(Protocol[State]):
     def __call__(self, fn: Callable[Concatenate[Context[State, Any], P], R], /) -> Tool[P, R]: ...
 
 
-class _DeclareEffect(Protocol):
-    def __call__(self, fn: ActionFunction[P, R], /) -> Effect[P, R]: ...
+class _DeclareEffect(Protocol[State]):
+    def __call__(self, fn: ActionFunction[P, R], /) -> Effect[P, R, Context[State, Any]]: ...
 
 
 class _DeclareJob(Protocol):
@@ -91,7 +91,7 @@ class FunctionRegistry(Generic[State]):
         )
 
     @overload
-    def effect(self, fn: ActionFunction[P, R], /) -> Effect[P, R]: ...
+    def effect(self, fn: ActionFunction[P, R], /) -> Effect[P, R, Context[State, Any]]: ...
     @overload
     def effect(
         self,
@@ -106,7 +106,7 @@ class FunctionRegistry(Generic[State]):
         exclusive: bool | Callable[..., Any] = ...,
         idempotent: bool = ...,
         timeout: timedelta = ...,
-    ) -> _DeclareEffect: ...
+    ) -> _DeclareEffect[State]: ...
     def effect(
         self,
         fn: Any = None,

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import NoneType, UnionType
-from typing import Any, Generic, TypeGuard, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, TypeGuard, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypeVar
@@ -53,6 +53,10 @@ class Step(FunctionRegistry[State], Generic[State, Own, Output]):
     state: type[Own] | None = None
     output: type[Output] | None = None
     logic: Callable[[Context[State, Any]], Any] | None = None
+
+    if TYPE_CHECKING:
+        # This types `ctx.run`. From `output` itself, mypy would infer `object` for `Order | str`.
+        def _output_type(self) -> Output: ...
 
     def __post_init__(self) -> None:
         super().__init__()

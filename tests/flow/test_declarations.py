@@ -1,5 +1,4 @@
 import subprocess
-import sys
 from datetime import timedelta
 from functools import partial
 
@@ -8,7 +7,6 @@ import pytest
 from picoflow import Approval, Budget, Engine, Flow
 from picoflow.errors import FlowError
 from picoflow.testing import ScriptedModel
-from tests.kit import ROOT
 
 
 def no_context(city: str): ...
@@ -126,16 +124,3 @@ def test_a_mistake_fails_when_the_engine_is_built_and_names_the_fix(mistake, adv
 def test_a_call_that_could_declare_nothing_fails_at_once(mistake, advice):
     with pytest.raises(FlowError, match=advice):
         mistake(Flow("f"))
-
-
-@pytest.mark.slow
-def test_mypy_accepts_the_examples_and_rejects_each_planted_mistake():
-    planted = ROOT / "tests/flow/planted.py"
-    command = [sys.executable, "-m", "mypy", "--strict", "examples", str(planted)]
-    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    found = {tuple(line.split(":")[:2]) for line in output.splitlines() if ": error:" in line}
-    lines = enumerate(planted.read_text().splitlines(), 1)
-    assert found == {("tests/flow/planted.py", str(number)) for number, line in lines if "# wrong" in line}, (
-        output
-    )
-    assert len(found) > 10

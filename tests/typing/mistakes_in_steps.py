@@ -1,4 +1,4 @@
-"""A flow for mypy. It must object to each marked line, and to no other."""
+"""Each checker must object to each marked line, and to no other."""
 
 from pydantic import BaseModel
 

@@ -1,0 +1,62 @@
+"""Mistakes that both checkers accept. Each function makes one on the flow that it is given."""
+
+from collections.abc import Callable
+
+from pydantic import BaseModel
+
+from picoflow import ActionContext, Approval, Context, Flow, NextTool
+from picoflow.models import Call
+
+
+class Case(BaseModel):
+    customer: str = ""
+
+
+class Trip(BaseModel):
+    nights: int = 0
+
+
+def cancel(ctx: ActionContext, order_id: str) -> None: ...
+def takes_order(ctx: Context[Case], order: str) -> None: ...
+def checks_order(ctx: ActionContext, order: str) -> None: ...
+def returns_nothing(ctx: Context[Case], call: Call, call_next: NextTool) -> None: ...
+
+
+def reads_a_trip(ctx: Context[Trip], order_id: str) -> None:
+    print(ctx.state.nights)
+
+
+Mistake = Callable[[Flow[Case]], object]
+
+
+def with_approval(approval: Approval) -> Mistake:
+    return lambda flow: flow.steps[0].effect(approval=approval, depends_on=None)(cancel)
+
+
+REFUSED_BY_THE_ENGINE: dict[str, Mistake] = {
+    'has no argument "order"': with_approval(Approval(summary=lambda order: f"Cancel {order}?")),
+    'has no argument "amount"': with_approval(Approval(editable=["amount"])),
+    "`when` .* must take the same arguments": with_approval(Approval(when=lambda ctx, order: True)),
+    "`count` .* at least 1": with_approval(Approval(role="supervisor", count=0)),
+    "needs 2 people": with_approval(Approval(count=2)),
+    "both in_chat and a role": with_approval(Approval(role="supervisor", in_chat=True)),
+    "which state the approval rests on": lambda flow: flow.effect(approval=Approval())(cancel),
+    'has no argument "id"': lambda flow: flow.effect(exclusive=lambda id: id)(cancel),
+    "`check` .* must take the same arguments": lambda flow: flow.effect(cancel).check(checks_order),
+    "`reconcile` .* must take the same arguments": lambda flow: flow.effect(cancel).reconcile(checks_order),
+    # Of stacked `validate` decorators, a checker compares the arguments only for the innermost.
+    "`validate` .* must take the same arguments": lambda flow: flow.effect(cancel).validate(
+        flow.effect(checks_order).validate(takes_order)
+    ),
+    "output has no JSON form": lambda flow: flow.step("other", output=Flow),
+}
+
+FAIL_THEIR_TURN: dict[str, Mistake] = {
+    "no attribute 'custmer'": with_approval(Approval(when=lambda ctx, order_id: ctx.state.custmer == "")),
+    "no attribute 'uper'": with_approval(Approval(summary=lambda order_id: order_id.uper())),
+    "no attribute 'nights'": lambda flow: flow.steps[0].job(cancel).validate(reads_a_trip),
+    "around_tool returned None": lambda flow: (
+        flow.steps[0].effect(cancel),
+        flow.around_tool(returns_nothing),
+    ),
+}
