@@ -5,7 +5,16 @@ from typing import Any
 
 from picoflow.document.actions import Action, ApprovalRequest, Transition
 from picoflow.document.draft import Draft
-from picoflow.store import ApprovalQuery, DueQuery, IndexedStore, PendingApproval, Query, Store, offers
+from picoflow.store import (
+    ApprovalQuery,
+    DueQuery,
+    IndexedStore,
+    PendingApproval,
+    Query,
+    Store,
+    Version,
+    offers,
+)
 from picoflow.testing.fixtures import START, at, first_draft, on_its_own_loop, save
 
 _LOOKALIKES = ("ann", "Ann", "ann ", "an%", "an_", "änn", "ann/x", "role/ann", "owner/ann", "$ann", "a'n\\")
@@ -156,6 +165,22 @@ class SearchContract:
         await store.delete("a")
         await save(store, first_draft("a", 4))
         assert await _approvals(store) == await _approvals(store, newest_first=True) == ["bp"]
+
+    @on_its_own_loop
+    async def test_a_session_leaves_the_searches_with_its_last_pending_approval(self, store: Store) -> None:
+        for name, gives_head in ("a", True), ("b", False):
+            base = await save(store, first_draft(name, owner="ann", approvals=[pending("p")]))
+            assert await _candidates(store, pending_approval=True) == [name]
+            draft = Draft(base, "decision", at(1))
+            draft.actions.replace_approval(pending("p", status="rejected"))
+            expected = base.version if gives_head else Version(base.revision, base.head.commit_id)
+            assert await store.save(draft.build_commit(), expected=expected)
+            assert await _candidates(store, pending_approval=True) == []
+            if offers(store, "search_approvals"):
+                scopes: list[dict[str, Any]] = [{}, {"tenant": ""}, {"tenant": "", "deciders": ["owner/ann"]}]
+                for scope in scopes:
+                    assert await _approvals(store, **scope) == []
+                    assert await _approvals(store, newest_first=True, **scope) == []
 
     @on_its_own_loop
     async def test_an_approval_in_format_1_is_found_before_and_after_the_upgrade(self, store: Store) -> None:
