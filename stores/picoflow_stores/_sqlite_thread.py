@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 _MOST_AT_ONCE = 64
@@ -18,6 +18,8 @@ _ANSWER_WITHIN = 0.002
 """Waking an event loop is slow, so the jobs that end within this many seconds are answered together."""
 _GATHER_WITHIN = 0.02
 """The most seconds for which a job waits for the others that its event loop is about to send."""
+_BRIEFLY = 0.001
+"""The most seconds for which a brief job holds up its event loop."""
 
 
 @dataclass(slots=True)
@@ -30,6 +32,8 @@ class _Job:
     future: asyncio.Future[list[Any]]
     gathering: "threading.Lock | None" = None
     """If there is one, it is held until the event loop has run the tasks that were ready with this job's."""
+    waiter: "SimpleQueue[None] | None" = None
+    """If there is one, the caller is blocked on it, and is woken through it and not by the event loop."""
     outcome: list[Any] | BaseException | None = None
     """Its rows or its error. It stays None if the job was dropped before it began."""
 
@@ -43,13 +47,24 @@ class ConnectionThread:
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._jobs = SimpleQueue[_Job | None]()
-        self._unanswered = 0
+        self._runner, self._sent, self._unanswered = _Runner(connect), 0, 0
         # The thread is a daemon, so that a store that was never closed cannot keep the process alive.
-        threading.Thread(target=_Runner(connect).serve, args=(self._jobs,), daemon=True).start()
+        threading.Thread(target=self._runner.serve, args=(self._jobs,), daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether every job has ended, even those whose callers have left."""
+        return self._sent == self._runner.ended and not self._unanswered
+
     async def execute(
-        self, sql: str | None, values: Sequence[Any], cutoff: float, *, joinable: bool = False
+        self,
+        sql: str | None,
+        values: Sequence[Any],
+        cutoff: float,
+        *,
+        joinable: bool = False,
+        brief: bool = False,
     ) -> list[Any]:
         """Run a statement and return its rows. It never begins once its caller has left.
 
@@ -59,6 +74,8 @@ class ConnectionThread:
             cutoff: When to raise `TimeoutError`, by `time.monotonic()`.
             joinable: Whether `sql` is "INSERT INTO ... VALUES", for which `values` are one row. Such rows
                 that are waiting together are inserted by one statement, and so share one sync of the disk.
+            brief: Whether to block for a moment in case the answer comes at once. For a small read, that is
+                quicker than putting the event loop to sleep and waking it again.
         """
         loop = asyncio.get_running_loop()
         job = _Job(sql, values, joinable, cutoff, loop.create_future())
@@ -68,7 +85,13 @@ class ConnectionThread:
             job.gathering = threading.Lock()
             job.gathering.acquire()
             loop.call_soon(job.gathering.release)
+        elif brief:
+            job.waiter = SimpleQueue()
+        self._sent += 1
         self._jobs.put(job)
+        if job.waiter and _ends_at_once(job, job.waiter):
+            _answer([job])
+            return job.future.result()
         timer = loop.call_later(cutoff - time.monotonic(), _settle, job.future, TimeoutError)
         self._unanswered += 1
         try:
@@ -89,6 +112,8 @@ class _Runner:
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
         self._connection: sqlite3.Connection | None = None
+        self.ended = 0
+        """How many jobs it has run or dropped."""
 
     def serve(self, queue: SimpleQueue[_Job | None]) -> None:
         while self._serve_waiting(queue):
@@ -108,6 +133,7 @@ class _Runner:
             self._run(alike := list(group))
             ended += alike
             if alike[-1] is jobs[-1] or time.monotonic() > began + _ANSWER_WITHIN:
+                self.ended += len(ended)
                 _send_answers(ended)
                 ended, began = [], time.monotonic()
         return len(jobs) == len(taken)
@@ -147,8 +173,23 @@ def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
+def _ends_at_once(job: _Job, waiter: SimpleQueue[None]) -> bool:
+    with suppress(Empty):
+        waiter.get(timeout=_BRIEFLY)
+        return True
+    job.waiter = None
+    # The thread sets the outcome before it looks for a waiter, so one of the two sides sees the other.
+    return job.outcome is not None
+
+
 def _send_answers(jobs: Sequence[_Job]) -> None:
-    for loop, its_own in groupby(jobs, lambda job: job.future.get_loop()):
+    to_loops = []
+    for job in jobs:
+        if waiter := job.waiter:
+            waiter.put(None)
+        else:
+            to_loops.append(job)
+    for loop, its_own in groupby(to_loops, lambda job: job.future.get_loop()):
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_answer, list(its_own))
 

@@ -86,7 +86,7 @@ class SQLiteStore:
                 'A SQLite store needs a file, as in "sqlite:///chat.db". For none, use "memory://".'
             )
         self.path, self._timeout = os.path.abspath(os.path.expanduser(path)), timeout
-        # Reads have a connection of their own, or they would queue behind a writer that is waiting.
+        # Reads have a connection of their own, or they would queue behind a writer that is busy.
         self._threads: dict[str, ConnectionThread] = {}
         self._pages = PageReader()
 
@@ -113,7 +113,10 @@ class SQLiteStore:
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
         """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
-        rows = await self._execute("reader", *excerpt_sql(session_id, selection, _DIALECT))
+        sql, values = excerpt_sql(session_id, selection, _DIALECT)
+        # Each save empties the reader's cache of pages, but not the writer's own.
+        is_idle = "writer" in self._threads and self._threads["writer"].is_idle
+        rows = await self._execute("writer" if is_idle else "reader", sql, values, brief=is_idle)
         return excerpt_of(session_id, rows)
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
@@ -165,7 +168,7 @@ class SQLiteStore:
         return time.monotonic() + self._timeout + grace_seconds(self._timeout)
 
     async def _execute(
-        self, role: str, sql: str, values: Sequence[Any], *, joinable: bool = False
+        self, role: str, sql: str, values: Sequence[Any], *, joinable: bool = False, brief: bool = False
     ) -> list[Any]:
         """Run one statement, and try it again for as long as the file is locked and there is time.
 
@@ -178,7 +181,9 @@ class SQLiteStore:
                 if role not in self._threads:
                     self._threads[role] = ConnectionThread(partial(_connect, self.path))
                 try:
-                    return await self._threads[role].execute(sql, values, cutoff, joinable=joinable)
+                    return await self._threads[role].execute(
+                        sql, values, cutoff, joinable=joinable, brief=brief
+                    )
                 except sqlite3.OperationalError as error:
                     if not is_busy(error):
                         raise

@@ -6,12 +6,13 @@ import os
 import sqlite3
 import threading
 from contextlib import closing
+from queue import Empty, SimpleQueue
 
 import pytest
 
 from picoflow.document.draft import Draft
 from picoflow.errors import StoreUnavailable
-from picoflow.store import Query, StoreTimeout
+from picoflow.store import Query, Selection, StoreTimeout
 from picoflow.testing.fixtures import at, first_draft, save
 from picoflow_stores import _sqlite_thread
 from picoflow_stores.sqlite import SQLiteStore
@@ -141,6 +142,52 @@ async def test_a_write_behind_a_stuck_disk_times_out_and_never_lands(store, spy)
     assert [type(result) for result in results] == [StoreTimeout] * 2
     await store.delete("after the late writes")
     assert await stored(store) == {"kept"}
+
+
+async def test_a_turn_reads_on_the_writers_connection_unless_that_is_busy(store, spy):
+    await save(store, first_draft())
+    assert await store.load_excerpt("s", Selection())
+    assert list(store._threads) == ["writer"]
+    async with spy.stuck(store):
+        assert await store.load_excerpt("s", Selection())
+
+
+async def test_a_read_does_not_wait_behind_a_stuck_write_whose_caller_has_left(store, spy):
+    await save(store, first_draft())
+    store._timeout = 0.01
+    with pytest.raises(StoreTimeout):
+        await store._execute("writer", "SELECT stall()", ())
+    store._timeout = 1
+    try:
+        assert await store.load_excerpt("s", Selection())
+    finally:
+        spy._freed.set()
+
+
+async def test_a_brief_read_that_ends_at_once_does_not_go_through_the_event_loop(store, monkeypatch):
+    monkeypatch.setattr(_sqlite_thread, "_BRIEFLY", 30)
+    asyncio.get_running_loop().call_soon((passes := []).append, 1)
+    assert await store.load_excerpt("s", Selection()) is None
+    assert passes == []
+
+
+async def test_a_brief_read_on_a_stuck_disk_frees_the_event_loop_and_is_answered_later(store, spy):
+    reading = asyncio.ensure_future(store._execute("writer", "SELECT stall(), 7", (), brief=True))
+    await asyncio.to_thread(spy._stuck.wait, 30)
+    assert not reading.done()
+    spy._freed.set()
+    assert await reading == [(None, 7)]
+
+
+async def test_a_brief_read_is_answered_if_it_ends_just_as_its_caller_stops_blocking(store, monkeypatch):
+    class Late(SimpleQueue):
+        def get(self, timeout):
+            super().get()
+            raise Empty
+
+    monkeypatch.setattr(_sqlite_thread, "SimpleQueue", Late)
+    store._timeout = 1
+    assert await store._execute("writer", "SELECT 7", (), brief=True) == [(7,)]
 
 
 async def test_a_write_is_dropped_at_its_deadline_even_if_the_event_loop_is_too_busy_to_notice(store, spy):
