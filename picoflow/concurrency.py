@@ -8,11 +8,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AsyncContextDecorator, ContextDecorator, asynccontextmanager, suppress
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeVar
 
 from picoflow.errors import FlowError
 
 T = TypeVar("T")
+
+_UNFINISHED = (GeneratorType, AsyncGeneratorType, ContextDecorator, AsyncContextDecorator)
+"""A function that returns one of these has not run its body yet."""
 
 
 class ControlSignal(BaseException):
@@ -28,16 +32,12 @@ async def call_on_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     a library that calls `sys.exit` fails one turn, and not the process.
     """
     try:
-        result = _run_to_end(fn, *args, **kwargs)
+        result = fn(*args, **kwargs)
         # It takes more than one round when an async function returns a call that it did not await.
         while inspect.isawaitable(awaited := result):
             if (result := await awaited) is awaited:  # As some ORMs' rows do.
                 break
-        if inspect.isasyncgen(result):
-            raise FlowError(f'"{result.__name__}" is an async generator, so its body never ran. Use return.')
-        if isinstance(result, ContextDecorator | AsyncContextDecorator):
-            raise FlowError("It returned a context manager, whose body never ran. Enter it, and use return.")
-        return list(result) if inspect.isgenerator(result) else result
+        return _finished(result) if isinstance(result, _UNFINISHED) else result
     except (Exception, KeyboardInterrupt, GeneratorExit, ControlSignal):
         raise
     except BaseException as error:
@@ -52,6 +52,14 @@ async def call_on_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         if isinstance(error, asyncio.CancelledError):
             raise RuntimeError("It awaited something that had been cancelled.") from error
         raise RuntimeError(f"It raised {type(error).__name__}.") from error
+
+
+def _finished(result: object) -> list[Any]:
+    if isinstance(result, GeneratorType):
+        return list(result)
+    if isinstance(result, AsyncGeneratorType):
+        raise FlowError(f'"{result.__name__}" is an async generator, so its body never ran. Use return.')
+    raise FlowError("It returned a context manager, whose body never ran. Enter it, and use return.")
 
 
 def _signal_in(error: BaseException) -> ControlSignal | None:

@@ -187,7 +187,8 @@ class ActionIndex:
 
     def _archives_of(self, name: ListName) -> Archives | None:
         """Return the archives, unless the head has the whole of this list."""
-        return self._archives if length_of(self._head, name) > len(getattr(self._head, name)) else None
+        kept: Kept | None = getattr(_outline_of(self._head), name, None)
+        return self._archives if kept and kept.count > len(kept.positions) else None
 
     # These write. Each assigns a new list, because the old one is shared with the draft's snapshot.
 

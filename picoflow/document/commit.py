@@ -20,10 +20,10 @@ def head_patch(base: Snapshot, head: Head) -> patch.Patch:
     if base.head.outline is None:
         return patch.diff(base.head, head)
     before = vars(base.head)
-    changes = patch.diff(before, vars(head) | {name: before[name] for name in (*LISTS, "outline")})
-    for name in LISTS:
-        if vars(head)[name] is before[name]:
-            continue
+    assigned = {name: value for name, value in vars(head).items() if value is not before[name]}
+    plain = {name: value for name, value in assigned.items() if name not in (*LISTS, "outline")}
+    changes = patch.diff({name: before[name] for name in plain}, plain)
+    for name in filter(assigned.__contains__, LISTS):
         kept, count = numbered(base.head, name), getattr(base.outline, name).count
         for position, item in numbered(head, name).items():
             if position >= count:

@@ -12,7 +12,7 @@ from picoflow.document.actions import Action
 from picoflow.document.change import Change
 from picoflow.document.commit import head_patch, new_prompts, pack_commit
 from picoflow.document.failure import Failure
-from picoflow.document.head import SCHEMA_VERSION, Head, Window
+from picoflow.document.head import SCHEMA_VERSION, WHOLE_MEMORY, Head
 from picoflow.document.history import NotLoaded
 from picoflow.document.journal import (
     CommitRecords,
@@ -138,6 +138,9 @@ class Draft:
 
     def remember_prompt(self, text: str) -> str:
         """Return a prompt's key, and note its text for the commit."""
+        for key, known in self.prompts.items():  # A turn's calls mostly share one, and hashing is slower.
+            if known == text:
+                return key
         self.prompts[key := prompt_key(text)] = text
         return key
 
@@ -177,7 +180,7 @@ class Draft:
         if self.model_calls:
             head.usage = Usage.total([head.usage, *[call.usage for call in self.model_calls]])
         if names := [message.memory for message in self.messages if message.memory not in head.memories]:
-            head.memories = head.memories | dict.fromkeys(names, Window())
+            head.memories = head.memories | dict.fromkeys(names, WHOLE_MEMORY)
         changes = head_patch(self.base, head)
         head.revision, head.commit_id, head.updated_at = self.revision, self.commit_id, self.now
         entry = JournalEntry(

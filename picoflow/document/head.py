@@ -53,6 +53,10 @@ class Window(Record):
     """The text that stands in for the earlier messages, if they were summarised."""
 
 
+WHOLE_MEMORY = Window.model_construct()
+"""The window that every memory starts with."""
+
+
 class SessionFields(BaseModel):
     """The fields that a `Head` and a whole `Session` share."""
 

@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Iterable, Sequence
+from functools import partial
+from operator import eq, is_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -18,10 +20,10 @@ JsonPatch = Annotated[Patch, PAYLOAD]
 
 def unless_default(default: Any) -> Any:
     """Declare a field that format 1 lacks. It is left out of the JSON until it is used."""
-    return Field(default=default, exclude_if=lambda value: value == default)
+    return Field(default=default, exclude_if=partial(eq, default))
 
 
-UNLESS_NONE: Any = Field(default=None, exclude_if=lambda value: value is None)
+UNLESS_NONE: Any = Field(default=None, exclude_if=partial(is_, None))
 """The same for a field whose default is None."""
 Level = Literal["verbose", "debug", "info", "warning", "error"]
 Status = Literal["running", "completed", "aborted", "cancelled", "expired"]

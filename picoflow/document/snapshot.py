@@ -12,7 +12,7 @@ from picoflow.document import attachments, keys
 from picoflow.document.action_index import ActionIndex, Archived, numbered
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.change import Change, Version
-from picoflow.document.head import Head, Window
+from picoflow.document.head import WHOLE_MEMORY, Head
 from picoflow.document.history import History, NotLoaded
 from picoflow.document.journal import Archive, CommitRecords, JournalEntry, PromptEdit
 from picoflow.document.json_values import size_of
@@ -142,7 +142,7 @@ class Snapshot:
         """Return a new list of the messages in `memory`, numbered `start` and up, that a model may see."""
         windows = self.windows or self.ready_for_turn().windows
         messages = windows.by_memory.get(memory, ()) if windows else ()
-        if messages and start > self.head.memories.get(memory, Window()).start:
+        if messages and start > self.head.memories.get(memory, WHOLE_MEMORY).start:
             return [message for message in messages if message.number >= start]
         return list(messages)
 

@@ -13,7 +13,7 @@ from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import freeze_payloads
-from picoflow.document.head import Window
+from picoflow.document.head import WHOLE_MEMORY, Window
 from picoflow.document.records import Attachment, Message, Role, Visit, assistant_replies
 from picoflow.document.tracked_state import UnusedStates
 from picoflow.errors import FlowError
@@ -61,7 +61,7 @@ class Turn:
 
     def elapsed_ms(self, since: float = 0) -> float:
         """Milliseconds since the turn began, or since an earlier value of this."""
-        return round((time.perf_counter() - self.began) * 1000 - since, 1)
+        return round(((time.perf_counter() - self.began) * 1000 - since) * 10) / 10
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Branch:
 
     @property
     def window(self) -> Window:
-        return self.turn.draft.head.memories.get(self.memory) or Window()
+        return self.turn.draft.head.memories.get(self.memory, WHOLE_MEMORY)
 
     @property
     def guards_replies(self) -> bool:

@@ -35,8 +35,9 @@ async def call_model(
     """Ask the step's model, inside the `around_model` hooks. The answer is the branch's last message."""
     turn, step = branch.turn, branch.step
     branch.lease.check()
-    holds_back = branch.path or branch.guards_replies or _withdrew_an_effect(turn.draft)
-    stream = None if holds_back else turn.stream
+    stream = turn.stream
+    if stream and (branch.path or branch.guards_replies or _withdrew_an_effect(turn.draft)):
+        stream = None
     request = ModelRequest(
         **vars(turn.identity),
         step=step.name,

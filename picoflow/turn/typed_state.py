@@ -71,9 +71,10 @@ class TypedState:
         return self._each(lambda state, _: state.as_read)
 
     def _each(self, write: Callable[[TrackedState, int], Any]) -> dict[str, Any]:
-        steps = {name: write(own, self._depth) for name, own in self._steps.items()}
-        changed = {name: own for name, own in steps.items() if own is not self._stored.get(name)}
-        step_states = self._stored | changed if changed else self._stored
+        step_states = self._stored
+        for name, own in self._steps.items():
+            if (written := write(own, self._depth)) is not self._stored.get(name):
+                step_states = step_states | {name: written}
         return {"state": write(self._own, self._depth), "step_states": step_states}
 
     @contextmanager
@@ -96,9 +97,10 @@ class TypedState:
         That changes no value in the JSON, but flow code that holds the old object can tell the difference.
         """
         before, self._tracked = self._tracked, dumped or self.dump()
-        held = self._fields(lambda own: own.first_fields) | self._tracked_fields
-        self._tracked_fields = self._fields()
-        changes = patch.diff(before, self._tracked, slack=_TOOL_PATCH_SLACK)
+        earlier_fields, self._tracked_fields = self._tracked_fields, self._fields()
+        if not (changes := patch.diff(before, self._tracked, slack=_TOOL_PATCH_SLACK)):
+            return changes
+        held = self._fields(lambda own: own.first_fields) | earlier_fields
         replaced = [
             path for path, value in self._tracked_fields.items() if held.get(path, value) is not value
         ]

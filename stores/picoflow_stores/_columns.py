@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from picoflow.document.action_index import ActionIndex
 from picoflow.document.head import Head
 from picoflow.store import PendingApproval, Summary
 
@@ -32,9 +33,21 @@ def micros(time: datetime) -> int:
 
 def columns_of(head: Head) -> dict[str, Any]:
     """Return the values to index for the session with this head, in the order of `COLUMNS`."""
-    summary = Summary.of(head)
-    times = {"updated_at": micros(summary.updated_at), "due_at": summary.due_at and micros(summary.due_at)}
-    return vars(summary) | times | {"tenant": summary.tenant or ""}
+    due_at = head.due_at
+    return {
+        "id": head.id,
+        "flow": head.flow,
+        "owner": head.owner,
+        "tenant": head.tenant or "",
+        "status": head.status,
+        "step": head.step,
+        "revision": head.revision,
+        "commit_id": head.commit_id,
+        "errors": head.errors,
+        "pending": len(ActionIndex(head).pending_approvals()),
+        "updated_at": micros(head.updated_at),
+        "due_at": due_at and micros(due_at),
+    }
 
 
 def summary_of(values: Sequence[Any]) -> Summary:
