@@ -28,6 +28,9 @@ _MAY_QUOTE_THE_VALUE = ("value_error", "assertion_error", "union_tag_invalid")
 # Python refuses to parse an integer that is much larger than this.
 _LARGEST_INT = 10**4000
 _ORDINARY = frozenset({str, float, bool, type(None), datetime, date, Decimal, UUID})
+_ESCAPE = re.compile(rb"\\.")
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_A_MARK = bytes(set(range(256)) - set(b'[]{}"'))
 LONG = 32
 """A list or a dict with more items than this is long enough to repay handling them in bulk."""
 DUMP_ERRORS = (ValueError, TypeError, AttributeError)
@@ -132,12 +135,13 @@ def _simplified(value: Any, path: str, depth: int, unpack: Unpack) -> Any:
     return _scalar(value, path)
 
 
-def depth_of(value: Any) -> int:
-    """Return the least `depth` that plain JSON needs, which is 0 unless it is a list or a dict."""
-    depth, level = 0, [value]
-    while level := [each for each in level if type(each) is dict or type(each) is list]:
-        level = list(chain.from_iterable([each.values() if type(each) is dict else each for each in level]))
-        depth += 1
+def depth_of(text: bytes) -> int:
+    """Return the least `depth` that this JSON needs. Reading the text is far quicker than walking a value."""
+    marks = _ESCAPE.sub(b"", text).translate(_BRACES_AS_BRACKETS, delete=_NOT_A_MARK)
+    # Most strings are now empty. Removing those first only saves time.
+    brackets, depth = b"".join(marks.replace(b'""', b"").split(b'"')[::2]), 0
+    while b"[]" in brackets:
+        brackets, depth = brackets.replace(b"[]", b""), depth + 1
     return depth
 
 

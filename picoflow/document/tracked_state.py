@@ -72,7 +72,7 @@ class TrackedState:
         if not self._codec.writes_as(self._unused, self._text):
             written = self._codec.encode_unchecked(self._unused, path, _DEEPEST)
             self.as_read = stored if patch.same(stored, written) else written
-        self._depth_as_read = depth_of(self.as_read)
+        self._depth_as_read = depth_of(self._text if self.as_read is stored else to_json(self.as_read))
         """If this is over today's limit, then even the parts that are unchanged have to be checked."""
         self._json = self.as_read
         """The model's JSON, for as long as `_is_unchanged`."""

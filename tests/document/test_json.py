@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from picoflow import Flow, Session, TurnFailed, say
 from picoflow.document import patch
-from picoflow.document.json_values import canonical
+from picoflow.document.json_values import canonical, depth_of, to_json_value
 from picoflow.errors import IncompatibleSession, InvalidDocument, InvalidInput
 from tests.kit import counting_flow
 
@@ -180,3 +180,21 @@ def test_a_broken_file_names_the_place(history, damage, place):
 def test_a_file_in_a_newer_format_is_refused_by_name():
     with pytest.raises(IncompatibleSession, match="schema_version 3"):
         Session.from_json('{"schema_version": 3, "id": "s", "something_new": 1}')
+
+
+AWKWARD = st.text('[]{}"\\,é\n', max_size=5)
+
+
+@given(
+    st.recursive(
+        AWKWARD | st.none(),
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(AWKWARD, inner, max_size=3),
+        max_leaves=12,
+    )
+)
+def test_the_depth_of_json_text_is_the_least_that_its_value_needs_whatever_is_in_its_strings(value):
+    depth = depth_of(json.dumps(value).encode())
+    assert to_json_value(value, "it", depth) == value
+    if depth:
+        with pytest.raises(InvalidInput, match="nested deeper"):
+            to_json_value(value, "it", depth - 1)
