@@ -107,6 +107,8 @@ class Selection:
     """More commits to return: all those that have one of these keys."""
     messages: bool = False
     """Whether to return the messages that a model may see."""
+    unless_found: bool = False
+    """Whether the messages may be left out if some commit has one of the keys, as a repeated request does."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ class EngineCall:
     repeated: bool = False
     """Whether an earlier call with the same request id made the first commit."""
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys that find the commits of an earlier call with the same request id."""
+        return [keys.for_request(self.request_id)] if self.request_id else []
+
     def is_unanswered(self, snapshot: Snapshot) -> bool:
         """Whether the call's last turn stopped to wait for an effect, so that the user is still owed a
         reply.

@@ -67,7 +67,7 @@ class Conversations:
     ) -> Reply:
         services, call = self._services, EngineCall(request_id=request_id, deps=deps)
         async with services.locks.acquire(session_id) as token:
-            snapshot = await services.repository.load(session_id, messages=not request_id)
+            snapshot = await services.repository.load(session_id, messages=True, keys=call.keys)
             token.update_from(snapshot)
             # Only the session can say which flow it has, and so which events.
             services.config.validator.validate(flow := services.config.flow_of(snapshot.head))

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from picoflow.backoff import AFTER_LOST_RACE
-from picoflow.document import keys
 from picoflow.document.attachments import content_key
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
@@ -49,11 +48,8 @@ class TurnRunner:
         self._drafts = DraftRunner(self.services, self.call, self.trigger)
 
     async def load(self, session_id: str) -> Snapshot | None:
-        """Load what this turn will need of a session. A request that may be a repeat needs no messages
-        yet.
-        """
-        wanted = [keys.for_request(self.call.request_id)] if self.call.request_id else []
-        return await self.services.repository.load_or_none(session_id, messages=not wanted, keys=wanted)
+        """Load what this turn will need of a session. A request that is a repeat needs no messages."""
+        return await self.services.repository.load_or_none(session_id, messages=True, keys=self.call.keys)
 
     async def run(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
         """Return the session after the turn's commit. A turn that fails is committed too, and then raises."""

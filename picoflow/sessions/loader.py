@@ -47,14 +47,18 @@ async def load_whole(store: Store, session_id: str, known: Snapshot | None) -> S
 async def load_recent(
     store: IndexedStore, session_id: str, known: Snapshot | None, *, messages: bool, keys: Sequence[str]
 ) -> Snapshot | None:
-    """Load the head, the commits with these keys and, with `messages`, those that a model may see."""
+    """Load the head, the commits with these keys and, with `messages`, those that a model may see.
+
+    With `keys`, the messages come only if the session was not known and no commit has any of the keys.
+    """
     if known and known.head.outline is None:
         return await load_whole(store, session_id, known)
     selection = Selection(
         known=known.version if known else None,
         revisions=range(known.revision + 1, known.revision + 1 + _MOST_TO_CATCH_UP) if known else range(0),
         keys=keys,
-        messages=messages and not (known and known.windows is not None),
+        messages=messages and not (known and (keys or known.windows is not None)),
+        unless_found=bool(keys),
     )
     if (excerpt := await store.load_excerpt(session_id, selection)) is None:
         return None
@@ -62,6 +66,8 @@ async def load_recent(
         return await load_whole(store, session_id, None)
     if keys:
         await _fill(snapshot, excerpt, keys)
+        if known or excerpt.rows:
+            return snapshot
     if selection.messages:
         return snapshot.with_messages(await _parse_messages(excerpt.messages))
     if messages and snapshot.windows is None:  # The known snapshot had them, and turned out to be of no use.

@@ -46,6 +46,7 @@ class SessionRepository:
             known: An earlier snapshot, which spares reading again what it has.
             messages: Whether to load the messages that a model may see.
             keys: The keys of commits that the caller is about to read, to save a second visit to the store.
+                If there is such a commit, the messages may be left out.
         """
         known = self._cache.get(session_id) or known
         if offers(store := self.store, "load_excerpt"):
@@ -58,9 +59,9 @@ class SessionRepository:
             return None
         return self._cache.put(snapshot)
 
-    async def load(self, session_id: str, *, messages: bool = False) -> Snapshot:
+    async def load(self, session_id: str, *, messages: bool = False, keys: Sequence[str] = ()) -> Snapshot:
         """The session's latest revision. Raises `SessionNotFound` if there is none."""
-        if snapshot := await self.load_or_none(session_id, messages=messages):
+        if snapshot := await self.load_or_none(session_id, messages=messages, keys=keys):
             return snapshot
         raise SessionNotFound(session_id)
 

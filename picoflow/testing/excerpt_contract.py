@@ -113,6 +113,18 @@ class ExcerptContract:
                 assert not excerpt.rows
 
     @on_its_own_loop
+    async def test_an_excerpt_for_a_new_request_has_the_messages_too(self, store: Store) -> None:
+        if not offers(store, "load_excerpt"):
+            return
+        await _talk(store, await save(store, first_draft("other")), "c")
+        await _talk(store, await save(store, first_draft()), "ab")
+        old, new = [
+            await _excerpt(store, keys=[keys.for_request(each)], messages=True, unless_found=True)
+            for each in "ac"
+        ]
+        assert (list(old.rows), list(new.rows), _shown(new, "main")) == ([2], [], ["\0 a", "\0 b"])
+
+    @on_its_own_loop
     async def test_a_whole_session_that_is_saved_at_once_is_indexed(self, store: Store) -> None:
         if not offers(store, "load_excerpt"):
             return

@@ -28,7 +28,7 @@ class Dialect(NamedTuple):
     """A query for the revisions of session `{0}` that have a key in the JSON array `{1}`, each once."""
     messages: str
     """A query for two values: the sum of the sizes of the runs that session `{0}` has in its windows, each
-    plus 2, and the bytes of those runs, joined by a comma and a line break.
+    plus 2, and the bytes of those runs, joined by a comma and a line break. It ends in its WHERE clause.
     """
 
 
@@ -50,15 +50,17 @@ def excerpt_sql(session_id: str, selection: Selection, dialect: Dialect) -> tupl
         start, stop = (parameter(min(max(end, 1), _LAST_REVISION)) for end in (wanted.start, wanted.stop))
         parts.append(f"""SELECT {_COMMIT}, revision, records, NULL FROM picoflow_commits
             WHERE session_id = {session} AND revision >= {start} AND revision < {stop}""")
+    condition = ""
     if selection.keys:
         keys = parameter(json.dumps([hashed(key) for key in selection.keys]))
+        keyed = dialect.revisions.format(session, keys)
         # Given a join, a planner that takes every session to be short would read all of this one's commits.
         row = f"SELECT records FROM picoflow_commits WHERE session_id = {session} AND revision = k.revision"
-        parts.append(
-            f"SELECT {_COMMIT}, revision, ({row}), NULL FROM ({dialect.revisions.format(session, keys)}) k"
-        )
+        parts.append(f"SELECT {_COMMIT}, revision, ({row}), NULL FROM ({keyed}) k")
+        condition = f"AND NOT EXISTS ({keyed})" if selection.unless_found else ""
     if selection.messages:
-        parts.append(f"SELECT {_MESSAGES}, size, NULL, runs FROM ({dialect.messages.format(session)}) found")
+        messages = dialect.messages.format(session)
+        parts.append(f"SELECT {_MESSAGES}, size, NULL, runs FROM ({messages} {condition}) found")
     return " UNION ALL ".join(parts), parameter.values
 
 

@@ -180,10 +180,9 @@ async def _excerpt_of(
     sealed, known, span = Sealed.of(document), selection.known, selection.revisions
     unchanged = _is_at(document, known)
     continues = unchanged or bool(known and _commit_id_in_tail(document, known.revision) == known.commit_id)
-    rows: dict[int, str] = {}
+    rows, keyed = dict[int, str](), _keyed_in_tail(document, selection)
     if "memories" in document:
         in_tail = range(max(span.start, sealed.revision + 1), min(span.stop, _END))
-        keyed = _keyed_in_tail(document, selection)
         listed = {*keyed, *range(in_tail.start, min(in_tail.stop, document["revision"] + 1))}
         rows = await rows_of(document, listed if keyed else in_tail)
     doubted = [known.revision] if known and not unchanged and known.revision <= sealed.revision else []
@@ -194,7 +193,9 @@ async def _excerpt_of(
         if known and known.revision in older and not unchanged:
             continues = from_json(older[known.revision])["journal"][0]["commit_id"] == known.commit_id
         rows |= {at: row for at, row in older.items() if at in span or at in found}
-    messages = await _messages_of(connection, document, sealed) if selection.messages else []
+        keyed += found
+    needs_messages = selection.messages and not (keyed and selection.unless_found)
+    messages = await _messages_of(connection, document, sealed) if needs_messages else []
     return Excerpt(None if unchanged and not head else head_json_of(document), continues, rows, messages)
 
 

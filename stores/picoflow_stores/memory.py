@@ -84,12 +84,14 @@ class MemoryStore:
         existing = range(
             max(selection.revisions.start, 1), min(selection.revisions.stop, len(stored.rows) + 1)
         )
-        revisions = [*existing, *[at for key in selection.keys for at in stored.by_key.get(key, ())]]
+        keyed = [at for key in selection.keys for at in stored.by_key.get(key, ())]
         return Excerpt(
             None if known and stored.is_at(known) else stored.head,
             known is not None and stored.includes(known),
-            {revision: stored.rows[revision - 1] for revision in revisions},
-            stored.messages_in_windows() if selection.messages else (),
+            {revision: stored.rows[revision - 1] for revision in (*existing, *keyed)},
+            stored.messages_in_windows()
+            if selection.messages and not (keyed and selection.unless_found)
+            else (),
         )
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:

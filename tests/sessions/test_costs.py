@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from picoflow import StaleDecision
+from picoflow import StaleDecision, TurnFailed
 from picoflow.document.head import Window
 from picoflow.http.views import messages_since
 from picoflow.sessions.repository import SessionRepository
@@ -30,13 +30,36 @@ async def test_a_warm_turn_reads_and_writes_only_what_is_new(engines, store):
     assert (moved["reads"], moved["commits_read"], moved["messages_read"]) == (1, 2, 0)
 
 
-async def test_a_cold_turn_reads_its_window_and_no_journal(engines, store):
+@pytest.mark.parametrize("request_id", [None, "new"])
+async def test_a_cold_turn_reads_its_window_and_no_journal(engines, store, request_id):
     await talk(engines(warm := shop(), store=store), 20)
     engine = engines(cold := shop(), store=(meter := Metered(store)), limits=COLD)
-    moved = await meter.during(talk(engine, 1))
+    moved = await meter.during(talk(engine, 1, request_id=request_id))
     assert (moved["reads"], moved["commits_read"]) == (1, 0)
     assert 0 < moved["messages_read"] <= 10
     assert cold.requests[0].messages[-3] == warm.requests[-1].messages[-1]
+
+
+async def test_a_cold_event_with_a_request_id_is_one_read(engines):
+    (flow := shop()).on_event("paid")(lambda ctx, data: None)
+    await talk(warm := engines(flow), 3)
+    engine = engines(flow, store=(meter := Metered(warm.store)), limits=COLD)
+    assert (await meter.during(engine.send("s", "paid", request_id="new")))["reads"] == 1
+
+
+async def test_a_cold_retry_of_a_request_that_failed_is_shown_the_earlier_messages(engines, store):
+    await talk(warm := engines(shop(), store=store), 2)
+    with pytest.raises(TurnFailed):
+        await warm.run("shop", "fail", session_id="s", request_id="r")
+    with pytest.raises(TurnFailed):
+        await engines(flow := shop(), store=store, limits=COLD).run(
+            "shop", "fail", session_id="s", request_id="r"
+        )
+    assert [m.content for m in flow.requests[0].messages if m.role == "user"] == [
+        "hello 0",
+        "hello 1",
+        "fail",
+    ]
 
 
 async def test_a_cache_that_is_far_behind_is_dropped_and_not_caught_up(engines):

@@ -1,6 +1,7 @@
 """What the SQL stores read and write beside a session's commits, and what happens when that is damaged."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -59,6 +60,17 @@ async def test_a_turn_is_one_read_and_one_save(engines, meter, cache_bytes):
     for number in range(3):
         await engine.run("count", "hi", session_id="s", request_id=str(number))
     assert await meter.statements(engine.run("count", "hi", session_id="s")) == 2
+    assert await meter.statements(engine.run("count", "hi", session_id="s", request_id="new")) == 2
+
+
+async def test_a_repeated_request_visits_no_messages(meter):
+    await grown(meter.store, "s", 8)
+    repeat = Selection(keys=[keys.for_request("r2")], messages=True, unless_found=True)
+    skipping, reading = [
+        await meter.work(partial(meter.store.load_excerpt, "s", selection), small_tables=True)
+        for selection in (repeat, replace(repeat, unless_found=False))
+    ]
+    assert skipping < 0.75 * reading
 
 
 async def test_a_window_and_an_old_request_cost_the_same_at_any_length(meter):
