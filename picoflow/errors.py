@@ -210,7 +210,7 @@ class ReplyMalformed(TurnFailed):
 
 
 class ToolServerUnavailable(TurnFailed):
-    """An MCP server that the step needs could not be reached, even over a new connection."""
+    """An MCP server that the step needs could not be used, even over a new connection."""
 
     code = "tool_server_unavailable"
 

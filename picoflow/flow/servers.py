@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import lru_cache, partial
 from typing import Any
 
 from picoflow.document.actions import Action, Source
+from picoflow.exception_log import logger
 from picoflow.flow.functions import DeclaredFunction, Effect, EffectFailed
 from picoflow.models.protocol import Identity
 
@@ -19,6 +21,11 @@ class ToolServer(ABC):
 
     name: str
     """What stored actions call the server. It is unique in a flow."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # Every turn would find the same problems, and the cache has each of them logged once.
+        self._warn = lru_cache(1024)(partial(logger.warning, 'MCP server "%s": %s', name))
 
     @abstractmethod
     async def _listing(self, identity: Identity) -> str:

@@ -1,6 +1,7 @@
 """Redaction: copying a session with its personal values replaced, so that the copy can still be replayed."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 
 from picoflow.actions.proposals import digest_of
 from picoflow.document import patch
-from picoflow.document.actions import Action
+from picoflow.document.actions import Action, Source
 from picoflow.document.change import Change
 from picoflow.document.head import COMMIT_FIELDS, Head, Request
 from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
@@ -82,7 +83,11 @@ def _with_patch_and_prompts(
     A redacted prompt has a new hash. `hashes` maps the old ones to the new, and grows from commit to commit.
     """
     entry = commit.journal[0]
-    texts = {old: placeholders.text(text) for old, text in (entry.prompts or {}).items()}
+    listings = {each.value for each in entry.readings if each.of == "tools"}
+    texts = {
+        old: _in_strings(text, placeholders.text) if old in listings else placeholders.text(text)
+        for old, text in (entry.prompts or {}).items()
+    }
     hashes |= {old: prompt_key(text) for old, text in texts.items()}
     calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
     prompts = {hashes[old]: text for old, text in texts.items()} or None
@@ -100,6 +105,15 @@ def _with_patch_and_prompts(
         update["input"] = {name: value for name, value in entry.input.items() if name != "fingerprint"}
     entry = entry.model_copy(update=update)
     return commit.model_copy(update={"journal": (entry,)})
+
+
+def _in_strings(schemas: str, replace: Callable[[str], str]) -> str:
+    """Redact the strings in a JSON text that describes tools. Its numbers are limits, and so they stay."""
+    return re.sub(
+        r'"(?:[^"\\]|\\.)*"',
+        lambda found: json.dumps(replace(json.loads(found[0])), ensure_ascii=False),
+        schemas,
+    )
 
 
 class _RecordMapper:
@@ -146,8 +160,10 @@ class _RecordMapper:
             changes["result"] = self._json_text(record.result) or changes["result"]
         if isinstance(record, Attachment):
             changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
+        if isinstance(record, Source):
+            changes["parameters"] = _in_strings(record.parameters, self._text)
         if isinstance(record, Action):
-            changes["digest"] = digest_of(record.name, changes["args"], record.source)
+            changes["digest"] = digest_of(record.name, changes["args"], changes["source"])
         if isinstance(record, Head):
             sources = {action.id: action.source for action in changes["actions"]}
             changes["approvals"] = [

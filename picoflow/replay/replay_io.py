@@ -85,9 +85,14 @@ class ReplayIO:
         listed = [each for each in listed if (each.branch == branch if self.commit else each.value)]
         # A server's name comes from its address, which may be another where the session is replayed.
         in_order = self._next_occurrence(listed, "tools", branch)
-        reading = next((each for each in listed if each.server == server.name), in_order)
+        own = [each for each in listed if each.server == server.name]
+        # A turn asks a server again only if it was unavailable, and `on_error` went on to another step.
+        reading = self._next_occurrence(own, "tools", branch, server.name) if own else in_order
         if reading and not reading.value:
-            raise ToolServerUnavailable(f'MCP server "{reading.server}" could not be reached.')
+            error = self.commit and self.commit.journal[0].error
+            if error and error.code == ToolServerUnavailable.code:
+                raise rebuild(error)
+            raise ToolServerUnavailable(f'MCP server "{reading.server}" is unavailable.')
         if reading is None or reading.value not in self.prompts:
             raise NoRecord("list of tools", [str(each.server) for each in listed], server.name)
         return self.prompts[reading.value]

@@ -5,7 +5,6 @@ from typing import Any
 from picoflow.document.journal import Reading
 from picoflow.document.notices import CONFIRMATION_TOOL
 from picoflow.errors import ToolServerUnavailable
-from picoflow.exception_log import logger
 from picoflow.flow.callables import call_sync
 from picoflow.flow.context import Context
 from picoflow.flow.functions import DeclaredFunction, Tool
@@ -27,7 +26,7 @@ async def functions_of_step(branch: Branch) -> Functions:
         for function in server._functions(branch.listings[server]):
             name = function.name
             if name in functions or name == CONFIRMATION_TOOL or branch.turn.flow.find_action(name):
-                _warn_once(server, name)
+                server._warn(f'its tool "{name}" is not offered, because that name is taken. Pass prefix=.')
             elif isinstance(function, Tool) or not branch.path:  # A nested step cannot propose.
                 functions[name] = function
     if tool := confirmation_tool(branch):
@@ -53,16 +52,3 @@ async def _recorded_listing(branch: Branch, server: ToolServer) -> str:
         raise
     record(turn.draft.remember_prompt(listing))
     return listing
-
-
-_warned: set[tuple[str, str]] = set()
-
-
-def _warn_once(server: ToolServer, name: str) -> None:
-    if (server.name, name) not in _warned:
-        _warned.add((server.name, name))
-        logger.warning(
-            'MCP server "%s": its tool %r is not offered, because that name is taken. Give it a prefix=.',
-            server.name,
-            name,
-        )

@@ -22,6 +22,7 @@ from picoflow.runtime.validation import RunOptions
 FILE = Path(__file__).with_name("api.txt")
 MODULES = [
     *(f"picoflow{name}" for name in ("", ".errors", ".models", ".store", ".testing", ".http", ".replay")),
+    "picoflow.mcp",
     *(f"picoflow_stores.{name}" for name in ("memory", "sqlite", "mongo", "postgres")),
     *(f"picoflow_flows.{name}" for name in ("hotel", "maintenance", "report", "shop")),
 ]

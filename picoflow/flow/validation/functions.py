@@ -118,14 +118,14 @@ def _validate_effect(effect: Effect[..., Any], what: str) -> None:
         _validate_approval(effect.approval, effect, what)
 
 
-def _validate_approval(approval: Any, effect: Effect[..., Any], what: str) -> None:
+def validate_approval_options(approval: Any, what: str) -> None:
+    """Validate all of an approval that does not depend on its effect's arguments."""
     if not isinstance(approval, Approval):
         raise FlowError(f"the approval of {what} must be Approval() or Approval(role=...).")
     if approval.role is not None and not (isinstance(approval.role, str) and approval.role.strip()):
         raise FlowError(f"the `role` of {what} must be the name of one role, or None to ask the owner.")
     validate_duration(approval.expires, f"the `expires` of {what}")
     validate_list_of_names(approval.editable, f"the `editable` of {what}")
-    _validate_argument_names(approval.editable, effect, what)
     validate_whole_number(approval.count, f"the `count` of {what}", 1)
     validate_flag(approval.in_chat, f"the `in_chat` of {what}")
     if approval.count > 1 and approval.role is None:
@@ -137,11 +137,18 @@ def _validate_approval(approval: Any, effect: Effect[..., Any], what: str) -> No
             f"{what} has both in_chat and a role, and only the owner can answer in chat. To ask both, let "
             "the owner confirm one effect, and propose the other from its on_outcome."
         )
+    for role, fn in (("summary", approval.summary), ("when", approval.when)):
+        if fn is not None:
+            validate_kind(fn, f"the `{role}` of {what}", sync=True, allow_class=role == "summary")
+
+
+def _validate_approval(approval: Any, effect: Effect[..., Any], what: str) -> None:
+    validate_approval_options(approval, what)
+    _validate_argument_names(approval.editable, effect, what)
     if approval.summary is not None:
         _validate_takes_some_arguments(approval.summary, "summary", effect, what)
     if approval.when is not None:
         place = f"the `when` of {what}"
-        validate_kind(approval.when, place, sync=True)
         refuse_action(approval.when, place)
         _validate_takes_arguments(approval.when, place, effect)
     if not effect.declares_dependency:
