@@ -11,7 +11,7 @@ from picoflow.testing import FunctionModel, call
 from picoflow_flows.shop import shop
 from picoflow_flows.shop.back_office import BackOffice
 from picoflow_flows.shop.offline import offline
-from tests.kit import GUEST, KIM, ROOT, cli, replay_here
+from tests.kit import GUEST, KIM, ROOT, cli, replay_here, said
 
 LEE = Actor("lee", roles=["supervisor"])
 ANN = "I am ann@example.com, postcode 10115"
@@ -165,8 +165,9 @@ async def test_what_the_shop_does_not_allow_is_refused_before_anyone_is_asked(de
     assert (reply.cards, (await desk.engine.get("s")).actions) == ([], [])
 
 
-async def test_an_order_that_ships_while_the_customer_thinks_is_left_alone(desk):
-    await desk.say(ANN, "cancel A-1001")
+@pytest.mark.parametrize("text", ["cancel A-1001", "send A-1001 to 5 Elm Street, Westford 30159"])
+async def test_an_order_that_ships_while_the_customer_thinks_is_left_alone(desk, text):
+    await desk.say(ANN, text)
     await BackOffice().ship("warehouse", "A-1001")
     assert "could not be made" in (await desk.say("yes")).text
     assert desk.office.asked == []
@@ -270,6 +271,13 @@ async def test_a_model_is_offered_no_change_until_it_has_looked_the_orders_up(de
     assert [tool.name for tool in desk.requests[-1].tools] == ["look_up_orders"]
 
 
+async def test_a_model_cannot_sign_in_a_second_customer_in_the_same_reply(desk):
+    accounts = {"ann@example.com": "10115", "bob@example.com": "20095"}
+    calls = [call("sign_in", email=email, postcode=postcode) for email, postcode in accounts.items()]
+    await desk.say(ANN, script=[calls, "Hello."])
+    assert (await desk.engine.get("s")).state["customer"]["name"] == "Ann"
+
+
 async def test_a_model_gets_three_guesses_however_many_it_puts_in_one_reply(desk):
     guesses = [call("sign_in", email="ann@example.com", postcode=str(each)) for each in range(10112, 10117)]
     assert (await desk.say("I forget my postcode", script=[guesses])).status == "completed"
@@ -341,6 +349,11 @@ async def test_no_card_number_reaches_the_model_or_any_file(desk, tmp_path):
     for text in (files, str([each.content for request in desk.requests for each in request.messages])):
         assert [piece for piece in pieces if piece in text] == []
         assert "Use [card number], or ring +44 20 7946 0958" in text
+
+
+async def test_a_message_that_is_too_long_to_search_is_not_stored(desk):
+    await desk.say("4556 7375 8689 9855, " * 200)
+    assert said(await desk.engine.get("s")) == ["[This message was too long to be read.]"]
 
 
 @pytest.mark.slow

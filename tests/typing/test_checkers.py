@@ -20,7 +20,7 @@ PYRIGHT = HERE / "node_modules/.bin/pyright"
 FILES = [
     *(HERE / f"{name}.py" for name in ("good", "unseen", "mistakes_in_steps", "mistakes_in_guards")),
     *ROOT.glob("examples/*.py"),
-    ROOT / "flows/picoflow_flows/shop/__init__.py",
+    *ROOT.glob("flows/picoflow_flows/*/__init__.py"),
 ]
 
 

@@ -16,6 +16,7 @@ from picoflow_flows.shop.offline import offline
 
 __all__ = ["shop"]
 
+LONGEST_MESSAGE = 4_000
 SIGN_IN_TRIES = 3
 RETURN_DAYS = 30
 LARGE_REFUND = Decimal(200)
@@ -33,6 +34,8 @@ shop = Flow("shop", state=Case, model=offline, deps=BackOffice(), sensitive=["po
 
 @shop.on_message
 def keep_card_numbers_out(ctx: Context[Case], text: str) -> str:
+    if len(text) > LONGEST_MESSAGE:  # A hook runs on the event loop, so its work must be bounded.
+        return "[This message was too long to be read.]"
     return mask_card_numbers(text)
 
 
