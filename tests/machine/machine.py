@@ -1,10 +1,8 @@
 """The real engine under a seeded state machine. Every assertion is made at the vendor."""
 
 import asyncio
-from contextlib import suppress
-from datetime import timedelta
+from collections import Counter
 
-import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -15,56 +13,13 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from pydantic import BaseModel
 
-from picoflow import Approval, EffectFailed, Engine, Flow, PicoflowError, Retry, Session
+from picoflow import EffectFailed, Engine, PicoflowError, Session
 from picoflow.document.change import Change
 from picoflow.errors import StoreUnavailable
-from picoflow.testing import FunctionModel, call
 from picoflow_stores.memory import MemoryStore
 from tests.kit import KIM, Clock, Tampered, replay_here
-
-pytestmark = pytest.mark.slow
-
-
-class Wish(BaseModel):
-    day: str = ""
-
-
-def reply(request):
-    last = request.messages[-1]
-    if last.role != "user" or last.content == "chat":
-        return "ok"
-    return RuntimeError("down") if last.content == "fail" else call("want", what=last.content)
-
-
-flow = Flow("machine", state=Wish, model=FunctionModel(reply))
-
-
-@flow.step("only").tool
-async def want(ctx, what: str):
-    verb, ctx.state.day = what.split()
-    if verb != "change":
-        with suppress(Retry):
-            ctx.propose(book if verb == "book" else keyed, day=ctx.state.day)
-
-
-async def order(ctx, day: str):
-    return await ctx.deps.order(ctx.idempotency_key, ctx.action_id)
-
-
-async def find(ctx, day: str):
-    return ctx.deps.find(ctx.idempotency_key)
-
-
-RULES = {
-    "approval": Approval(role="supervisor", expires=timedelta(hours=1)),
-    "depends_on": lambda wish: wish.day,
-}
-book = flow.effect(name="book", exclusive=True, **RULES)(order)
-keyed = flow.effect(name="keyed", idempotent=True, **RULES)(order)
-book.reconcile(find)
-keyed.reconcile(find)
+from tests.machine.app import HOUR, flow
 
 
 class Crash(BaseException):
@@ -165,12 +120,7 @@ class Machine(RuleBasedStateMachine):
             self.withdrawn |= {
                 action.id for action in session.actions if action.trail[0].revision < entry.revision
             }
-        if entry.kind == "decision":
-            approval = session.approval(entry.input["approval_id"])
-            if entry.input["decision"] == "approve":
-                self.approved[approval.action_id] = approval.requested_at + timedelta(hours=1)
-            else:
-                self.withdrawn.add(approval.action_id)
+        self.observe_consent(session, entry)
         for action in session.actions:
             if action.status == "failed":
                 self.impossible.add(action.id)
@@ -182,6 +132,14 @@ class Machine(RuleBasedStateMachine):
                 if action.id in self.withdrawn or not entry.at < self.approved.get(action.id, entry.at):
                     self.breaches.append("claimed without a standing approval")
                 self.allowed.add(action.id)
+
+    def observe_consent(self, session, entry):
+        if entry.kind == "decision":
+            approval = session.approval(entry.input["approval_id"])
+            if entry.input["decision"] == "approve":
+                self.approved[approval.action_id] = approval.requested_at + HOUR
+            else:
+                self.withdrawn.add(approval.action_id)
 
     def start(self, work):
         """Run until everything has ended or hangs."""
@@ -278,7 +236,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def the_vendor_agrees_with_the_document(self):
-        assert not self.breaches
+        assert not self.breaches, self.breaches
         session, booked = self.session(), [action_id for _, action_id in self.bookings]
         assert len(booked) == len(set(booked)), "two bookings for one approval"
         assert {action.id for action in session.actions if action.status == "succeeded"} <= set(booked)
@@ -310,47 +268,15 @@ class Machine(RuleBasedStateMachine):
         assert all(session.at(revision) == stored for revision, stored in self.stored.items())
         report = self.runner.run(replay_here(flow, session))
         assert (report.status, report.compared[0]) == ("same", 2), str(report)
-        BOOKINGS.append(len(self.bookings))
+        BOOKINGS.update(session.action(each).name for _, each in self.bookings)
 
 
-BOOKINGS = []
+BOOKINGS = Counter()
 
 
-@pytest.fixture(autouse=True)
-def _no_real_waiting(monkeypatch):
-    """Jitter and pauses become a few turns of the loop, so a run depends on its seed alone."""
-    sleep = asyncio.sleep
-    monkeypatch.setattr(asyncio, "sleep", lambda delay, result=None: sleep(0, result))
-
-
-def explore(histories):
+def explore(machine, histories):
     """It stops at the first breach, so a test that expects one can allow many histories."""
     options = settings(
         max_examples=histories, stateful_step_count=16, phases=[Phase.generate], report_multiple_bugs=False
     )
-    run_state_machine_as_test(seed(1)(Machine), settings=options)
-
-
-def test_no_history_books_twice_or_without_authority_and_each_replays_the_same():
-    BOOKINGS.clear()
-    explore(200)
-    assert sum(BOOKINGS) > 25  # so that it cannot pass by never booking
-
-
-def test_the_machine_notices_a_claim_with_no_revision_check(monkeypatch):
-    save = MemoryStore.save
-
-    async def unchecked(self, change, *, expected):
-        return await save(self, change, expected=expected) or change.commits[-1].journal[0].kind == "claim"
-
-    monkeypatch.setattr(MemoryStore, "save", unchecked)
-    with pytest.raises(AssertionError, match=r"two bookings|no valid claim|booked after"):
-        explore(2000)
-
-
-def test_the_machine_notices_that_nothing_is_superseded(monkeypatch):
-    monkeypatch.setattr(
-        "picoflow.actions.proposals.canonical", lambda value: "" if isinstance(value, str) else repr(value)
-    )
-    with pytest.raises(AssertionError, match="without a standing approval"):
-        explore(2000)
+    run_state_machine_as_test(seed(1)(machine), settings=options)
