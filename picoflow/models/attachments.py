@@ -10,6 +10,17 @@ _FETCHED_BY_GEMINI = re.compile(
     r"|(www\.|m\.)?youtube\.com/(watch\?([^#]*&)?v=|shorts/|embed/))[\w-]"
 )
 _PROVIDERS_WITHOUT_URLS = ("bedrock", "ollama", "ollama_chat", "snowflake")
+_TYPES_IN_RESULTS = ("image/png", "image/jpeg", "image/webp", "application/pdf")
+"""The types that Anthropic, Gemini and OpenAI's Responses all take inside a tool's result."""
+
+
+def fits_in_result(attachment: Attachment, target: Target) -> bool:
+    """Say whether a tool's attachment can go in its result. Any other needs a message of its own."""
+    if target.format == "chat" or attachment.data is None or attachment.media_type not in _TYPES_IN_RESULTS:
+        return False
+    # Bedrock refuses two documents of one name, and LiteLLM renames a repeated one only outside a result.
+    is_image = attachment.media_type.startswith("image/")
+    return target.format != "bedrock" or (is_image and bool(re.search("claude|nova", target.model)))
 
 
 def attachment_part(attachment: Attachment, target: Target) -> Wire | None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from picoflow.document.json_values import as_text, digest
 from picoflow.document.records import Call, Message
 from picoflow.errors import ModelError
-from picoflow.models.attachments import attachment_part
-from picoflow.models.history import provider_history
+from picoflow.models.attachments import attachment_part, fits_in_result
+from picoflow.models.history import provider_history, with_attachments_moved
 from picoflow.models.output import OutputPlan
 from picoflow.models.protocol import ModelRequest
 from picoflow.models.target import Target, Wire
@@ -44,6 +44,7 @@ def wire_request(request: ModelRequest, target: Target, options: Wire) -> WireRe
         [system, body, [options.get(name) for name in ("tools", "web_search_options", "response_format")]]
     )
     history = provider_history(request.messages, offers_tools=bool(request.tools))
+    history = with_attachments_moved(history, lambda attachment: fits_in_result(attachment, target))
     body["messages"] = [*system, *_messages(history, target, prefix)]
     return WireRequest(body, output, prefix.digest)
 
@@ -59,7 +60,9 @@ def add_cache_marks(messages: Sequence[Wire]) -> None:
     prompt = [0] if messages[0]["role"] == "system" else []
     for index in (*prompt, *ends_of_requests[-1:], -1):
         content = messages[index]["content"]
-        marked = content[-1] if isinstance(content, list) else messages[index]
+        # Claude refuses a mark inside a tool's result.
+        marks_a_part = isinstance(content, list) and messages[index]["role"] != "tool"
+        marked = content[-1] if marks_a_part else messages[index]
         marked["cache_control"] = {"type": "ephemeral"}
 
 
@@ -71,10 +74,7 @@ def _messages(history: Sequence[Message], target: Target, prefix: Prefix) -> lis
         if message.role == "user":
             wire = {"role": "user", "content": _user_content(message, target, message is newest)}
         elif message.role == "tool":
-            # Bedrock refuses a result that is blank.
-            refused = target.format == "bedrock" and not message.content.strip()
-            content = "(nothing)" if refused else message.content
-            wire = {"role": "tool", "tool_call_id": ids[message.call_id], "content": content}
+            wire = {"role": "tool", "tool_call_id": ids[message.call_id], "content": _result(message, target)}
         else:
             wire = _assistant(message, is_from(message, target), ids) | returned_fields(
                 message, target, prefix
@@ -82,6 +82,13 @@ def _messages(history: Sequence[Message], target: Target, prefix: Prefix) -> lis
         prefix.add(wire)
         sent.append(wire)
     return sent
+
+
+def _result(message: Message, target: Target) -> str | list[Wire]:
+    if message.attachments:
+        return _user_content(message, target, is_newest=False)
+    # Bedrock refuses a result that is blank.
+    return "(nothing)" if target.format == "bedrock" and not message.content.strip() else message.content
 
 
 def _user_content(message: Message, target: Target, is_newest: bool) -> str | list[Wire]:
@@ -96,7 +103,8 @@ def _user_content(message: Message, target: Target, is_newest: bool) -> str | li
                 f'Model "{target.model}" on {target.provider} cannot be given this attachment by URL, and '
                 "picoflow downloads nothing. Pass its bytes with Attachment.from_bytes."
             )
-        # An older message was answered by another model. Failing on it would fail every later turn too.
+        # It is in an older message or a tool's result, either of which may be saved already. Failing on it
+        # would fail every later turn too.
         parts.append(part or {"type": "text", "text": "(an attachment that you cannot be shown)"})
     return parts
 

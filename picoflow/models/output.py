@@ -11,6 +11,7 @@ from picoflow.models.protocol import ModelRequest
 from picoflow.models.target import Target, Wire
 
 _WRAPPED = re.compile(r'\s*(?:```(?:json)?)?\s*(\{\s*"value"\s*:(.*)\})[\s`]*', re.DOTALL)
+_OR_WORDS = "Until you can give the other kind of answer, give a string, which the user reads as your reply."
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,16 @@ class OutputPlan:
         if not request.output:
             return cls()
         schema = dict(request.output)
+        or_words = _OR_WORDS if _allows_words(schema) else ""
         if (request.tools and not target.schema_with_tools) or not _can_enforce(target, schema):
             words = "Give your final answer as JSON that fits this JSON Schema, with no other text:"
-            return cls(instruction=f"{words} {as_text(schema)}")
+            return cls(instruction=f"{words} {as_text(schema)} {or_words}".strip())
         if schema.get("type") == "object":
             return cls(schema)
         # References are relative to the root, so the definitions must move up to the wrapper.
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         wrapper = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
-        return cls(wrapper | {"additionalProperties": False} | definitions, wrapped=True)
+        return cls(wrapper | {"additionalProperties": False} | definitions, or_words, wrapped=True)
 
     def unwrap(self, text: str) -> str:
         """Return the JSON of the value itself. It is cut from the text, as parsing could round a number."""
@@ -48,6 +50,12 @@ class OutputPlan:
             return match[2].strip() if match and len(json.loads(match[1])) == 1 else text
         except (ValueError, RecursionError):
             return text
+
+
+def _allows_words(schema: Wire) -> bool:
+    """Whether this is a union such as `Order | str`. The schema alone does not say what its string is for."""
+    members = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+    return {"type": "string"} in members and len(members) > 1
 
 
 def _can_enforce(target: Target, schema: Wire) -> bool:

@@ -41,6 +41,8 @@ def check(request):
     for _, block in claude.flattened(messages):
         require(block["type"] in _BLOCKS, "a block's type is unknown")
         require(block.get("source", {}).get("file_id", "file_").startswith("file_"), "a file's id is invalid")
+        inside = list(objects_in(block.get("content")))
+        require(not any("cache_control" in each for each in inside), "a cache mark is inside a result")
     for tool in body.get("tools", ()):
         require(tool["input_schema"].get("type") == "object", "the schema's root is not an object")
         require("dummy" not in tool["name"], "LiteLLM added a dummy tool")

@@ -75,7 +75,12 @@ def check(request):
             if block["type"] in ("image", "document"):
                 require(block[block["type"]]["source"].keys() <= {"bytes", "s3Location"}, "a source is a URL")
             if block["type"] == "tool_result":
-                require(all(each["text"].strip() for each in block["content"]), "a text is empty")
+                texts = [each["text"] for each in block["content"] if "text" in each]
+                require(all(text.strip() for text in texts), "a text is empty")
+                only_text = len(texts) == len(block["content"])
+                require(only_text or re.search("claude|nova", request.model), "this model's results are text")
+    names = [each["document"]["name"] for each in objects_in(request.body["messages"]) if "document" in each]
+    require(len(set(names)) == len(names), "two documents have one name")
     for tool in _tools(request):
         require(tool["inputSchema"]["json"].get("type") == "object", "the schema's root is not an object")
         require(tool.get("description") != "", "a tool's description is empty")

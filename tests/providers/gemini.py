@@ -46,6 +46,8 @@ def check(request):
         require(content["parts"], "a message is empty")
         require(all(part.get("text") != "" or len(part) > 1 for part in content["parts"]), "a text is empty")
         answered = [result["name"] for result in _each(content, "functionResponse")]
+        nested = any("parts" in result for result in _each(content, "functionResponse"))
+        require(not (old and nested), "Gemini 2 takes no attachment inside a result")
         require(waiting or not answered, "a result has no call")
         require(answered == waiting, "a call has no result")
         waiting = [call["name"] for call in _each(content, "functionCall")]

@@ -34,6 +34,8 @@ def check(request):
         elif kind == "function_call_output":
             require(item["call_id"] in waiting, "a result has no call")
             waiting.remove(item["call_id"])
+            parts = item["output"] if isinstance(item["output"], list) else ()
+            require(all(part["type"] in _INPUT for part in parts), "a part's type does not fit a result")
         elif kind == "reasoning":
             require(item["encrypted_content"] == sign(request.model, item["id"]), "reasoning is not its own")
             follows = following.get("type") == "function_call" or following.get("role") == "assistant"
