@@ -101,7 +101,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
             )
         )
     subjects = [
-        (action_label(action), _verdict(action), _causes_of_action(session, commits, action))
+        (action_label(action), _verdict(session, action), _causes_of_action(session, commits, action))
         for action in session.actions
     ]
     subjects += [
@@ -127,9 +127,12 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
     )
 
 
-def _verdict(action: Action) -> str:
+def _verdict(session: Session, action: Action) -> str:
     if action.held and action.unclaimed:
         return "paused: held until a message succeeds; never started"
+    approval = session.approval(action.approval_id)
+    if action.status == "proposed" and approval and approval.count > 1:
+        return f"paused for approval, with {len(approval.approvers)} of {approval.count}; never started"
     started = "started, and its result is not used" if action.claims else "never started"
     verdict = _VERDICTS.get(action.status, f"{action.status}; {started}")
     return f"{verdict}; its outcome is parked for an operator" if action.parked else verdict
@@ -137,7 +140,7 @@ def _verdict(action: Action) -> str:
 
 def _present_situation(session: Session) -> list[str]:
     lines = [
-        f"{action_label(action)}: {_verdict(action)}"
+        f"{action_label(action)}: {_verdict(session, action)}"
         for action in session.actions
         if action.open or action.parked
     ]
@@ -173,7 +176,7 @@ def _causes_of_revision(session: Session, commits: list[CommitRecords], revision
         ]
         causes[:0] = [] if approval else [trigger_as_cause(session, commit), *calls]
         if earlier and earlier.trail[0].revision < revision:
-            causes[:0] = [cause for cause in causes_in_trail(earlier) if cause.revision <= revision]
+            causes[:0] = [cause for cause in causes_in_trail(session, earlier) if cause.revision <= revision]
             revision = earlier.trail[0].revision
         elif entry.follows and entry.follows < revision:
             revision = entry.follows
@@ -184,7 +187,7 @@ def _causes_of_revision(session: Session, commits: list[CommitRecords], revision
 def _causes_of_action(session: Session, commits: list[CommitRecords], action: Action) -> list[Cause]:
     """Return what led to an action's proposal, followed by everything that has happened to it since."""
     causes = _causes_of_revision(session, commits, action.trail[0].revision)
-    for cause in causes_in_trail(action):
+    for cause in causes_in_trail(session, action):
         commit = commits[cause.revision - 1]
         if cause.revision != causes[-1].revision and commit.journal[0].kind in ("message", "event"):
             causes.append(trigger_as_cause(session, commit))

@@ -1,6 +1,8 @@
 """Placeholders for personal values. Each has the type of its value, and equal values get equal ones."""
 
+import json
 import re
+from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import Any
 
@@ -11,6 +13,7 @@ _PATTERNS = (
     r"|(?P<digits>(?<![\w+])(?<!\w[./-])(?<!\d:)"
     r"\+?\(?\d(?:(?!.?\d{4}-\d\d-\d\d)[ ().-]{0,2}\d){8,18}(?![\w]|[-:]\w))"
 )
+_JSON_SCALAR = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|-?\d[\d.eE+-]*')
 
 
 class Placeholders:
@@ -27,13 +30,33 @@ class Placeholders:
         words = [
             key for key, value in self._secrets.items() if len(key) >= (3 if isinstance(value, str) else 4)
         ]
-        named = "|".join(re.escape(word) for word in sorted(words, key=len, reverse=True)) or "(?!)"
-        self._generic = re.compile(_PATTERNS)
-        self._all = re.compile(rf"(?P<secret>(?<!\w)(?:{named})(?![\w@]))|{_PATTERNS}", re.IGNORECASE)
+        self._words, self._generic, self._all = words, re.compile(_PATTERNS), _pattern(words)
 
-    def text(self, text: str) -> str:
-        """Return free text with each personal value in it replaced."""
-        return self._all.sub(self._replace, text)
+    def text(self, text: str, *, made_from: Iterable[Any] = ()) -> str:
+        """Return free text with each personal value in it replaced.
+
+        `made_from` are secrets that the text is known to quote, which are replaced however short they are.
+        """
+        quoted = [_key(value) for value in made_from]
+        return (_pattern([*self._words, *quoted]) if quoted else self._all).sub(self._replace, text)
+
+    def json_text(self, text: str) -> str:
+        """Do as `text` does to the JSON that describes tools, and keep its layout and its fields' names.
+
+        Its numbers are limits, however much they look like phone numbers, so only a known secret is replaced.
+        """
+
+        def replace(match: re.Match[str]) -> str:
+            try:
+                old = json.loads(match[1] or match[0])
+                if not match[1] and _key(old) not in self._words:
+                    return match[0]
+                new = self.key(old) if match[2] else self.value(old, named=False)
+            except ValueError:  # It is not JSON after all.
+                return self.text(match[0])
+            return match[0] if new == old else json.dumps(new, ensure_ascii=False) + (match[2] or "")
+
+        return _JSON_SCALAR.sub(replace, text)
 
     def key(self, key: str) -> str:
         """Return a dict's key with only recognised forms replaced, so that the names of fields survive."""
@@ -76,6 +99,11 @@ class Placeholders:
         if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text):
             return f"00000000-0000-4000-8000-{number:012}"
         return f"https://example.com/{number}" if re.match("https?://", text) else f"redacted-{number}"
+
+
+def _pattern(secrets: list[str]) -> re.Pattern[str]:
+    named = "|".join(re.escape(word) for word in sorted(secrets, key=len, reverse=True)) or "(?!)"
+    return re.compile(rf"(?P<secret>(?<!\w)(?:{named})(?![\w@]))|{_PATTERNS}", re.IGNORECASE)
 
 
 def _key(value: Any) -> str:

@@ -1,7 +1,6 @@
 """Redaction: copying a session with its personal values replaced, so that the copy can still be replayed."""
 
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from picoflow.actions.proposals import digest_of
-from picoflow.document import patch
+from picoflow.document import notices, patch
 from picoflow.document.actions import Action, Source
 from picoflow.document.change import Change
 from picoflow.document.head import COMMIT_FIELDS, Head, Request
@@ -45,23 +44,23 @@ def redact(session: Session) -> Session:
         commit.model_copy(update={"journal": (commit.journal[0].model_copy(update={"patch": []}),)})
         for commit in session.by_commit()
     ]
-    secrets: list[Any] = []
-
-    def collect(value: Any, named: bool) -> Any:
-        if named and value is not None and value != "" and not isinstance(value, bool):
-            secrets.append(value)
-        return value
-
-    finder = _RecordMapper(names, collect, str, str, finding=True)
+    finder, secrets = _finder(names)
     for head, commit in zip(head_after_each(session.journal), commits, strict=True):
         finder.record(Head.model_validate(head))
         finder.record(commit)
     placeholders = Placeholders(secrets)
+    quoted = _secrets_in_summaries(session)
+
+    def text(text: str) -> str:
+        made_from = [secret for summary, own in quoted.items() if summary in text for secret in own]
+        return placeholders.text(text, made_from=made_from)
+
     redactor = _RecordMapper(
         names,
         lambda value, named: placeholders.value(value, named=named),
-        placeholders.text,
+        text,
         placeholders.key,
+        placeholders.json_text,
     )
 
     # The patches are made again from redacted heads, so that every revision is redacted alike.
@@ -75,6 +74,29 @@ def redact(session: Session) -> Session:
     return Session.from_change(Change(head_after(commit.journal[0] for commit in redacted), redacted))
 
 
+def _finder(names: set[str]) -> tuple["_RecordMapper", list[Any]]:
+    """Return a mapper, and the list to which it adds the sensitive values of each record that it is given."""
+    secrets: list[Any] = []
+
+    def collect(value: Any, named: bool) -> Any:
+        if named and value is not None and value != "" and not isinstance(value, bool):
+            secrets.append(value)
+        return value
+
+    return _RecordMapper(names, collect, str, str, str, finding=True), secrets
+
+
+def _secrets_in_summaries(session: Session) -> dict[str, list[Any]]:
+    """Return the sensitive arguments from which each approval's summary was made."""
+    quoted: dict[str, list[Any]] = {}
+    for approval in session.approvals:
+        if approval.summary:
+            finder, secrets = _finder(set(session.sensitive))
+            finder.record(approval)
+            quoted.setdefault(approval.summary, []).extend(secrets)
+    return quoted
+
+
 def _with_patch_and_prompts(
     commit: CommitRecords, changes: patch.Patch, hashes: dict[str, str], placeholders: Placeholders
 ) -> CommitRecords:
@@ -85,7 +107,7 @@ def _with_patch_and_prompts(
     entry = commit.journal[0]
     listings = {each.value for each in entry.readings if each.of == "tools"}
     texts = {
-        old: _in_strings(text, placeholders.text) if old in listings else placeholders.text(text)
+        old: placeholders.json_text(text) if old in listings else placeholders.text(text)
         for old, text in (entry.prompts or {}).items()
     }
     hashes |= {old: prompt_key(text) for old, text in texts.items()}
@@ -107,15 +129,6 @@ def _with_patch_and_prompts(
     return commit.model_copy(update={"journal": (entry,)})
 
 
-def _in_strings(schemas: str, replace: Callable[[str], str]) -> str:
-    """Redact the strings in a JSON text that describes tools. Its numbers are limits, and so they stay."""
-    return re.sub(
-        r'"(?:[^"\\]|\\.)*"',
-        lambda found: json.dumps(replace(json.loads(found[0])), ensure_ascii=False),
-        schemas,
-    )
-
-
 class _RecordMapper:
     """Copies a record, passing each value, text and key in it through the given functions.
 
@@ -129,10 +142,12 @@ class _RecordMapper:
         scalar: Callable[[Any, bool], Any],
         text: Callable[[str], str],
         key: Callable[[str], str],
+        schema: Callable[[str], str],
         *,
         finding: bool = False,
     ) -> None:
         self._names, self._scalar, self._text, self._key, self._finding = names, scalar, text, key, finding
+        self._schema = schema
 
     def record(self, record: M) -> M:
         kind, changes = type(record), dict[str, Any]()
@@ -156,12 +171,14 @@ class _RecordMapper:
                 changes[name] = self._nested(value)
         if isinstance(record, Message) and record.role == "tool":
             changes["content"] = self._json_text(record.content) or changes["content"]
+        if isinstance(record, Message) and record.role in ("tool", "notice"):
+            changes["content"] = self._notice_text(record.content) or changes["content"]
         if isinstance(record, ToolCall) and record.call_id and isinstance(record.result, str):
             changes["result"] = self._json_text(record.result) or changes["result"]
         if isinstance(record, Attachment):
             changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
-        if isinstance(record, Source):
-            changes["parameters"] = _in_strings(record.parameters, self._text)
+        if isinstance(record, Source):  # A server's schema may list the user's own accounts or addresses.
+            changes["parameters"] = self._schema(record.parameters)
         if isinstance(record, Action):
             changes["digest"] = digest_of(record.name, changes["args"], changes["source"])
         if isinstance(record, Head):
@@ -181,6 +198,16 @@ class _RecordMapper:
             if (clean := self._payload(result, False)) != result:
                 return json.dumps(clean, ensure_ascii=False, separators=(",", ":"))
         return None
+
+    def _notice_text(self, text: str) -> str | None:
+        """The line about an action quotes its arguments and its result, which are JSON too."""
+        if (notice := notices.parse(text)) is None:
+            return None
+        name, _, args = notice.subject.partition(" ")
+        result = notice.result or ""
+        words = text[len(notice.subject) : len(text) - len(result)]
+        args, result = (self._json_text(each) or self._text(each) for each in (args, result))
+        return f"{self._text(name)} {args}{self._text(words)}{result}"
 
     def _nested(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -1,15 +1,23 @@
 """Putting one revision's records into words, for `explain`."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
-from picoflow.document.actions import Action
+from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.failure import Failure
-from picoflow.document.journal import CommitRecords
+from picoflow.document.journal import CommitRecords, ToolCall
 from picoflow.document.json_values import canonical
-from picoflow.document.records import Record, assistant_replies
+from picoflow.document.records import Message, Record
 from picoflow.document.session import Session
 from picoflow.turn.tool_results import DONE
+
+_STORED_TEXT = {
+    "rewritten": "the user wrote, as on_message rewrote it",
+    "withheld": "the user wrote, and the text is not stored because on_message did not return",
+}
 
 
 class Fact(Record):
@@ -43,7 +51,8 @@ def error_name(error: Failure) -> str:
 
 
 def action_label(action: Action) -> str:
-    return f"{action.kind} {action.name} ({action.id[:8]})"
+    server = f" on the server {action.source.server}" if action.source else ""
+    return f"{action.kind} {action.name} ({action.id[:8]}){server}"
 
 
 def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
@@ -51,20 +60,19 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
     entry = commit.journal[0]
     for message in commit.messages:
         if message.role == "user" and not message.branch:
-            yield Fact(type="message", what="the user wrote", text=message.content)
+            yield Fact(type="message", what=_how_it_was_written(commit, message), text=message.content)
     if entry.kind in ("event", "delivery"):
         yield Fact(type="message", **trigger_as_cause(session, commit).model_dump(exclude={"revision"}))
     yield from steps_and_calls(commit)
+    yield from _refused_calls(commit)
     touched = [
         a for a in session.actions if any(transition.revision == entry.revision for transition in a.trail)
     ]
     for action in touched:
-        for cause in causes_in_trail(action):
+        for cause in causes_in_trail(session, action):
             if cause.revision == entry.revision:
                 yield Fact(type="action", what=cause.what, text=cause.text)
-    for message in assistant_replies(commit.messages):
-        who = "a person" if entry.kind == "post" else f"the {message.author}"
-        yield Fact(type="message", what=f"{who} said", text=message.content)
+    yield from _replies(commit)
     if entry.kind == "cancel":
         reason = next((stop.reason for stop in session.stops if stop.revision == entry.revision), None)
         yield Fact(type="stop", what="a stop was recorded", text=reason)
@@ -91,13 +99,54 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
             )
 
 
+def _how_it_was_written(commit: CommitRecords, message: Message) -> str:
+    entry = commit.journal[0]
+    what = _STORED_TEXT.get((entry.input or {}).get("stored_text", ""), "the user wrote")
+    answered_by_hook = message.hidden and not entry.error
+    return f"{what} (on_message answered it, and it is kept from models)" if answered_by_hook else what
+
+
+def _replies(commit: CommitRecords) -> Iterator[Fact]:
+    """Yield what the user was told and shown, and each reply of the model's that a hook kept from them."""
+    entry = commit.journal[0]
+    replies = [each for each in commit.messages if each.role == "assistant" and not each.branch]
+    passed_on: set[int] = set()
+    for index, message in enumerate(replies):
+        if message.spoken and message.card is not None:
+            yield Fact(type="message", what="a card was shown", text=_as_text(message.card))
+        elif message.spoken:
+            author = "model" if message.number in passed_on else message.author
+            who = "a person" if entry.kind == "post" else f"the {author}"
+            what = "the engine asked for confirmation" if who == "the engine" else f"{who} said"
+            yield Fact(type="message", what=what, text=message.content)
+        elif message.hidden and not entry.error:  # An error hides every reply, with no hook's say.
+            following = next((each for each in replies[index + 1 :] if each.card is None), None)
+            if following and _repeats(following, message):
+                if message.author == "model" or message.number in passed_on:
+                    passed_on.add(following.number)
+            else:
+                author = "model" if message.number in passed_on else message.author
+                calls = [f"{call.name} {_as_text(call.args)}" for call in message.calls]
+                text = " ".join([message.content, *calls]).strip()
+                yield Fact(type="message", what=f"a hook set aside what the {author} wrote", text=text)
+
+
+def _repeats(later: Message, hidden: Message) -> bool:
+    """Whether a hidden reply was only stored again, as it is when its words came as a JSON string."""
+    texts = [hidden.content]
+    with suppress(ValueError, RecursionError):
+        texts.append(json.loads(hidden.content))
+    same_calls = [(c.name, c.args) for c in later.calls] == [(c.name, c.args) for c in hidden.calls]
+    return later.author == "flow" and later.content in texts and same_calls
+
+
 def steps_and_calls(commit: CommitRecords) -> list[Fact]:
     """Return the steps that a turn entered and the calls that it made, in the order that they began."""
     entry = commit.journal[0]
     found = [
         (v.started_ms, Fact(type="step", what=f"entered {v.step}", level=v.level)) for v in commit.sequence
     ]
-    results = {(m.branch, m.call_id): m.content for m in commit.messages if m.role == "tool"}
+    results = {(m.branch, m.call_id): m for m in commit.messages if m.role == "tool"}
     for call in entry.model_calls:
         how = (
             f", and failed with {call.error.type}"
@@ -115,37 +164,45 @@ def steps_and_calls(commit: CommitRecords) -> list[Fact]:
             level=int(bool(call.branch)),
         )
         found.append((-1 if call.discarded else call.started_ms, fact))
-    for tool_call in entry.tool_calls:
-        how = (
-            f"raised {tool_call.error.type}"
-            if tool_call.error
-            else f"returned {tool_call.route.kind}"
-            if tool_call.route
-            else "returned"
-        )
-        result = (
-            tool_call.error.message
-            if tool_call.error
-            else results.get((tool_call.branch, tool_call.call_id), tool_call.result)
-        )
-        details = _as_text(tool_call.args) + ("" if result in (None, DONE) else f" → {_as_text(result)}")
-        found.append(
-            (
-                tool_call.started_ms,
-                Fact(
-                    type="tool",
-                    what=f"{tool_call.name} {how}",
-                    text=details,
-                    latency_ms=tool_call.latency_ms,
-                    level=int(bool(tool_call.branch)),
-                ),
-            )
-        )
+    found += [(c.started_ms, _tool_fact(c, results.get((c.branch, c.call_id)))) for c in entry.tool_calls]
     return [fact for _, fact in sorted(found, key=lambda pair: pair[0])]
 
 
-def causes_in_trail(action: Action) -> Iterator[Cause]:
+def _tool_fact(call: ToolCall, answer: Message | None) -> Fact:
+    """Describe a call of a tool. `answer` is what the model was given, if a model made the call."""
+    how = f"returned {call.route.kind}" if call.route else "returned"
+    result, attachments = call.result, call.attachments
+    if call.error:
+        how, result = f"raised {call.error.type}", call.error.message
+    elif answer and result is None:  # A result is stored once, unless a hook changed it.
+        result, attachments = answer.content, answer.attachments
+    if attachments:
+        how += f", with {len(attachments)} attachment{'s' * (len(attachments) > 1)}"
+    details = _as_text(call.args) + ("" if result in (None, DONE) else f" → {_as_text(result)}")
+    details += "".join(f" [{each.media_type}]" for each in attachments)
+    if answer and call.result is not None and not call.error:
+        how += ", and around_tool gave the model something else"
+        details += f"; the model got {answer.content}"
+    level = int(bool(call.branch))
+    return Fact(type="tool", what=f"{call.name} {how}", text=details, latency_ms=call.latency_ms, level=level)
+
+
+def _refused_calls(commit: CommitRecords) -> Iterator[Fact]:
+    """Yield a model's calls that got an error, and ran no tool. Their names are the model's own words."""
+    ran = {(call.branch, call.call_id) for call in commit.journal[0].tool_calls}
+    for each in commit.messages:
+        if (
+            each.role == "tool"
+            and each.content.startswith("Error: ")
+            and (each.branch, each.call_id) not in ran
+        ):
+            text = f"{each.author} → {each.content}"
+            yield Fact(type="tool", what="a call was refused", text=text, level=int(bool(each.branch)))
+
+
+def causes_in_trail(session: Session, action: Action) -> Iterator[Cause]:
     """Yield one cause for each entry in an action's trail."""
+    approval = session.approval(action.approval_id)
     for index, transition in enumerate(action.trail):
         moved = index == 0 or transition.status != action.trail[index - 1].status
         what = {"proposed": "paused for approval", "running": "claimed"}.get(
@@ -153,8 +210,15 @@ def causes_in_trail(action: Action) -> Iterator[Cause]:
         )
         if index and action.trail[index - 1].status == "proposed" and transition.status == "queued":
             what = "approved"
+        if moved and approval and what in ("approved", "rejected"):
+            what += _how_it_was_decided(approval)
+        elif not moved:
+            so_far = re.match(r"approved by \d+ of \d+", transition.reason) if transition.actor else None
+            what = f"{so_far[0]}, and still waits" if so_far else f"still {transition.status}"
+        asks = index == 0 and transition.status == "proposed" and approval and approval.summary
         details = [
             _as_text(action.args) if index == 0 else "",
+            f'asking "{asks}"' if asks else "",
             f"by {transition.actor}" if transition.actor else "",
             transition.reason,
         ]
@@ -162,9 +226,15 @@ def causes_in_trail(action: Action) -> Iterator[Cause]:
             details.append(f"→ {_as_text(action.result)}")
         yield Cause(
             revision=transition.revision,
-            what=f"{action_label(action)} {what if moved else f'still {transition.status}'}",
+            what=f"{action_label(action)} {what}",
             text=" ".join(filter(None, details)) or None,
         )
+
+
+def _how_it_was_decided(approval: ApprovalRequest) -> str:
+    if approval.answered_by_message is not None:
+        return f" in chat, by message {approval.answered_by_message}"
+    return f" by {approval.count} of {approval.count}" if len(approval.approvers) == approval.count else ""
 
 
 def trigger_as_cause(session: Session, commit: CommitRecords) -> Cause:
@@ -184,7 +254,7 @@ def trigger_as_cause(session: Session, commit: CommitRecords) -> Cause:
             what=f"the flow was told about {action_label(action)}" if action else "the turn carried on",
         )
     if message := next((m for m in commit.messages if m.role == "user" and not m.branch), None):
-        return Cause(revision=entry.revision, what="the user wrote", text=message.content)
+        return Cause(revision=entry.revision, what=_how_it_was_written(commit, message), text=message.content)
     spoke_first = entry.kind == "message" and not entry.failed
     return Cause(
         revision=entry.revision,
