@@ -182,6 +182,7 @@ class Engine:
         note: str = "",
         args: Mapping[str, Any] | None = None,
         bounds: Mapping[str, Any] | None = None,
+        deps: Any = None,
     ) -> Reply:
         """Decide one approval. With inline dispatch, the effect runs and the reply tells of its outcome.
 
@@ -194,6 +195,7 @@ class Engine:
             args: Corrections to the effect's editable arguments.
             bounds: Ranges within which the approval also covers a later proposal, as in `{"cost": {"max":
                 400}}`.
+            deps: What the tools that run within this call get as `ctx.deps`, as for `run`.
 
         Raises:
             NotAuthorized: `by` may not decide this approval.
@@ -212,6 +214,7 @@ class Engine:
             note=note,
             args=args,
             bounds=bounds,
+            deps=deps,
         )
 
     async def resolve(

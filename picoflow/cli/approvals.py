@@ -16,7 +16,7 @@ from picoflow.cli.options import (
     open_engine,
     parse_json_object,
 )
-from picoflow.cli.terminal import show, show_json, show_table, warn
+from picoflow.cli.terminal import card_line, show, show_json, show_table, warn
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.json_values import as_text
 from picoflow.document.notices import describe
@@ -53,13 +53,25 @@ async def list_approvals(
         found = await engine.approvals(by=actor, order=order, after=last, limit=limit)
     if json:
         return show_json(found)
-    rows = [
-        (a.session_id, a.id, a.role or "(owner)", f"{a.expires_at:%F %T}", f"{a.name} {as_text(a.args)}")
+    header = ["SESSION", "APPROVAL", "ROLE", "EXPIRES (UTC)", "ACTION"]
+    rows: list[list[object]] = [
+        [a.session_id, a.id, _who_decides(a), f"{a.expires_at:%F %T}", f"{a.name} {as_text(a.args)}"]
         for a in found
     ]
-    return show_table(
-        ("SESSION", "APPROVAL", "ROLE", "EXPIRES (UTC)", "ACTION"), rows, "Nothing waits for approval."
-    )
+    if any(each.summary for each in found):
+        header.append("SUMMARY")
+        rows = [[*row, each.summary] for row, each in zip(rows, found, strict=True)]
+    return show_table(header, rows, "Nothing waits for approval.")
+
+
+def progress_of(approval: ApprovalRequest) -> str:
+    """Say how far a request that needs several people has come, as in "1 of 2: kim"."""
+    names = ", ".join(each.id for each in approval.approvers)
+    return f"{len(approval.approvers)} of {approval.count}{f': {names}' if names else ''}"
+
+
+def _who_decides(approval: ApprovalRequest) -> str:
+    return f"{approval.role} ({progress_of(approval)})" if approval.count > 1 else approval.role or "(owner)"
 
 
 async def _stored_approval(engine: Engine, session_id: str, approval_id: str) -> ApprovalRequest:
@@ -99,7 +111,14 @@ def _add_decision_command(decision: Decision, summary: str) -> None:
             )
         if json:
             return show_json(reply)
-        show("\n".join([*map(describe, reply.actions), reply.text]).strip() or "Recorded.")
+        lines = [*map(describe, reply.actions), *map(card_line, reply.cards), reply.text]
+        show("\n".join(lines).strip() or "Recorded.")
+        # A correction gives the request a new id, so it is found by the action that this decision changed.
+        decided = {each.id for each in reply.actions if each.trail[-1].revision == reply.revision}
+        if waiting := next((a for a in reply.approvals if a.approvers and a.action_id in decided), None):
+            return show(
+                f"Approved by {progress_of(waiting)}. It has not run: {waiting.id} needs someone else."
+            )
         return None if app else warn("The rest is left to `picoflow worker`, or to a running server.")
 
 

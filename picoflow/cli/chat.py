@@ -10,9 +10,10 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from picoflow.actions.approvals import may_decide
+from picoflow.actions.approvals import Decision, may_decide
+from picoflow.cli.approvals import progress_of
 from picoflow.cli.options import AppArgument, ModelName, StoreUrl, asynchronous, open_engine
-from picoflow.cli.terminal import show, warn
+from picoflow.cli.terminal import as_shown, card_line, one_line, show, warn
 from picoflow.concurrency import in_thread
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.draft import random_id
@@ -36,7 +37,7 @@ async def chat(
     flow: Annotated[str | None, Option(help="Which of an engine's flows. The default is its first.")] = None,
     store: StoreUrl = None,
 ) -> None:
-    """Talk to a flow, a message a line. /cancel stops its work, and /quit or Ctrl-D leaves."""
+    """Talk to a flow, a message a line. /yes or /no confirms, /cancel stops its work, and /quit leaves."""
     async with open_engine(store, app, model=model, create=True) as engine:
         # A server's URL may hold a password, so it is not repeated.
         store_flag = (
@@ -61,6 +62,14 @@ async def chat(
         raise Exit(1)
 
 
+def _decision_in(line: str, approval: ApprovalRequest | None) -> Decision | None:
+    """Read a line as an answer. Words that answer an approval in chat are left for the flow to read."""
+    reads_words = approval is not None and not approval.in_chat
+    if line == "/yes" or (reads_words and _YES.fullmatch(line)):
+        return "approve"
+    return "reject" if line == "/no" or (reads_words and _NO.fullmatch(line)) else None
+
+
 class _Chat:
     """One conversation on standard input and output.
 
@@ -79,8 +88,9 @@ class _Chat:
         self._user = Actor("guest")
         self._shown_revision = 0
         self._ended = False
-        self._announced_approvals: set[str] = set()
-        self._users_approval: ApprovalRequest | None = None  # A "yes" or a "no" decides this one.
+        self._announced_approvals: set[tuple[str, int]] = set()  # Each has its number of approvers.
+        self._users_approval: ApprovalRequest | None = None  # A "/yes" or a "/no" decides this one.
+        self._last_said = ""
         self._interactive = sys.stdin.isatty()
         self._prompt = "> " if self._interactive else ""
 
@@ -102,7 +112,8 @@ class _Chat:
         for message in await self.engine.queries.read(
             snapshot, lambda _: snapshot.last_spoken_messages(count)
         ):
-            show(f"> {message.content}" if message.role == "user" else message.content)
+            show(f"> {message.content}" if message.role == "user" else as_shown(message))
+            self._last_said = message.content
 
     async def run(self) -> None:
         """Handle lines until the input ends, the user quits or, in a terminal, the session ends."""
@@ -140,26 +151,32 @@ class _Chat:
         if line == "/cancel":
             cancellation = await self.engine.cancel(self.session_id, reason="the user asked", by=self._user)
             show(f"[cancellation: {cancellation.status.replace('_', ' ')}]")
-        elif self._users_approval and (_YES.fullmatch(line.lower()) or _NO.fullmatch(line.lower())):
-            agreed = _YES.fullmatch(line.lower())
-            await self.engine.decide(
-                self.session_id, self._users_approval.id, "approve" if agreed else "reject", by=self._user
-            )
+        elif decision := _decision_in(line.lower(), self._users_approval):
+            if self._users_approval is None:
+                raise InvalidInput("Nothing waits for your confirmation.")
+            await self.engine.decide(self.session_id, self._users_approval.id, decision, by=self._user)
         elif line:
             await self._send_message(line)
 
     async def _send_message(self, text: str | None) -> None:
         # Only a new session is given an owner. One that is resumed keeps its own, or stays without.
         owner = None if self._shown_revision else self._user.id
+        line_end = ""  # It is a newline while the cursor stands after streamed text.
         async for event in self.engine.stream(self.flow, text, session_id=self.session_id, owner=owner):
             if event.type == "text":
                 show(event.text, end="")
+                line_end = "\n"
+            elif event.type == "card":
+                show(line_end + card_line(event.data))
+                line_end = ""
             elif event.type == "restart":
-                show(f"\n[trying again]\n{event.text}", end="")
+                show("\n".join(["\n[trying again]", *map(card_line, event.cards), event.text]), end="")
+                line_end = "\n" if event.text else ""
             elif event.type == "failed":
                 self._report_error(event.error)
             elif event.type == "done":
-                show(end="\n" if event.reply.text else "")
+                show(end=line_end)
+                self._last_said = event.reply.text
                 await self._show_new_commits(streamed=event.reply.revision)
 
     def _report_error(self, error: Exception) -> None:
@@ -205,21 +222,32 @@ class _Chat:
         for commit in commits:
             entry = commit.journal[0]
             if first_revision is None or first_revision not in (entry.revision, entry.follows):
-                lines += [message.content for message in assistant_replies(commit.messages)]
+                lines += [as_shown(message) for message in assistant_replies(commit.messages)]
+        self._last_said = lines[-1] if lines else self._last_said
         pending = snapshot.actions.pending_approvals()
         self._users_approval = next((each for each in pending if may_decide(head, each, self._user)), None)
         for each in pending:
-            if each.id not in self._announced_approvals and (each is self._users_approval or each.role):
-                self._announced_approvals.add(each.id)
-                lines += [f"[{each.name} {as_text(each.args)}]", self._how_to_decide(head.id, each)]
+            news = (each.id, len(each.approvers))
+            if news not in self._announced_approvals and (each is self._users_approval or each.role):
+                self._announced_approvals.add(news)
+                lines += self._announcement(each, is_alone=len(snapshot.actions.asked_in_chat()) == 1)
         self._shown_revision = snapshot.revision
         self._ended = head.status != "running" and not snapshot.actions.open()
         if lines:
             show(prefix + "\n".join(lines))
         return bool(lines)
 
-    def _how_to_decide(self, session_id: str, approval: ApprovalRequest) -> str:
+    def _announcement(self, approval: ApprovalRequest, *, is_alone: bool) -> list[str]:
+        """Say what an approval asks, and how to decide it. `is_alone` means no other is asked in chat."""
+        summary = [f"[{one_line(approval.summary, 4000)}]"] if approval.summary else []
+        if approval.in_chat:
+            just_said = is_alone and self._last_said.endswith(approval.summary or "")
+            return [*([] if just_said else summary), "[answer in words, or with /yes or /no]"]
+        lines = [*summary, f"[{approval.name} {as_text(approval.args)}]"]
         if not approval.role:
-            return "[confirm? yes or no]"
-        command = f"picoflow approvals approve {session_id} {approval.id} --role {approval.role}"
-        return f"[waits for: {command} {self._command_flags}]"
+            return [*lines, "[confirm? yes or no]"]
+        command = f"picoflow approvals approve {self.session_id} {approval.id} --role {approval.role}"
+        if approval.count > 1:
+            lines.append(f"[approved by {progress_of(approval)}]")
+            command += " --by NAME"
+        return [*lines, f"[waits for: {command} {self._command_flags}]"]

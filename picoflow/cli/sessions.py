@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from picoflow.cli.options import AsJson, SessionId, StoreUrl, asynchronous, open_engine, time_ago
-from picoflow.cli.terminal import one_line, show, show_json, show_table, warn
+from picoflow.cli.terminal import as_shown, one_line, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Status
@@ -93,7 +93,7 @@ async def show_session(
     for message in session.messages:
         if message.spoken:
             failed = " (its turn failed)" if session.journal[message.revision - 1].failed else ""
-            show(f"{message.role}{failed}: " + message.content.replace("\n", "\n    "))
+            show(f"{message.role}{failed}: " + as_shown(message).replace("\n", "\n    "))
     for action in session.actions:
         show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))} is {action.status}")
     return None

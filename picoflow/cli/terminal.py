@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from picoflow.document.records import Message
+
 # These are the control characters, except tab and newline, and the marks that reorder text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -19,6 +21,16 @@ def one_line(text: str, width: int = 100) -> str:
     """Collapse the whitespace in `text`, and shorten it to `width` characters."""
     text = escape_controls(" ".join(text[: width * 4].split()))
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def card_line(card: Any) -> str:
+    """Return a card as one line of JSON."""
+    return f"[card: {to_json(card).decode()}]"
+
+
+def as_shown(message: Message) -> str:
+    """Return what the user saw of a message, which is its text or its card."""
+    return message.content if message.card is None else card_line(message.card)
 
 
 def show(text: str = "", *, end: str = "\n") -> None:

@@ -53,6 +53,7 @@ class Access:
 Authenticate = Callable[[Request], Actor | Awaitable[Actor | None] | None]
 Authorize = Callable[[Access], bool | Awaitable[bool]]
 ContextHook = Callable[[Request], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+DepsHook = Callable[[Request], Any]
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class AuthenticatedRequest:
     actor: Actor
     authorize: Authorize | None
     context_hook: ContextHook | None
+    deps_hook: DepsHook | None
 
     def roles_on(self, head: Head) -> set[str]:
         """Return which of "owner" and "operator" the actor is to a session. Neither crosses tenants."""
@@ -117,6 +119,14 @@ class AuthenticatedRequest:
     async def new_session_context(self) -> Mapping[str, Any] | None:
         """Return the `context` that the application gives to a session which this request starts."""
         return await call_hook(self.context_hook, self.request) if self.context_hook else None
+
+    async def deps_for(self, owner: str | None) -> Any:
+        """Return this request's `ctx.deps` for a session of this owner's, or None for the engine's.
+
+        A reviewer's deps may hold their credentials, so they never reach the tools of someone else's session.
+        """
+        is_own = owner == self.actor.id
+        return await call_hook(self.deps_hook, self.request) if self.deps_hook and is_own else None
 
     async def _ask_hook(
         self, operation: Operation, flow: str, session_id: str | None, owner: str | None

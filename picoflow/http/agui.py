@@ -1,8 +1,8 @@
 """The AG-UI protocol, which chat front ends speak.
 
-In AG-UI's words, a *thread* is a session, a *run* is one request, and an *interrupt* is a pending approval. A
-client sends its whole history and state with each run. Only its last message and its answers to interrupts
-are used, because the stored session is the truth.
+In AG-UI's words, a *thread* is a session, a *run* is one request, and an *interrupt* is a pending approval.
+A card is an *activity*. A client sends its whole history and state with each run. Only its last message and
+its answers to interrupts are used, because the stored session is the truth.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -22,8 +22,13 @@ from picoflow.document.json_values import as_text, digest
 from picoflow.errors import InvalidInput, MissingExtra, StaleDecision
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.problems import Problem
-from picoflow.http.service import AuthorizedTurn, ChatThread, Service
-from picoflow.http.views import ApprovalView
+from picoflow.http.service import AuthorizedTurn, ChatThread, Service, TurnEvent
+from picoflow.http.views import ApprovalView, MessageView, ReplyView
+
+_CARD = "card"
+"""The type of the activities that hold cards."""
+_REPLACES_CARDS = {"@ag-ui/client": {"authoritativeActivityTypes": [_CARD]}}
+"""Without this, a history with no card in it would leave the client showing those that were taken back."""
 
 
 class _CamelCaseModel(BaseModel):
@@ -88,6 +93,10 @@ class _AgentRun:
         self, sdk: ModuleType, thread: ChatThread, body: RunInput, message: _NewMessage | None
     ) -> None:
         self._sdk, self._thread, self._body, self._message = sdk, thread, body, message
+        self._text_id: str | None = None
+        """The id of the text message that has begun and not ended."""
+        self._call_ids: dict[str, str] = {}
+        """A turn that runs again may repeat a call's id, which AG-UI forbids. So each call gets a new one."""
 
     async def events(self) -> AsyncIterator[Any]:
         """Apply the answers to interrupts, take the turn, and end with the history and any new interrupts."""
@@ -95,18 +104,15 @@ class _AgentRun:
         ids = {"thread_id": self._body.thread_id, "run_id": self._body.run_id}
         yield sdk.RunStartedEvent.model_validate(ids)
         try:
-            for answer in self._body.resume or ():
-                for event in self._whole_message(await self._decide(answer)):
+            for answer in await self._decisions():
+                for event in self._whole_reply(await self._decide(answer)):
                     yield event
             if thread.turn:
                 async for event in self._take_turn(thread.turn):
                     yield event
             messages, approvals = await thread.read()
-            history = [
-                {"id": f"{thread.session_id}-{each.number}", "role": each.role, "content": each.text}
-                for each in messages
-            ]
-            yield sdk.MessagesSnapshotEvent.model_validate({"messages": history})
+            history = [self._history_item(each) for each in messages]
+            yield sdk.MessagesSnapshotEvent.model_validate({"messages": history, "metadata": _REPLACES_CARDS})
             interrupts = [self._interrupt(approval) for approval in approvals]
             outcome = {"type": "interrupt", "interrupts": interrupts} if interrupts else {"type": "success"}
             yield sdk.RunFinishedEvent.model_validate(ids | {"outcome": outcome})
@@ -114,7 +120,17 @@ class _AgentRun:
             problem = Problem.of(error)
             yield sdk.RunErrorEvent(message=problem.detail, code=problem.code)
 
-    async def _decide(self, answer: Resume) -> str:
+    async def _decisions(self) -> list[Resume]:
+        """Return the answers to interrupts that decide their approvals.
+
+        A client cannot send a message without answering every interrupt. So to answer one in words, it
+        cancels that one beside its message, and the message decides.
+        """
+        answers = self._body.resume or []
+        in_words = await self._thread.asked_in_chat() if answers and self._message else ()
+        return [each for each in answers if each.status == "resolved" or each.interrupt_id not in in_words]
+
+    async def _decide(self, answer: Resume) -> ReplyView | None:
         payload = answer.payload if answer.status == "resolved" else None
         if payload and payload.approved:
             return await self._thread.decide(
@@ -124,38 +140,71 @@ class _AgentRun:
         with suppress(StaleDecision):
             note = payload.note if payload else ""
             return await self._thread.decide(answer.interrupt_id, "reject", note=note, args=None)
-        return ""
+        return None
 
     async def _take_turn(self, turn: AuthorizedTurn) -> AsyncIterator[Any]:
-        sdk, message_id = self._sdk, None
         text, request_id = self._message or (None, None)
         async for event in turn.stream(text, request_id=request_id):
-            # AG-UI cannot take text back, so a restart begins a new message. The final history corrects it.
-            if message_id and event.type in ("restart", "done", "failed"):
-                yield sdk.TextMessageEndEvent(message_id=message_id)
-                message_id = None
-            if event.type == "failed":
-                raise event.error
-            if event.type == "text":
-                if message_id is None:
-                    yield sdk.TextMessageStartEvent(message_id=(message_id := random_id()), role="assistant")
-                yield sdk.TextMessageContentEvent(message_id=message_id, delta=event.text)
+            for each in self._translate(event):
+                yield each
 
-    def _whole_message(self, text: str) -> Iterator[Any]:
-        if text:
-            message_id = random_id()
-            yield self._sdk.TextMessageStartEvent(message_id=message_id, role="assistant")
-            yield self._sdk.TextMessageContentEvent(message_id=message_id, delta=text)
-            yield self._sdk.TextMessageEndEvent(message_id=message_id)
+    def _translate(self, event: TurnEvent) -> Iterator[Any]:
+        sdk = self._sdk
+        if event.type == "text":
+            yield from self._text(event.text)
+        elif event.type != "working":
+            # AG-UI cannot take text back, so a restart begins a new message. The final history corrects it.
+            yield from self._end_text()
+        if event.type == "card":
+            yield self._card(event.data)
+        elif event.type == "tool":
+            call_id = self._call_ids[event.id] = random_id()
+            yield sdk.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=event.name)
+            yield sdk.ToolCallArgsEvent(tool_call_id=call_id, delta=as_text(dict(event.args)))
+            yield sdk.ToolCallEndEvent(tool_call_id=call_id)
+        elif event.type == "tool_finished":  # A call with no result would be the client's to run.
+            content, call_id = as_text({"failed": event.failed}), self._call_ids[event.id]
+            yield sdk.ToolCallResultEvent(message_id=random_id(), tool_call_id=call_id, content=content)
+        elif event.type == "failed":
+            raise event.error
+
+    def _whole_reply(self, reply: ReplyView | None) -> Iterator[Any]:
+        if reply:
+            yield from map(self._card, reply.cards)
+            yield from self._text(reply.text)
+            yield from self._end_text()
+
+    def _text(self, piece: str) -> Iterator[Any]:
+        # The blank line that parts two texts of one reply has no place at the start of a message.
+        if self._text_id is None and (piece := piece.lstrip("\n")):
+            self._text_id = random_id()
+            yield self._sdk.TextMessageStartEvent(message_id=self._text_id, role="assistant")
+        if piece:
+            yield self._sdk.TextMessageContentEvent(message_id=self._text_id, delta=piece)
+
+    def _end_text(self) -> Iterator[Any]:
+        if self._text_id:
+            yield self._sdk.TextMessageEndEvent(message_id=self._text_id)
+            self._text_id = None
+
+    def _card(self, data: Any) -> Any:
+        content = {"data": data}  # An activity's content must be an object, and a card is any JSON.
+        return self._sdk.ActivitySnapshotEvent(message_id=random_id(), activity_type=_CARD, content=content)
+
+    def _history_item(self, message: MessageView) -> dict[str, Any]:
+        item = {"id": f"{self._thread.session_id}-{message.number}"}
+        if message.card is None:
+            return item | {"role": message.role, "content": message.text}
+        return item | {"role": "activity", "activity_type": _CARD, "content": {"data": message.card}}
 
     def _interrupt(self, approval: ApprovalView) -> Any:
         return self._sdk.Interrupt(
             id=approval.id,
             reason="confirmation",
-            message=f"{approval.name} {as_text(approval.args)}",
+            message=approval.summary or f"{approval.name} {as_text(approval.args)}",
             response_schema=InterruptAnswer.model_json_schema(),
             expires_at=approval.expires_at.isoformat(),
-            metadata={"name": approval.name, "args": approval.args, "editable": approval.editable},
+            metadata=approval.model_dump(include={"name", "args", "editable", "in_chat"}),
         )
 
 

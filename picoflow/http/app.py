@@ -19,7 +19,14 @@ from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
 from picoflow.http import agui
-from picoflow.http.access import Authenticate, AuthenticatedRequest, Authorize, ContextHook, call_hook
+from picoflow.http.access import (
+    Authenticate,
+    AuthenticatedRequest,
+    Authorize,
+    ContextHook,
+    DepsHook,
+    call_hook,
+)
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.parsing import parse_input
 from picoflow.http.problems import problem_response
@@ -46,26 +53,31 @@ def create_app(
     authenticate: Authenticate,
     authorize: Authorize | None = None,
     context: ContextHook | None = None,
+    deps: DepsHook | None = None,
     work: bool = True,
     console: bool = False,
 ) -> Starlette:
     """Return an ASGI app that serves `engine`. Run it alone, or mount it in a Starlette or FastAPI app.
 
-    Each of the three hooks may be sync or async.
+    Each of the four hooks may be sync or async.
 
     Args:
         engine: The engine to serve. When the app runs alone, it starts and closes the engine.
         authenticate: Gets the request, and returns an `Actor`, or None for a 401.
         authorize: Gets an `Access` that the built-in rules allow, and returns whether to let it through.
         context: Gets the request, and returns a new session's `context`.
+        deps: Gets an owner's request, and returns `ctx.deps` for the tools that run within it. It is never
+            stored, so effects and jobs get the engine's.
         work: Whether to run `engine.serve` in the background. When mounted, it begins at the first request.
         console: Whether to serve the approvals inbox and the inspector at `/console/`.
 
     Raises:
-        InvalidInput: `authenticate` is not a function.
+        InvalidInput: `authenticate` or `deps` is not a function.
     """
     if not callable(authenticate):
         raise InvalidInput("authenticate must be a function of the request that returns an Actor or None.")
+    if deps is not None and not callable(deps):
+        raise InvalidInput("deps must be a function of the request. Give fixed deps to the Engine instead.")
     endpoints = all_endpoints()
     request_tasks = BackgroundTasks()  # A request that changes a session goes on if its client leaves.
     worker: asyncio.Task[None] | None = None
@@ -84,7 +96,7 @@ def create_app(
             await request_tasks.close()
 
     async def serve_endpoint(by_method: dict[str, Endpoint], request: Request) -> Response:
-        auth = AuthenticatedRequest(request, await _identify(authenticate, request), authorize, context)
+        auth = AuthenticatedRequest(request, await _identify(authenticate, request), authorize, context, deps)
         endpoint = by_method.get(request.method) or by_method["GET"]  # Starlette routes HEAD here too.
         parsed = await parse_input(request, endpoint.request_model, engine.limits)
         return await endpoint.handler(Service(engine, auth, request_tasks), request, parsed)

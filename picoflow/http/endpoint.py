@@ -1,7 +1,7 @@
 """`Endpoint`, the form in which a protocol module describes a route to `app.py`."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -32,3 +32,5 @@ class Endpoint:
     """The request headers that the handler reads."""
     streams: bool = False
     """Whether the response can be a stream of server-sent events."""
+    events: Mapping[str, type[BaseModel]] = field(default_factory=dict)
+    """The model of each such event's data, by the event's name, unless another standard describes them."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from picoflow.actions.approvals import has_authority
+from picoflow.actions.approvals import has_approved, has_authority
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus
 from picoflow.document.cancellation import Cancellation
@@ -35,7 +35,11 @@ class ActionView(Record):
 
 
 class ApprovalView(Record):
-    """A request for approval. `args` and `editable` are shown only to someone who may decide it."""
+    """A request for approval.
+
+    `args`, `editable`, `summary` and `approvers` are shown only to those whom it asks. It needs `count`
+    people, of whom `approved_count` have approved. It is not `decidable` for one of those.
+    """
 
     id: str
     session_id: str
@@ -49,13 +53,27 @@ class ApprovalView(Record):
     decidable: bool
     args: dict[str, Any] | None
     editable: list[str]
+    summary: str | None
+    in_chat: bool
+    count: int
+    approved_count: int
+    approvers: list[str]
 
     @classmethod
     def of(cls, approval: ApprovalRequest, owner: str | None, actor: Actor) -> "ApprovalView":
-        decidable = has_authority(owner, approval, actor)
-        shown = {name: value for name, value in approval if name in cls.model_fields}
-        hidden: dict[str, Any] = {} if decidable else {"args": None, "editable": []}
-        return cls.model_validate(shown | hidden | {"decidable": decidable, "requested_by": owner})
+        is_asked = has_authority(owner, approval, actor)
+        # The record lists approvers only if it needs several, and otherwise names one as its decider.
+        approved_alone = approval.count == 1 and approval.status in ("approved", "consumed")
+        approvers = [approval.decided_by] if approved_alone and approval.decided_by else approval.approvers
+        shown = {name: value for name, value in approval if name in cls.model_fields} | {
+            "requested_by": owner,
+            "decidable": is_asked and not has_approved(approval, actor),
+            "approved_count": len(approvers),
+            "approvers": [each.id for each in approvers],
+        }
+        # A summary is made from the arguments, so it is as private as they are.
+        hidden: dict[str, Any] = {"args": None, "editable": [], "summary": None, "approvers": []}
+        return cls.model_validate(shown if is_asked else shown | hidden)
 
 
 class ReplyView(Record):
@@ -81,8 +99,13 @@ class ReplyView(Record):
         )
 
     @classmethod
-    def for_reviewer(cls, snapshot: Snapshot, approval_id: str, *, corrected: bool) -> "ReplyView":
-        """Show the action that a decision was about, and the one that replaced it if it was `corrected`."""
+    def for_reviewer(
+        cls, snapshot: Snapshot, approval_id: str, actor: Actor, *, corrected: bool
+    ) -> "ReplyView":
+        """Show the action that a decision was about, and the one that replaced it if it was `corrected`.
+
+        If that still needs other people, its approval is shown too.
+        """
         approval = snapshot.actions.approval(approval_id)
         decided = snapshot.actions.get(approval.action_id) if approval else None
         if decided is None:  # The session was deleted, and its id used again.
@@ -97,11 +120,16 @@ class ReplyView(Record):
             and each.trail[0].revision == decided.trail[-1].revision
         ]
         shown = [ActionView.of(action) for action in (decided, *replacements)]
-        return cls(session_id=snapshot.head.id, revision=snapshot.revision, actions=shown)
+        waiting = [
+            ApprovalView.of(each, snapshot.head.owner, actor)
+            for each in snapshot.actions.pending_approvals()
+            if any(action.id == each.action_id for action in shown)
+        ]
+        return cls(session_id=snapshot.head.id, revision=snapshot.revision, actions=shown, approvals=waiting)
 
 
 class MessageView(Record):
-    """A message that the user wrote or was shown."""
+    """A message that the user wrote or was shown. One that has a `card` has no text."""
 
     number: int
     revision: int
@@ -110,6 +138,7 @@ class MessageView(Record):
     author: str
     text: str
     data: Any
+    card: Any
     attachments: list[Attachment]
     failed: bool
     """Whether its turn failed or was cancelled, so that the flow never took it in."""
@@ -130,6 +159,7 @@ def messages_since(
             author=message.author,
             text=message.content,
             data=message.data,
+            card=message.card,
             attachments=list(message.attachments),
             failed=commit.journal[0].failed,
         )

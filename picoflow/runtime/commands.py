@@ -61,6 +61,7 @@ class Commands:
         note: str,
         args: Mapping[str, Any] | None,
         bounds: Mapping[str, Any],
+        deps: Any,
     ) -> Reply:
         def edit(draft: Draft, flow: Flow | None) -> None:
             draft.input = {"approval_id": approval_id, "decision": decision}
@@ -69,7 +70,7 @@ class Commands:
                 draft, flow, approval_id, decision, **details, validate=self._validate_correction
             )
 
-        call, snapshot = await self._commit_and_follow_up(session_id, "decision", by, edit)
+        call, snapshot = await self._commit_and_follow_up(session_id, "decision", by, edit, deps)
         return await self._repository.read(snapshot, call.reply)
 
     def _validate_correction(
@@ -109,6 +110,7 @@ class Commands:
         kind: Literal["decision", "resolve"],
         by: Actor,
         edit: Callable[[Draft, Flow | None], None],
+        deps: Any = None,
     ) -> tuple[EngineCall, Snapshot]:
         """Commit a person's word on an action, and then run the effect or deliver the outcome that it leads
         to.
@@ -130,7 +132,7 @@ class Commands:
                         update_action(draft, action, awaited_by=draft.revision)
 
         snapshot, _ = await self._repository.commit_with_retry(snapshot, kind, edit_and_await)
-        call = EngineCall(snapshot.revision)
+        call = EngineCall(snapshot.revision, deps=deps)
         return call, await self._dispatcher.run_awaited_effects(call, snapshot) if inline else snapshot
 
     async def cancel(self, session_id: str, reason: str, by: Actor | None, *, end: bool) -> Cancellation:

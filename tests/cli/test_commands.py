@@ -107,3 +107,47 @@ def test_what_users_wrote_stays_text(tmp_path):
 def test_a_mistake_gets_advice_and_creates_nothing(tmp_path, command, advice):
     assert advice in cli(*command.split(), expect=2).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def at_counter(*lines, expect=0):
+    chat = ("chat", "tests.counter:flow", "--session", "s")
+    return cli(*chat, stdin="".join(f"{line}\n" for line in lines), expect=expect)
+
+
+@pytest.mark.slow
+def test_a_chat_shows_cards_and_each_summary_once_and_takes_words_or_a_command():
+    how = "[answer in words, or with /yes or /no]"
+    assert at_counter("find lamp", "cancel lamp", "yes", "cancel rug", "/no", "cancel vase").stdout.split(
+        "\n"
+    ) == [
+        *('[card: {"item":"lamp","price":5}]', "Noted."),
+        *("Noted.", "", "Cancel the lamp?", how, '[card: ["succeeded"]]', "Done."),
+        *("Noted.", "", "Cancel the rug?", how, '[card: ["rejected"]]', "Noted."),
+        *("Noted.", "", "Cancel the vase?", how, ""),
+    ]
+    resumed = at_counter("/yes", "wrap pot", "yes", "/yes", expect=1)
+    assert resumed.stdout.split("\n") == [
+        *("[Cancel the vase?]", how, '[card: ["succeeded"]]', "Done."),
+        *("Noted.", "[Wrap the pot?]", '[wrap {"item":"pot"}]', "[confirm? yes or no]", "Done.", ""),
+    ]
+    assert "Nothing waits for your confirmation" in resumed.stderr
+    approvals = json.loads(cli("sessions", "show", "s", "--json").stdout)["approvals"]
+    assert ["answered_by_message" in each for each in approvals] == [True, False, False, False]
+    assert 'assistant: [card: {"item":"lamp","price":5}]' in cli("sessions", "show", "s").stdout
+
+
+@pytest.mark.slow
+def test_two_reviewers_see_the_summary_and_the_count_and_neither_sees_an_escape_code():
+    seen = [at_counter(f"find {HOSTILE}", f"refund {HOSTILE}").stdout]
+    assert "[approved by 0 of 2]" in seen[0] and "--role supervisor --by NAME" in seen[0]
+    (approval,) = json.loads(cli("approvals", "list", "--json").stdout)
+    approve = ("approvals", "approve", "s", approval["id"], "--role", "supervisor", "--by")
+    first = cli(*approve, "kim")
+    assert "Approved by 1 of 2: kim. It has not run" in first.stdout and "worker" not in first.stderr
+    seen += [first.stdout, cli("approvals", "list").stdout]
+    assert "supervisor (1 of 2: kim)" in seen[-1] and "Refund the \\u001b[2J" in seen[-1]
+    assert "already approved" in cli(*approve, "kim", expect=2).stderr
+    seen.append(cli(*approve, "lee", "--app", "tests.counter:flow").stdout)
+    assert "succeeded" in seen[-1] and "not run" not in seen[-1]
+    seen += [cli("explain", "s").stdout, cli("sessions", "show", "s").stdout]
+    assert not any(code in text for text in seen for code in "\x1b\x07\x9b")

@@ -26,10 +26,10 @@ async def serve():
     """Serves an engine from a real server on loopback, and gives a client for it."""
     async with AsyncExitStack() as stack:
 
-        async def start(engine, **options):
+        async def start(engine, app=None, **options):
             AppStatus.should_exit = False
             listener = socket.create_server(("127.0.0.1", 0))
-            app = create_app(engine, authenticate=authenticate, **options)
+            app = app or create_app(engine, authenticate=authenticate, **options)
             server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
             running = asyncio.ensure_future(server.serve([listener]))
 

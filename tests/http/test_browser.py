@@ -3,13 +3,18 @@
 import json
 import os
 import shutil
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from picoflow import Actor
+from picoflow.http.demo import create_demo
 from picoflow_flows.vendor import Vendor
+from tests.counter import counter
 from tests.http.conftest import process
+from tests.kit import Gate
 
 pytestmark = pytest.mark.slow
 
@@ -17,21 +22,36 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 expect.set_options(timeout=20_000)
 
 
-@pytest.fixture
-async def page():
+@asynccontextmanager
+async def browsing(url):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("no Chromium")
-    with process("picoflow.cli", "demo") as server:
-        async with async_playwright() as playwright:
-            browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-            page, complaints = await browser.new_page(viewport={"width": 1180, "height": 760}), []
-            page.on("pageerror", lambda error: complaints.append(error))
-            page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
-            page.on("request", lambda request: server.url in request.url or complaints.append(request.url))
-            await page.goto(server.url)
-            yield page
-            await browser.close()
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        page, complaints = await browser.new_page(viewport={"width": 1180, "height": 760}), []
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
+        page.on("request", lambda request: url in request.url or complaints.append(request.url))
+        await page.goto(url)
+        yield page
+        await browser.close()
     assert complaints == []
+
+
+@pytest.fixture
+async def page():
+    with process("picoflow.cli", "demo") as server:
+        async with browsing(server.url) as page:
+            yield page
+
+
+@pytest.fixture
+async def at_counter(engines, serve):
+    """The demo's page and its engine, with the counter in place of a bundled flow."""
+    engine = engines(counter("report"))
+    client = await serve(engine, create_demo(engine, offline=True))
+    async with browsing(str(client.base_url)) as page:
+        yield page, engine
 
 
 async def shoot(page, name):
@@ -142,3 +162,76 @@ async def test_a_guest_stops_a_report_confirms_a_room_and_survives_an_outage(pag
     await go(page, "Inbox")
     await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     assert await Vendor("report").orders() == []
+
+
+async def test_cards_tools_and_rewritten_messages_are_shown_as_text(at_counter):
+    (page, engine), gate = at_counter, Gate()
+
+    @engine.flows["report"].steps[0].tool(visible=True)
+    async def ponder(ctx, item: str):
+        ctx.emit(item)
+        await gate.passing()
+
+    log = page.get_by_role("log")
+    await write(page, f"ponder {MARKUP}")
+    await expect(page.get_by_text("Running ponder")).to_be_visible()
+    await expect(page.get_by_role("figure", name="Card")).to_have_text(MARKUP)
+    gate.open()
+    await write(page, "my password is hunter2")
+    await write(page, f"find {MARKUP}")
+    await expect(log.get_by_role("figure", name="Card")).to_have_text([MARKUP, f"item{MARKUP}price5"])
+    await expect(page.get_by_role("figure", name="Card")).to_have_count(2)
+    await expect(log).to_contain_text("my password is [masked]")
+    assert await page.get_by_text("hunter2").count() == await page.locator("main img, main b").count() == 0
+    await shoot(page, "cards")
+
+
+async def test_a_guest_reads_a_summary_once_and_answers_in_words_or_by_button(at_counter):
+    page, engine = at_counter
+    buttons = page.get_by_role("group", name="Confirm: cancel")
+    await write(page, f"cancel {MARKUP}")
+    await expect(buttons).to_contain_text("also answer in words")
+    await expect(page.locator(".chat").get_by_text(f"Cancel the {MARKUP}?")).to_have_count(1)
+    await shoot(page, "confirm")
+    await write(page, "yes please")
+    await expect(page.get_by_text("cancel: succeeded")).to_have_count(1)
+    await write(page, "cancel vase")
+    await expect(buttons).to_be_visible()
+    await engine.post((await engine.sessions())[0].id, "Anything else?", by=Actor("kim"))
+    await expect(buttons).to_contain_text("Cancel the vase?")  # It is no longer the last thing said.
+    await buttons.get_by_role("button", name="Confirm").click()
+    await expect(page.get_by_text("cancel: succeeded")).to_have_count(2)
+    await write(page, f"wrap {MARKUP}")
+    await expect(page.get_by_role("group", name="Confirm: wrap")).to_contain_text(f"Wrap the {MARKUP}?")
+    await go(page, "Inspector")
+    await expect(page.locator(".timeline")).to_contain_text("approved in chat, by message")
+    await page.get_by_role("button", name="Actions").click()
+    in_words, by_button = await page.get_by_role("article", name="effect cancel").all()
+    await expect(in_words).to_contain_text(f"Cancel the {MARKUP}?")
+    await expect(in_words.locator("q")).to_have_text("yes please")
+    await expect(by_button).not_to_contain_text("Answered in chat")
+    assert await page.locator("main img, main b").count() == 0
+
+
+async def test_the_inbox_counts_approvers_and_tells_the_first_that_nothing_has_run(at_counter):
+    page, engine = at_counter
+    cards, lee = page.get_by_role("article", name="Approval of refund"), Actor("lee", roles=["supervisor"])
+    await write(page, f"refund {MARKUP}")
+    await write(page, "refund vase")
+    await go(page, "Inbox")
+    await expect(cards.filter(has_text=f"Refund the {MARKUP}?")).to_contain_text("Approved by 0 of 2")
+    await cards.filter(has_text=MARKUP).get_by_role("button", name="Approve").click()
+    await expect(page.get_by_text("That is 1 of 2, so it has not run")).to_be_visible()
+    vase = next(each for each in await engine.approvals() if each.args == {"item": "vase"})
+    await engine.decide(vase.session_id, vase.id, "approve", by=lee)
+    await expect(cards).to_have_count(1)
+    await expect(cards).to_contain_text("Approved by 1 of 2: lee")
+    await shoot(page, "two-approvers")
+    await cards.get_by_role("button", name="Approve").click()
+    await expect(page.locator(".inbox .note")).to_have_text("You approved refund. succeeded")
+    await go(page, "Chat")
+    await expect(page.get_by_text("supervisor: 1 of 2 so far")).to_have_count(1)
+    await go(page, "Inspector")
+    await page.get_by_role("button", name="Actions").click()
+    await expect(page.get_by_text("Approved by 2 of 2: lee, supervisor")).to_be_visible()
+    assert await page.locator("main img, main b").count() == 0

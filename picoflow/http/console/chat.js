@@ -1,7 +1,7 @@
 // The demo's chat. What is shown as saved comes from the session's events; the rest is provisional.
 
 import { sessionPath } from "./api.js";
-import { badge, failure, fields, fill, h } from "./dom.js";
+import { asText, badge, failure, fields, fill, h, progress } from "./dom.js";
 
 const STOPS = {
   confirmed: "Stopped. Nothing was submitted.",
@@ -49,7 +49,8 @@ export function chat(api, { settings }) {
           session = data.session;
           messages.push(...data.messages);
           saved.append(...data.messages.map(bubble));
-          if (draft && data.messages.some((message) => message.role === "user" && message.text === draft.message)) draft = null;
+          // The saved text may not be what was typed, because the flow can rewrite it or withhold it.
+          if (data.messages.some(({ role }) => role === "user") || draft?.revision <= session.revision) draft = null;
           if (error && !error.status) error = null; // the connection is back
           render();
         }
@@ -67,7 +68,7 @@ export function chat(api, { settings }) {
 
   async function say(message) {
     if (!message || draft) return;
-    const mine = (draft = { message, text: "" });
+    const mine = (draft = { message, text: "", cards: [], tools: new Map() });
     input.value = "";
     input.focus();
     await attempt(async () => {
@@ -80,7 +81,8 @@ export function chat(api, { settings }) {
         }
         const headers = { "Idempotency-Key": crypto.randomUUID() };
         for await (const { name, data } of api.events(`${sessionPath(id)}/messages`, { body: { message }, headers })) {
-          mine.text = name === "text" ? mine.text + data.text : data.text;
+          follow(mine, name, data);
+          if (draft?.revision <= session?.revision) draft = null;
           render();
         }
       } catch (problem) {
@@ -103,23 +105,28 @@ export function chat(api, { settings }) {
 
   function approvalCard(approval) {
     if (!approval.decidable) {
-      return h("p.note", {}, `Waiting for a ${approval.role}. `, h("a", { href: "#inbox" }, "Open the inbox as one"), ", or change your request.");
+      const who = approval.count > 1 ? `approval by the role ${approval.role}: ${progress(approval)} so far` : `a ${approval.role}`;
+      return h("p.note", {}, `Waiting for ${who}. `, h("a", { href: "#inbox" }, "Open the inbox as one"), ", or change your request.");
     }
     const decide = (decision) => () => attempt(() => api.decide(approval, { decision })).then(() => input.focus());
-    return h("div.card", {}, h("h2", {}, `Confirm: ${approval.name}`), fields(approval.args),
-      h("div.buttons", {}, h("button.primary", { onclick: decide("approve") }, "Confirm"), h("button", { onclick: decide("reject") }, "Decline")));
+    const justAsked = approval.in_chat && messages.at(-1)?.author === "engine" && messages.at(-1).text === approval.summary;
+    return h("div.card", { role: "group", "aria-label": `Confirm: ${approval.name}` },
+      !justAsked && [approval.summary ? h("p.summary", {}, approval.summary) : h("h2", {}, `Confirm: ${approval.name}`), !approval.in_chat && fields(approval.args)],
+      h("div.buttons", {}, h("button.primary", { onclick: decide("approve") }, "Confirm"), h("button", { onclick: decide("reject") }, "Decline")),
+      approval.in_chat && h("p.muted", {}, "You can also answer in words."));
   }
 
   function render() {
     const ended = Boolean(session) && session.status !== "running";
     const actions = session?.actions ?? [];
     const stopped = session?.cancellation && !draft && !messages.some((m) => m.role === "user" && !m.failed && new Date(m.at) > new Date(session.cancellation.acknowledged_at));
-    fill(provisional, draft && [bubble({ role: "user", text: draft.message }), bubble({ role: "assistant", text: draft.text || "…" })]);
+    fill(provisional, draft && [bubble({ role: "user", text: draft.message }), draft.cards.map((card) => bubble({ card })),
+      [...draft.tools.values()].map((name) => h("p.muted", {}, `Running ${name}…`)), bubble({ role: "assistant", text: draft.text || "…" })]);
     fill(waiting,
       !id && !draft && h("div.empty", {}, h("strong", {}, "Start a conversation"), h("p", {}, "Write your own message, or try one of these."),
         h("div.suggestions", {}, settings.flows[flow].map((text) => h("button", { onclick: () => say(text) }, text)))),
       id && !session && !draft && !error && h("p.empty", {}, "Loading…"),
-      session?.approvals.filter((approval) => approval.status === "pending").map(approvalCard),
+      session?.approvals.filter((approval) => approval.status === "pending").filter(({ in_chat: inChat }) => !(inChat && draft)).map(approvalCard),
       stopped && h("p.note", {}, STOPS[session.cancellation.status]),
       ended && h("p.note", {}, `This conversation is ${session.status}.`),
       error && failure(error));
@@ -134,7 +141,20 @@ export function chat(api, { settings }) {
   return { element, shown: () => (scroller.scrollTop = scroller.scrollHeight) };
 }
 
-function bubble({ role, text, failed }) {
+// Applies one event of a turn's stream to the draft that shows it.
+function follow(draft, name, data) {
+  if (name === "text") draft.text += data.text;
+  else if (name === "card") draft.cards.push(data.data);
+  else if (name === "tool") draft.tools.set(data.id, data.name);
+  else if (name === "tool_finished") draft.tools.delete(data.id);
+  else if (name === "restart" || name === "done") Object.assign(draft, { text: data.text, cards: data.cards, revision: data.revision });
+}
+
+function bubble({ role, text, card = null, failed }) {
+  if (card !== null) {
+    const hasFields = typeof card === "object" && !Array.isArray(card) && Object.keys(card).length > 0;
+    return h("div.bubble.assistant", { role: "figure", "aria-label": "Card" }, hasFields ? fields(card) : asText(card));
+  }
   const lines = text.split("\n");
   const isTable = role === "assistant" && lines.length > 2 && lines.every((line) => line.startsWith("| "));
   const row = (cell) => (line) => h("tr", {}, line.split("|").slice(1, -1).map((value) => h(cell, {}, value.trim())));

@@ -34,6 +34,8 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 export const fields = (object) =>
   h("dl.fields", {}, Object.entries(object).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, asText(value)))));
 
+export const progress = ({ approved_count: approved, count }) => `${approved} of ${count}`;
+
 export const time = (iso, options = { dateStyle: "medium", timeStyle: "short" }) =>
   h("time", { datetime: iso }, new Date(iso).toLocaleString([], options));
 

@@ -1,6 +1,6 @@
 // A reviewer's inbox. A card is never redrawn while it is pending, so typing in it is not disturbed.
 
-import { asText, badge, empty, failure, fields, fill, h, loading, time } from "./dom.js";
+import { asText, badge, empty, failure, fields, fill, h, loading, progress, time } from "./dom.js";
 
 export function inbox(api, { setCount }) {
   const cards = new Map();
@@ -24,6 +24,7 @@ export function inbox(api, { setCount }) {
         cards.set(approval.id, makeCard(approval));
         list.append(cards.get(approval.id).element);
       }
+      for (const approval of items) cards.get(approval.id).showProgress(approval);
       setCount(items.length);
       fill(status, !items.length && empty("Nothing waits for you", "Requests that you may decide appear here by themselves."));
     } catch (error) {
@@ -32,7 +33,9 @@ export function inbox(api, { setCount }) {
   }
 
   function makeCard(approval) {
-    const card = { name: approval.name };
+    const approvers = h("p.muted", { hidden: approval.count === 1 });
+    const showProgress = (latest) => fill(approvers, `Approved by ${progress(latest)}`, latest.approvers.length > 0 && `: ${latest.approvers.join(", ")}`);
+    const card = { name: approval.name, showProgress };
     const problem = h("div");
     const note = h("input", { placeholder: "Note (optional)", "aria-label": "Note", maxlength: 500 });
     const rows = approval.editable.map((name) => editor(name, approval.args[name]));
@@ -45,10 +48,14 @@ export function inbox(api, { setCount }) {
       card.deciding = card.element.ariaBusy = true;
       try {
         const changes = decision === "approve" && edited() ? { args: entries("correction"), bounds: entries("bound") } : {};
-        const { actions } = await api.decide(approval, { decision, note: note.value, ...changes });
-        const action = actions.findLast(({ name }) => name === approval.name);
+        const { actions, approvals } = await api.decide(approval, { decision, note: note.value, ...changes });
+        const decided = actions.find(({ id }) => id === approval.action_id);
+        // A correction supersedes the action, and proposes another in its place.
+        const action = decided?.status === "superseded" ? actions.findLast(({ name }) => name === approval.name) : decided;
+        const waiting = approvals.find((each) => each.action_id === action?.id);
         card.decided = true;
-        tell(`You ${decision === "approve" ? "approved" : "rejected"} ${approval.name}. `, action && badge(action.status));
+        tell(`You ${decision === "approve" ? "approved" : "rejected"} ${approval.name}. `,
+          waiting ? `That is ${progress(waiting)}, so it has not run: it waits for someone else.` : action && badge(action.status));
         heading.focus();
       } catch (error) {
         fill(problem, failure(error));
@@ -60,7 +67,7 @@ export function inbox(api, { setCount }) {
     card.element = h("article.card", { "aria-label": `Approval of ${approval.name}` },
       h("div.spread", {}, h("h2", {}, approval.name), h("span.muted", {}, "Expires ", time(approval.expires_at))),
       h("p.muted", {}, `For ${approval.requested_by ?? "a session with no owner"}, in session ${approval.session_id.slice(0, 8)}`),
-      fields(approval.args),
+      approval.summary && h("p.summary", {}, approval.summary), fields(approval.args), approvers,
       rows.length > 0 && h("details", { oninput: () => (approve.textContent = edited() ? "Approve with changes" : "Approve") },
         h("summary", {}, "Correct, or set bounds"),
         h("p.muted", {}, "With bounds, this approval also covers one changed request that stays inside them."),

@@ -38,13 +38,24 @@ export function trails(session) {
   const effectsFirst = session.actions.toSorted((a, b) => a.kind.localeCompare(b.kind));
   return h("div.stack", {}, effectsFirst.map((action) => {
     const approval = session.approvals.find(({ id }) => id === action.approval_id);
+    const { source } = action;
     return h("article.card", { "aria-label": `${action.kind} ${action.name}` },
       h("div.spread", {}, h("h3", {}, action.name, h("span.muted", {}, ` ${action.kind}`)), badge(action.status)),
+      source && h("p.muted", {}, `The tool ${source.tool} of the server ${source.server}`),
+      approval?.summary && h("p.summary", {}, approval.summary),
       fields({ ...action.args, ...(action.kind === "effect" && action.result !== null && { "→ result": action.result }) }),
       approval && h("p.muted", {}, `Approval by ${approval.role ? `a ${approval.role}` : "the owner"}: `, badge(approval.status),
         approval.decided_by && ` decided by ${approval.decided_by.id}`, approval.bounds && `, within ${asText(approval.bounds)}`),
+      approval && consent(session, approval),
       table(["Revision", "Time", "Status", "By", "Reason"], action.trail.map((line) => [line.revision, time(line.at, CLOCK), line.status, line.actor, line.reason])));
   }));
+}
+
+// Who has approved a request that needs several people, or the message that answered one in chat.
+function consent(session, { count = 1, approvers = [], answered_by_message: number }) {
+  if (count > 1) return h("p.muted", {}, `Approved by ${approvers.length} of ${count}`, approvers.length > 0 && `: ${approvers.map(({ id }) => id).join(", ")}`);
+  const message = Object.values(session.memories).flatMap(({ messages }) => messages).find((each) => each.number === number);
+  return message && h("p.muted", {}, `Answered in chat by message ${number}: `, h("q", {}, message.content));
 }
 
 export function logs(session) {

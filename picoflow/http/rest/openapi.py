@@ -10,13 +10,13 @@ from pydantic.json_schema import models_json_schema
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.problems import Problem
 from picoflow.http.rest.schemas import Health
-from picoflow.http.views import Update
 
 
 def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
     """Return the OpenAPI document of an app that serves `endpoints` and is mounted at the path `prefix`."""
-    models: list[Any] = [Problem, Health, Update, *(e.response_model for e in endpoints if e.response_model)]
+    models: list[Any] = [Problem, Health, *(e.response_model for e in endpoints if e.response_model)]
     models += [each.request_model for each in endpoints if each.method == "POST"]
+    models += [model for each in endpoints for model in each.events.values()]
     references, schemas = models_json_schema(
         [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
     )
@@ -31,7 +31,9 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
     health = {"200": {"description": "The store answers.", "content": content(Health)}, "default": problem}
     paths: dict[str, Any] = {"/healthz": {"get": {"operationId": "health", "responses": health}}}
     for each in endpoints:
-        stream: dict[str, Any] = {"text/event-stream": {}} if each.streams else {}
+        # OpenAPI 3.1 has no way to describe the events of a stream, so an extension does.
+        events = {name: references[model, "validation"] for name, model in each.events.items()}
+        stream = {"text/event-stream": {"x-events": events} if events else {}} if each.streams else {}
         operation: dict[str, Any] = {
             "operationId": each.handler.__name__,
             "summary": each.handler.__doc__,

@@ -36,6 +36,7 @@ def endpoints() -> list[Endpoint]:
             status=201,
             headers=["Idempotency-Key"],
             streams=True,
+            events=sse.TURN_EVENTS,
         ),
         Endpoint(
             "POST",
@@ -45,6 +46,7 @@ def endpoints() -> list[Endpoint]:
             ReplyView,
             headers=["Idempotency-Key", "If-Match"],
             streams=True,
+            events=sse.TURN_EVENTS,
         ),
         Endpoint("GET", "/sessions", list_sessions, schemas.SessionFilters, schemas.Sessions),
         Endpoint("GET", session, get_session, schemas.Selection, SessionView),
@@ -57,6 +59,7 @@ def endpoints() -> list[Endpoint]:
             None,
             headers=["Last-Event-ID"],
             streams=True,
+            events=sse.UPDATE_EVENTS,
         ),
         Endpoint("POST", f"{session}/cancel", cancel_session, schemas.StopRequest, Cancellation),
         Endpoint("GET", "/approvals", list_approvals, schemas.ApprovalPage, schemas.Approvals),

@@ -116,3 +116,41 @@ class Approvals(Record):
 
 class Health(Record):
     status: Literal["ok"] = "ok"
+
+
+# The data of a turn's server-sent events. Each has the fields of the engine's event that users may see.
+
+
+class TextEvent(Record):
+    """The next piece of the reply's text."""
+
+    text: str
+
+
+class RestartEvent(Record):
+    """The text and the cards that still stand. They replace all that the stream has sent so far."""
+
+    text: str
+    cards: list[Any]
+
+
+class CardEvent(Record):
+    """A card that the flow shows. It is provisional until the final event."""
+
+    data: Any
+
+
+class ToolEvent(Record):
+    """A tool that is declared `visible` has been called."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+
+
+class ToolFinishedEvent(Record):
+    """The call with this `id` has ended. Its result is never sent."""
+
+    id: str
+    name: str
+    failed: bool

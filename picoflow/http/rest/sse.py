@@ -3,17 +3,30 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
 from picoflow.errors import PicoflowError, TurnFailed
 from picoflow.http.problems import Problem
+from picoflow.http.rest import schemas
 from picoflow.http.service import SessionFeed, TurnEvent
+from picoflow.http.views import ReplyView, Update
+
+_PROGRESS: dict[str, type[BaseModel]] = {
+    "text": schemas.TextEvent,
+    "restart": schemas.RestartEvent,
+    "card": schemas.CardEvent,
+    "tool": schemas.ToolEvent,
+    "tool_finished": schemas.ToolFinishedEvent,
+}
+TURN_EVENTS: dict[str, type[BaseModel]] = {**_PROGRESS, "done": ReplyView, "error": Problem}
+UPDATE_EVENTS: dict[str, type[BaseModel]] = {"update": Update, "error": Problem}
 
 
 async def turn_response(events: AsyncIterator[TurnEvent], status: int) -> Response:
-    """Stream a turn's text as it comes, and then one `done` or `error` event.
+    """Stream a turn's text, cards and visible tools as they come, and then one `done` or `error` event.
 
     The response waits for the first event, so that a message which is refused before its turn begins raises,
     and gets the status of its error.
@@ -25,8 +38,8 @@ async def turn_response(events: AsyncIterator[TurnEvent], status: int) -> Respon
     async def frames() -> AsyncIterator[dict[str, Any]]:
         event = first
         while event.type != "done" and event.type != "failed":
-            if event.type == "text" or event.type == "restart":
-                yield _frame(event.type, {"text": event.text})
+            if model := _PROGRESS.get(event.type):
+                yield _frame(event.type, {name: getattr(event, name) for name in model.model_fields})
             event = await anext(events)
         if event.type == "failed":
             yield _frame("error", Problem.of(event.error))

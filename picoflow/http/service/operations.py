@@ -205,9 +205,11 @@ class Service:
         if not self._auth.knows_as_decider(head):  # The approval that made them its reviewer may have closed.
             head = await self._engine.queries.read(snapshot, Snapshot.whole_head)
         await self._auth.require_decider(head)
-        may_read = await self._auth.may("read", head)
+        may_read, deps = await self._auth.may("read", head), await self._auth.deps_for(head.owner)
         try:
-            call = self._engine.decide(session_id, approval_id, decision, by=self._actor, **details)
+            call = self._engine.decide(
+                session_id, approval_id, decision, by=self._actor, deps=deps, **details
+            )
             reply = await self._tasks.run_shielded(call)
             if may_read:
                 return Versioned(views.ReplyView.of(reply, head.owner, self._actor), reply.revision)
@@ -216,7 +218,10 @@ class Service:
             if may_read:
                 raise
         view = partial(
-            views.ReplyView.for_reviewer, approval_id=approval_id, corrected=bool(details.get("args"))
+            views.ReplyView.for_reviewer,
+            approval_id=approval_id,
+            actor=self._actor,
+            corrected=bool(details.get("args")),
         )
         return Versioned(await self._engine.queries.ask(session_id, view), None)
 
@@ -252,4 +257,4 @@ class Service:
         return digest(canonical([self._actor.tenant, self._actor.id, *parts]))[:32]
 
     def _turn(self, flow: str, options: RunOptions) -> AuthorizedTurn:
-        return AuthorizedTurn(self._engine, self._actor, self._tasks, flow, options)
+        return AuthorizedTurn(self._engine, self._auth, self._tasks, flow, options)

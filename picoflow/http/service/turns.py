@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
 
 from picoflow.actions.approvals import Decision, may_decide
-from picoflow.document.records import Actor, Attachment
+from picoflow.document.records import Attachment
 from picoflow.engine import Engine
-from picoflow.events import Failed, Restart, TextDelta
+from picoflow.events import Card, Failed, Restart, TextDelta, ToolFinished, ToolStarted
 from picoflow.http.access import AuthenticatedRequest, refusal
 from picoflow.http.views import ApprovalView, MessageView, ReplyView, messages_since
 from picoflow.runtime.tasks import BackgroundTasks
@@ -16,7 +16,7 @@ from picoflow.runtime.validation import RunOptions
 
 @dataclass(frozen=True)
 class Working:
-    """The turn is under way. This replaces an event that names a step or a tool, which users may not see."""
+    """The turn is under way. This replaces an event that names a step, or a tool that is not `visible`."""
 
     type: Literal["working"] = "working"
 
@@ -29,7 +29,7 @@ class Replied:
     type: Literal["done"] = "done"
 
 
-TurnEvent = TextDelta | Restart | Working | Replied | Failed
+TurnEvent = TextDelta | Restart | Card | ToolStarted | ToolFinished | Working | Replied | Failed
 
 
 class MessageOptions(TypedDict, total=False):
@@ -44,32 +44,39 @@ class AuthorizedTurn:
     """A turn that the actor may take as the session's owner. Call either `run` or `stream`, once."""
 
     def __init__(
-        self, engine: Engine, actor: Actor, tasks: BackgroundTasks, flow: str, options: RunOptions
+        self,
+        engine: Engine,
+        auth: AuthenticatedRequest,
+        tasks: BackgroundTasks,
+        flow: str,
+        options: RunOptions,
     ) -> None:
-        self._engine, self._actor, self._tasks, self._flow = engine, actor, tasks, flow
+        self._engine, self._auth, self._actor, self._tasks, self._flow = engine, auth, auth.actor, tasks, flow
         # The engine checks these again under the session's lock, in case the id has since changed hands.
-        self._options = options | RunOptions(owner=actor.id, tenant=actor.tenant)
+        self._options = options | RunOptions(owner=auth.actor.id, tenant=auth.actor.tenant)
         self.session_id = str(options["session_id"])
 
     async def run(self, message: str | None, **options: Unpack[MessageOptions]) -> ReplyView:
         """Take the turn, and return its reply. It raises what `Engine.run` does."""
-        call = self._engine.run(self._flow, message, **self._run_options(options))
+        call = self._engine.run(self._flow, message, **await self._run_options(options))
         return ReplyView.of(await self._tasks.run_shielded(call), self._actor.id, self._actor)
 
     async def stream(
         self, message: str | None, **options: Unpack[MessageOptions]
     ) -> AsyncIterator[TurnEvent]:
         """Take the turn, and yield events as it runs. The last is a `Replied` or a `Failed`."""
-        async for event in self._engine.stream(self._flow, message, **self._run_options(options)):
+        async for event in self._engine.stream(self._flow, message, **await self._run_options(options)):
             if event.type == "done":
                 yield Replied(ReplyView.of(event.reply, self._actor.id, self._actor))
-            elif isinstance(event, TextDelta | Restart | Failed):
+            elif isinstance(event, ToolStarted | ToolFinished):
+                yield event if event.visible else Working()
+            elif isinstance(event, TextDelta | Restart | Card | Failed):
                 yield event
             else:
                 yield Working()
 
-    def _run_options(self, chosen: MessageOptions) -> RunOptions:
-        return {**chosen, **self._options}
+    async def _run_options(self, chosen: MessageOptions) -> RunOptions:
+        return {**chosen, **self._options, "deps": await self._auth.deps_for(self._actor.id)}
 
 
 class ChatThread:
@@ -92,14 +99,21 @@ class ChatThread:
 
     async def decide(
         self, approval_id: str, decision: Decision, *, note: str, args: Mapping[str, Any] | None
-    ) -> str:
-        """Decide an approval, and return what the flow then says. It raises what `Engine.decide` does."""
+    ) -> ReplyView:
+        """Decide an approval, and return the flow's reply. It raises what `Engine.decide` does."""
         if not self._to_decide:
             raise refusal("decide")
+        owner = self._auth.actor  # A thread's name leads only to a session of the actor's own.
+        deps = await self._auth.deps_for(owner.id)
         call = self._engine.decide(
-            self.session_id, approval_id, decision, by=self._auth.actor, note=note, args=args
+            self.session_id, approval_id, decision, by=owner, note=note, args=args, deps=deps
         )
-        return (await self._tasks.run_shielded(call)).text
+        return ReplyView.of(await self._tasks.run_shielded(call), owner.id, owner)
+
+    async def asked_in_chat(self) -> set[str]:
+        """Return the ids of the pending approvals that the owner may answer in words."""
+        snapshot = await self._engine.queries.snapshot(self.session_id)
+        return {each.id for each in snapshot.actions.asked_in_chat()}
 
     async def read(self) -> tuple[list[MessageView], list[ApprovalView]]:
         """Return the messages so far, and the pending approvals that the actor may decide."""
