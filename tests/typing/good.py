@@ -16,6 +16,7 @@ from picoflow import (
     Effect,
     Engine,
     Flow,
+    Identity,
     Job,
     NextModel,
     NextTool,
@@ -27,6 +28,7 @@ from picoflow import (
     goto,
     say,
 )
+from picoflow.mcp import MCP
 from picoflow.models import Call, ModelReply, ModelRequest
 from picoflow.testing import ScriptedModel
 
@@ -153,6 +155,15 @@ def add_shared_guard(flow: Flow) -> None:
 
 
 add_shared_guard(shop)
+
+crm = MCP(
+    "https://crm.example/mcp",
+    read_only=["find_customer"],
+    approval={"add_note": Approval(role="supervisor")},
+    headers=lambda identity: {"x-user": assert_type(identity, Identity).owner or ""},
+)
+files = MCP(["python", "server.py"], only=["search"], trust_hints=True, approval=Approval(), errors="failed")
+shop.step("with_servers", tools=[crm, files, invoice, cancel])
 
 ask = shop.step("ask", output=Order | str)
 several = shop.step("several", output=list[Order])

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from picoflow import ActionContext, Approval, Attachment, Context, Engine, Flow, NextModel, NextTool, say
+from picoflow.mcp import MCP
 from picoflow.models import Call, ModelReply, ModelRequest
 
 
@@ -48,6 +49,10 @@ def trace(ctx: ActionContext, order_id: str) -> None: ...
 def refund(ctx: ActionContext, order_id: str) -> None: ...
 
 
+shop.step("an_address", tools=["https://crm.example/mcp"])  # wrong
+MCP("https://crm.example/mcp", errors="ignored")  # wrong
+MCP("https://crm.example/mcp", approval={"add_note": "supervisor"})  # wrong
+MCP("https://crm.example/mcp", headers=lambda identity: {"x-user": identity.user})  # wrong
 desk.tool(when=lambda: True)  # wrong
 Approval(count="2")  # wrong
 Approval(in_chat="yes")  # wrong

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 
 from picoflow import ActionContext, Approval, Context, Flow, NextTool
+from picoflow.mcp import MCP
 from picoflow.models import Call
 
 
@@ -48,6 +49,7 @@ REFUSED_BY_THE_ENGINE: dict[str, Mistake] = {
     "`validate` .* must take the same arguments": lambda flow: flow.effect(cancel).validate(
         flow.effect(checks_order).validate(takes_order)
     ),
+    "must be a list of names": lambda flow: MCP("https://crm.example/mcp", read_only="find_customer"),
     "output has no JSON form": lambda flow: flow.step("other", output=Flow),
 }
 
