@@ -85,3 +85,7 @@ def desk(*tools, **options):
     flow = Flow("desk", model=FunctionModel(obey), **options)
     flow.step("desk", tools=tools)
     return flow
+
+
+def careless_server(*tools):
+    return [sys.executable, Path(__file__).with_name("careless_server.py"), json.dumps(tools)]

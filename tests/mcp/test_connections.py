@@ -124,6 +124,14 @@ async def test_old_connections_are_closed_but_never_under_a_write(shop, serve, m
     assert len(shop.seen("goodbye")) == 6
 
 
+async def test_closing_ends_a_connection_on_which_a_write_still_hangs(shop, serve):
+    shop.plan(legacy=True, held=["refund"])
+    engine, say = serve(desk(MCP(shop.url, timeout=SHORT)))
+    await say("refund")
+    await engine.close()
+    assert len(shop.seen("goodbye")) == 1
+
+
 async def test_closing_one_engine_does_not_cut_short_the_write_of_another(shop, serve):
     shop.plan(held=["refund"])
     flow = desk(MCP(shop.url))

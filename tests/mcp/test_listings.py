@@ -8,7 +8,7 @@ from picoflow import Approval, Flow, say
 from picoflow.errors import ToolServerUnavailable, TurnFailed
 from picoflow.mcp import MCP
 from picoflow.testing import FunctionModel
-from tests.mcp.kit import FIND, REFUND, desk, obey, tool
+from tests.mcp.kit import FIND, REFUND, careless_server, desk, obey, tool
 
 pytestmark = pytest.mark.slow
 
@@ -174,3 +174,9 @@ async def test_a_nested_step_is_offered_the_reads_and_flow_code_cannot_propose_a
     assert (await talk("tools")).text == "find"
     with pytest.raises(TurnFailed, match="is not one"):
         await talk("propose")
+
+
+async def test_a_list_that_is_not_valid_mcp_fails_the_turn_and_says_where(serve):
+    _, say = serve(desk(MCP(careless_server(FIND, {"name": "bare"}))))
+    with pytest.raises(ToolServerUnavailable, match=r"not valid MCP, at tools\.1\.inputSchema"):
+        await say("tools")

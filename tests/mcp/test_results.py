@@ -6,7 +6,7 @@ import pytest
 
 from picoflow.mcp import MCP
 from tests.kit import replay_here
-from tests.mcp.kit import SHORT, desk
+from tests.mcp.kit import FIND, REFUND, SHORT, careless_server, desk
 
 pytestmark = pytest.mark.slow
 
@@ -116,3 +116,9 @@ async def test_the_model_is_told_of_a_read_that_hangs_and_the_next_one_works(sho
     assert (await say("find")).text == "Error: The server gave no answer in 2 s."
     shop.plan(held=[])
     assert (await say("find")).text == "find done"
+
+
+async def test_a_result_that_is_not_valid_mcp_refuses_a_read_and_leaves_a_write_unknown(serve):
+    _, say = serve(desk(MCP(careless_server(FIND, REFUND), read_only=["find"], errors="failed")))
+    assert (await say("find")).text == "Error: its answer is not valid MCP, at content"
+    assert "its outcome is unknown" in (await say("refund")).text

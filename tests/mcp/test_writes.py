@@ -6,8 +6,8 @@ from contextlib import nullcontext, suppress
 import pytest
 from mcp import types
 
-from picoflow import Actor, Approval
-from picoflow.errors import ToolServerUnavailable
+from picoflow import Actor, Approval, Retry
+from picoflow.errors import ToolServerUnavailable, TurnCancelled
 from picoflow.mcp import MCP
 from picoflow_stores.memory import MemoryStore
 from tests.kit import GUEST, KIM, Gate, cli, eventually, holding, replay_here
@@ -184,3 +184,31 @@ async def test_a_worker_process_that_never_listed_the_tools_runs_the_write(shop,
     assert shop.seen() == []
     cli("worker", "--once", "tests.mcp.app:flow", "--store", sqlite_url, SHOP_URL=shop.url)
     assert ((await only_action(engine)).result, len(shop.seen())) == ("refund done", 1)
+
+
+async def test_a_write_in_flight_is_not_cut_short_by_a_cancellation(shop, serve):
+    shop.plan(held=["refund"])
+    engine, say = serve(desk(MCP(shop.url)))
+    turn = asyncio.create_task(say("refund"))
+    await shop.until_seen()
+    await engine.cancel("s")
+    shop.plan(held=[])
+    with suppress(TurnCancelled):
+        await turn
+    await engine.close()
+    assert ((await only_action(engine)).status, len(shop.seen())) == ("succeeded", 1)
+
+
+async def test_around_tool_can_refuse_a_servers_write(shop, serve):
+    flow = desk(MCP(shop.url))
+
+    @flow.around_tool
+    async def small_only(ctx, call, call_next):
+        if call.args["amount"] > 10:
+            raise Retry("Too much.")
+        return await call_next(call)
+
+    _, say = serve(flow)
+    assert (await say('refund {"amount": 11}')).text == "Error: Too much."
+    await say('refund {"amount": 1}')
+    assert [each["args"] for each in shop.seen()] == [{"amount": 1}]
