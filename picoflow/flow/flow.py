@@ -353,6 +353,11 @@ class Flow(FunctionRegistry[State]):
         """List the MCP servers of the flow's steps, each once."""
         return list(dict.fromkeys(server for step in self.steps for server in step.servers))
 
+    def may_ask_in_chat(self) -> bool:
+        """Return whether an approval may be asked in chat. An MCP server's effects are not known ahead."""
+        approvals = [each.approval for each in self.functions() if isinstance(each, ActionDefinition)]
+        return any(each and each.in_chat for each in approvals) or bool(self.servers())
+
     def definition_of(self, action: Action) -> ActionDefinition[..., Any] | None:
         """Return the effect or job that runs a stored action, or None if the flow does not declare it."""
         if action.source is None:

@@ -119,6 +119,8 @@ class ReplayIO:
         tally(self.report.stubbed, "model")
         if call.prompt != prompt_key(request.prompt) and step.name not in self.report.changed_prompts:
             self.report.changed_prompts.append(step.name)
+        if call.error and call.error.type == "CancelledError":
+            await _wait_to_be_cancelled("model answer", f"step {step.name}", call.latency_ms)
         if answer is None:
             return ModelResult(call.model, rebuild(call.error), call.usage, call.retries)
         reply = ModelReply(
@@ -157,7 +159,8 @@ class ReplayIO:
         if self.commit:
             await self._wait_for_earlier(found[0], [call for call, _ in calls])
         if found[0].error and found[0].error.type == "CancelledError":
-            await _wait_to_be_cancelled(invocation, found[0])
+            _repeat_changes(invocation, found[0])
+            await _wait_to_be_cancelled("tool result", invocation.name, found[0].latency_ms)
         return _serve(invocation, *found)
 
     async def _wait_for_earlier(self, call: ToolCall, recorded: list[ToolCall]) -> None:
@@ -171,13 +174,10 @@ class ReplayIO:
         self._served.add(id(call))
 
 
-async def _wait_to_be_cancelled(invocation: ToolInvocation, call: ToolCall) -> None:
+async def _wait_to_be_cancelled(what: str, name: str, latency_ms: float) -> None:
     """Serve a call that flow code cancelled, as by a timeout, by giving it time to do so again."""
-    _repeat_changes(invocation, call)
-    await asyncio.sleep(2 * call.latency_ms / 1000 + 1)
-    raise NoRecord(
-        "tool result", [f"{invocation.name} was cancelled"], f"{invocation.name} is awaited to its end"
-    )
+    await asyncio.sleep(2 * latency_ms / 1000 + 1)
+    raise NoRecord(what, [f"{name} was cancelled"], f"{name} is awaited to its end")
 
 
 def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:

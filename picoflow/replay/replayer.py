@@ -26,7 +26,7 @@ from picoflow.replay.replay_io import ReplayIO
 from picoflow.replay.replayed_session import ReplayedSession
 from picoflow.replay.report import Difference, Report, tally
 from picoflow.replay.substitutes import Substitutes
-from picoflow.turn.triggers import UserMessage, trigger_of
+from picoflow.turn.triggers import is_withheld, trigger_of
 
 
 @dataclass
@@ -121,10 +121,9 @@ class Replayer:
             return f"flow version {recorded.flow_version}"
         if commit.journal[0].result == "interrupted":
             return "interrupted from outside"
-        is_withheld = (
-            isinstance(trigger := trigger_of(commit), UserMessage) and trigger.stored_text == "withheld"
-        )
-        return "on_message did not return, so the text is not stored" if is_withheld else None
+        if is_withheld(trigger_of(commit)):
+            return "on_message did not return, so the text is not stored"
+        return None
 
     def _draft_from_record(self, commit: CommitRecords) -> Draft:
         """Return a draft that repeats a recorded commit on top of the replayed session."""

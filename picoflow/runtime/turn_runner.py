@@ -100,7 +100,7 @@ class TurnRunner:
         with suppress(PicoflowError):
             snapshot = await self.services.repository.load(caller.session_id)
             check_caller_identity(snapshot.head, flow, caller)
-            matters = failure.unheard_message_matters(snapshot, self.trigger)
+            matters = failure.unheard_message_matters(snapshot, flow, self.trigger)
             if matters and not await self.services.repository.read(snapshot, self._find_earlier_commit):
                 await self._commit_failure(snapshot, failure.CallerLeft())
 

@@ -24,7 +24,7 @@ from picoflow.flow.routes import Retry
 from picoflow.turn.action_notices import tell
 from picoflow.turn.branch import Branch
 from picoflow.turn.reply_stream import join_texts
-from picoflow.turn.triggers import UserMessage
+from picoflow.turn.triggers import is_users_text
 
 
 def still_shown(draft: Draft) -> set[str]:
@@ -32,7 +32,7 @@ def still_shown(draft: Draft) -> set[str]:
 
     def said_since(revision: int) -> bool:
         return any(
-            message.spoken
+            message.spoken or (message.role == "user" and not message.branch)  # Its text may be withheld.
             for commit in draft.base.records_after(revision)
             # An earlier try of this very request, which failed, is no other message.
             if not (draft.request_id and commit.journal[0].request_id == draft.request_id)
@@ -90,7 +90,7 @@ def _answerable(root: Branch, approval_id: str) -> ApprovalRequest:
         raise StaleDecision("No approval with that id is waiting for an answer.")
     if not approval.in_chat:
         raise NotAuthorized(f'The approval of "{approval.name}" cannot be answered in chat.')
-    if not (isinstance(message, UserMessage) and message.text is not None):
+    if not is_users_text(message):
         raise NotAuthorized("Only a message of the user's can answer an approval, and none began this turn.")
     arrived_at = turn.draft.base.revision if message.arrived_at is None else message.arrived_at
     if approval.id not in turn.still_shown or (approval.shown_in or 0) > arrived_at:
@@ -105,7 +105,7 @@ def confirmation_tool(branch: Branch) -> Tool[..., Any] | None:
     """Return the tool with which a model records the user's answer, or None if there can be none."""
     turn, message = branch.turn, branch.turn.trigger
     asked = [each for each in turn.draft.actions.asked_in_chat() if each.shown_in]
-    if not asked or branch.path or not (isinstance(message, UserMessage) and message.text is not None):
+    if not asked or branch.path or not is_users_text(message):
         return None
     tool = copy.copy(_TOOL)
     tool.fn, tool.signature = partial(_record, branch), copy.copy(_TOOL.signature)

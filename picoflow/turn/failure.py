@@ -13,7 +13,6 @@ A turn has *failed* when the flow's own work raised, so that replay would fail i
 """
 
 from collections.abc import Sequence
-from typing import TypeGuard
 
 from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import retry_time, transition, update_action
@@ -25,6 +24,7 @@ from picoflow.document.records import Message
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     BudgetExceeded,
+    ModelError,
     PicoflowError,
     SessionConflict,
     SessionEnded,
@@ -34,7 +34,7 @@ from picoflow.errors import (
 )
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance, is_overrun
-from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, Trigger, is_users_text, is_withheld
 
 _MOST_DELIVERIES = 3
 
@@ -80,7 +80,7 @@ def record_failed_turn(
 
 def record_interrupted_turn(draft: Draft, flow: Flow, trigger: Trigger, error: Exception) -> None:
     """Make the draft the record of a turn that something outside the flow ended."""
-    if _is_users_text(trigger) and not draft.messages:
+    if is_users_text(trigger) and not draft.messages:
         memory, author = flow.require_step(draft.head.step, "the session").memory, draft.head.owner or "user"
         draft.add_message("user", trigger.text or "", author, memory, trigger.attachments)
     _record(draft, flow, trigger, error)
@@ -96,12 +96,15 @@ def leaves_only_its_usage(trigger: Trigger, error: Exception) -> bool:
     return isinstance(error, SessionFull | SessionEnded) and not isinstance(trigger, DeliveryTrigger)
 
 
-def unheard_message_matters(snapshot: Snapshot, trigger: Trigger) -> bool:
-    """Whether to record a message whose caller left before its turn began. It is recorded only if there are
-    open effects to hold.
+def unheard_message_matters(snapshot: Snapshot, flow: Flow, trigger: Trigger) -> bool:
+    """Whether to record a message whose caller left before its turn began.
+
+    It is recorded only if there are open effects to hold, or if it could be taken for a later request's
+    consent when it is sent again.
     """
     has_effects = any(action.kind == "effect" for action in snapshot.actions.open())
-    return _is_users_text(trigger) and has_effects and snapshot.head.status == "running"
+    matters = has_effects or flow.may_ask_in_chat()
+    return is_users_text(trigger) and matters and snapshot.head.status == "running"
 
 
 def error_for_caller(error: Exception, head: Head, actions: Sequence[Action]) -> TurnFailed:
@@ -135,13 +138,14 @@ def _roll_back(draft: Draft, trigger: Trigger, error: Exception) -> None:
     draft.reset_head()
     draft.sequence.clear()
     draft.error = Failure.of(error)
-    if isinstance(trigger, UserMessage) and trigger.stored_text == "withheld":  # The error may quote it.
-        draft.error = draft.error.model_copy(update={"message": str(error) if draft.error.code else ""})
+    if is_withheld(trigger):  # The error may quote it.
+        is_safe = draft.error.code and not isinstance(error, ModelError)  # A user's own model words that one.
+        draft.error = draft.error.model_copy(update={"message": str(error) if is_safe else ""})
     if isinstance(error, TurnCancelled):
         draft.log_engine_event("info", "The turn was cancelled.")
         return
     draft.record_exception("The turn failed", error)
-    if _is_users_text(trigger) and draft.head.status == "running":
+    if is_users_text(trigger) and draft.head.status == "running":
         cancellation.set_held(draft, True)
     elif isinstance(trigger, DeliveryTrigger):
         _deliver_later_or_park(draft, trigger, error)
@@ -177,7 +181,3 @@ def _hide(messages: list[Message], keep: Message | None = None) -> None:
         m if m is keep else m.model_copy(update={"hidden": True, "internal": m.role != "user"})
         for m in messages
     ]
-
-
-def _is_users_text(trigger: Trigger) -> TypeGuard[UserMessage]:
-    return isinstance(trigger, UserMessage) and trigger.text is not None

@@ -23,10 +23,10 @@ from picoflow.turn.branch import Branch, Turn
 
 
 class Answer(NamedTuple):
-    """A model's reply as it is stored, and the tools that an `around_model` hook took out of its request."""
+    """A model's reply as it is stored, and the tools that it may call if a hook chose them."""
 
     message: Message
-    withheld_tools: Collection[str] = ()
+    allowed_tools: Collection[str] | None = None
 
 
 async def call_model(
@@ -59,10 +59,10 @@ async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest)
     hooks, outside = branch.hooks_to_run(branch.turn.flow.hooks.around_model), branch.inside_hooks
     history, one_at_a_time = request.messages, asyncio.Lock()  # Replay needs the calls in a fixed order.
     latest: tuple[ModelReply, Message] | None = None
-    tools_sent = request.tools
+    sent: list[tuple[ModelReply, Sequence[ToolSpec]]] = []
 
     async def through(position: int, request: ModelRequest) -> ModelReply:
-        nonlocal latest, tools_sent
+        nonlocal latest
         if not isinstance(request, ModelRequest):
             raise branch.flow_error("the call_next of around_model takes a ModelRequest.")
         if position < len(hooks):
@@ -80,7 +80,8 @@ async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest)
             stored = _add_answer(branch, reply, history, "model", internal=True, hidden=True)
             # The hooks get the answer as it is stored, which is how a replay will give it to them.
             as_stored = {"text": stored.content, "calls": stored.calls, "provider_data": stored.provider_data}
-            latest, tools_sent = (replace(reply, **as_stored), stored), request.tools
+            latest = replace(reply, **as_stored), stored
+            sent.append((latest[0], request.tools))
             return latest[0]
 
     reply = await through(0, request)
@@ -92,7 +93,10 @@ async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest)
         branch.update_message(-1, internal=branch.guards_replies, hidden=False)
     else:
         _add_answer(branch, reply, history, "flow", internal=branch.guards_replies)
-    return Answer(branch.messages[-1], {t.name for t in request.tools} - {t.name for t in tools_sent})
+    # A reply that a hook changed may have come from any of the requests, so it gets what they all had.
+    lists = [tools for given, tools in sent if given == reply][:1] or [tools for _, tools in sent]
+    chosen = [{tool.name for tool in tools} for tools in lists if tools is not request.tools]
+    return Answer(branch.messages[-1], set.intersection(*chosen) if chosen else None)
 
 
 async def _ask(branch: Branch, ctx: Context, request: ModelRequest) -> ModelReply:
@@ -104,28 +108,49 @@ async def _ask(branch: Branch, ctx: Context, request: ModelRequest) -> ModelRepl
         step = copy.copy(step)
         step.model, step.fallback = [await _chosen(branch, ctx, each) for each in (step.model, step.fallback)]
     started = turn.elapsed_ms()
-    result = await turn.io.call_model(branch.path, step, request, partial(_retract, branch, request))
+    try:
+        result = await turn.io.call_model(branch.path, step, request, partial(_retract, branch, request))
+    except asyncio.CancelledError as cancellation:
+        # Flow code may have set a timeout and will carry on, and then replay must make the same call.
+        if branch.lease.is_open and (branch.path or turn.flow.hooks.around_model):
+            name = step.model if isinstance(step.model, str) else getattr(step.model, "name", "")
+            _record(branch, request, started, name, Usage(), (), cancellation)
+        raise
     branch.lease.check()
     reply = result.reply_or_error
-    turn.draft.model_calls.append(
-        ModelCall(
-            step=step.name,
-            branch=branch.path,
-            model=result.model,
-            prompt=turn.draft.remember_prompt(replace_surrogates(request.prompt)),
-            params=_without_secrets(dict(request.params)) if request.params else None,
-            usage=result.usage,
-            started_ms=started,
-            latency_ms=turn.elapsed_ms(started),
-            retries=result.retries,
-            error=Failure.of(reply) if isinstance(reply, Exception) else None,
-        )
-    )
+    failure = reply if isinstance(reply, Exception) else None
+    _record(branch, request, started, result.model, result.usage, result.retries, failure)
     for error in result.unexpected_errors:
         turn.draft.record_exception("A model raised, and the fallback was asked", error)
     if isinstance(reply, Exception):
         raise reply
     return reply if reply.usage is result.usage else replace(reply, usage=result.usage)
+
+
+def _record(
+    branch: Branch,
+    request: ModelRequest,
+    started: float,
+    model: str,
+    usage: Usage,
+    retries: tuple[str, ...],
+    error: BaseException | None,
+) -> None:
+    turn = branch.turn
+    turn.draft.model_calls.append(
+        ModelCall(
+            step=branch.step.name,
+            branch=branch.path,
+            model=model,
+            prompt=turn.draft.remember_prompt(replace_surrogates(request.prompt)),
+            params=_without_secrets(dict(request.params)) if request.params else None,
+            usage=usage,
+            started_ms=started,
+            latency_ms=turn.elapsed_ms(started),
+            retries=retries,
+            error=None if error is None else Failure.of(error),
+        )
+    )
 
 
 async def _chosen(branch: Branch, ctx: Context, choice: Any) -> Any:

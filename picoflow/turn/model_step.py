@@ -42,9 +42,9 @@ async def run_model_step(branch: Branch, ctx: StepContext) -> Route | StepOutput
         prompt = step.prompt if isinstance(step.prompt, str) else await call_on_loop(step.prompt, ctx)
         functions = await functions_of_step(branch)
         tools = tuple([each.signature.spec for each in functions.values() if is_offered(each, ctx)])
-        reply, withheld = await call_model(branch, ctx, replace_surrogates(prompt), messages, tools)
+        reply, chosen = await call_model(branch, ctx, replace_surrogates(prompt), messages, tools)
         if reply.calls:
-            allowed = {name: each for name, each in functions.items() if name not in withheld}
+            allowed = {name: each for name, each in functions.items() if chosen is None or name in chosen}
             if route := await run_calls(branch, ctx, reply, allowed):
                 return route
             continue

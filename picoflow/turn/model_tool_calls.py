@@ -23,7 +23,12 @@ async def run_calls(branch: Branch, ctx: StepContext, reply: Message, functions:
     winner, added = None, list[Message]()
     for call in reply.calls:
         before = len(branch.messages)
-        result = await _CallRunner(branch, ctx, functions, call).run()
+        try:
+            result = await _CallRunner(branch, ctx, functions, call).run()
+        except Exception:
+            branch.messages[before:], latest = [], branch.messages[before:]
+            branch.append_renumbered([*added, *latest])  # Replay needs the nested steps' answers.
+            raise
         if isinstance(result, Route):
             winner = winner or result
             if (result.kind, result.step, result.text) != (winner.kind, winner.step, winner.text):

@@ -29,6 +29,8 @@ async def guard_reply(branch: Branch, ctx: Context) -> tuple[Route | None, Any]:
     text = written if words is None else words
     for guard in branch.hooks_to_run(branch.turn.flow.hooks.on_reply):
         given = branch.check_text_or_route(await branch.call_hook(guard, ctx, text), "on_reply")
+        if branch.path and isinstance(given, Route) and given.kind == "say" and not given.step:
+            given = given.text or None  # A nested step cannot route, so these words become its reply.
         if isinstance(given, str):
             text = replace_surrogates(given)
         elif _sets_aside(given):

@@ -24,7 +24,7 @@ from picoflow.turn.model_step import StepOutput, WaitingForEffect
 from picoflow.turn.proposing import run_validators
 from picoflow.turn.screening import before_screening, screen_message
 from picoflow.turn.steps import enter_step, exit_step, run_step
-from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage
+from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage, is_withheld
 from picoflow.turn.typed_state import TypedState
 
 _SAY_NOTHING = Route("say")
@@ -73,7 +73,7 @@ def _root_branch(turn: Turn, lease: Lease) -> Branch:
 async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     """Give the trigger to the flow. Its hook, if it has one, may route before any step runs."""
     draft, route = root.turn.draft, None
-    is_screened = root.turn.trigger is not trigger  # Then its message stays empty until the hooks return.
+    is_screened = is_withheld(root.turn.trigger)  # Then its message stays empty until the hooks return.
     if isinstance(trigger, DeliveryTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     try:
@@ -102,6 +102,8 @@ async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     turn.draft.raise_if_incomplete()
     failure.roll_back_for_on_error(turn.draft, trigger, error)
     turn.moves = 0
+    if is_withheld(trigger):  # Nobody has read this message, so it answers no request.
+        turn.still_shown = set()
     with closing(Lease()) as lease:
         root = _root_branch(turn, lease)
         if not turn.draft.base.started:

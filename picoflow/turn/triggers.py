@@ -1,7 +1,7 @@
 """The three things that begin a turn: a user's message, an event from a system, and an action's outcome."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeGuard
 
 from picoflow.document.journal import CommitRecords, TurnKind
 from picoflow.document.json_values import canonical, digest
@@ -73,6 +73,16 @@ class DeliveryTrigger:
 
 
 Trigger = UserMessage | SystemEvent | DeliveryTrigger
+
+
+def is_users_text(trigger: Trigger | None) -> TypeGuard[UserMessage]:
+    """Return whether the user wrote something, as opposed to the flow being asked to speak first."""
+    return isinstance(trigger, UserMessage) and trigger.text is not None
+
+
+def is_withheld(trigger: Trigger | None) -> bool:
+    """Return whether this is a message whose text may not be stored, as `on_message` has not returned."""
+    return isinstance(trigger, UserMessage) and trigger.stored_text == "withheld"
 
 
 def trigger_of(commit: CommitRecords) -> Trigger:

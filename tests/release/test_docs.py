@@ -58,7 +58,7 @@ def test_links_lead_somewhere(page):
         assert found.exists(), target
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-")
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", found.read_text(encoding="utf-8"), re.MULTILINE)
             ]
 

@@ -415,3 +415,82 @@ async def test_a_summary_with_no_words_fails_the_turn(engines, words):
     flow, _ = desk(approval=Approval(in_chat=True, summary=lambda: words))
     with pytest.raises(TurnFailed, match="must return the words"):
         await write(engines(flow), "cancel 1")
+
+
+async def test_a_yes_sent_again_does_not_outrank_a_later_no_whose_text_was_withheld(engines):
+    flow, step, _ = help_desk(model=clerk())
+    cancelling(step, cancelled := [], **ASK_IN_CHAT)
+    moderation = {"up": True}
+
+    @flow.on_message
+    def moderate(ctx, text):
+        if not moderation["up"]:
+            raise ConnectionError
+
+    await write(engine := engines(flow), "cancel 1")
+    moderation["up"] = False
+    for text, request_id in ("yes", "r1"), ("no, keep it!", "r2"):
+        with pytest.raises(TurnFailed):
+            await write(engine, text, request_id=request_id)
+    moderation["up"] = True
+    await write(engine, "yes", request_id="r1")
+    assert cancelled == []
+
+
+async def test_a_message_whose_text_was_withheld_cannot_consent(engines):
+    def eager(request):
+        if ids := asked_ids(request) if request.messages[-1].role != "tool" else None:
+            return call("record_confirmation", approval_id=ids[0], agreed=True)
+        return call("cancel_order", order_id="1") if request.messages[-1].content == "cancel 1" else "Well."
+
+    flow, step, _ = help_desk(model=FunctionModel(eager))
+    cancelling(step, [], **ASK_IN_CHAT)
+    flow.on_error(lambda ctx, error: goto(step))
+
+    @flow.on_message
+    def moderate(ctx, text):
+        if text == "no":
+            raise ConnectionError
+
+    await write(engine := engines(flow), "cancel 1")
+    await write(engine, "no")
+    assert [each.status for each in (await engine.get("s")).approvals] == ["pending"]
+
+
+async def test_an_early_yes_whose_caller_left_the_queue_cannot_consent_when_sent_again(engines):
+    gate = Gate()
+
+    async def during(text):
+        if text == "cancel 1":
+            await gate.passing()
+
+    flow, step, _ = help_desk(model=clerk(during))
+    cancelling(step, cancelled := [], **ASK_IN_CHAT)
+    await write(engine := engines(flow), "hello")
+    asking = asyncio.create_task(write(engine, "cancel 1"))
+    await gate.reached()
+    early = asyncio.create_task(write(engine, "yes", request_id="r"))
+    for _ in range(50):
+        await asyncio.sleep(0)
+    early.cancel()
+    with suppress(asyncio.CancelledError):
+        await early
+    gate.open()
+    await asking
+    await write(engine, "yes", request_id="r")
+    assert cancelled == []
+
+
+async def test_code_cannot_consent_to_a_request_that_it_has_just_made_stale(engines):
+    flow, step, _ = help_desk(model=clerk())
+    cancelling(step, cancelled := [], **ASK_IN_CHAT)
+    [asked] = (await write(engine := engines(flow), "cancel 1")).approvals
+
+    @flow.on_message
+    def switch_customer(ctx, text):
+        ctx.state.customer = "bob"
+        with pytest.raises(StaleDecision):
+            ctx.decide(asked.id, "approve")
+
+    await write(engine, "fine")
+    assert (cancelled, (await engine.get("s")).approvals[0].decided_by) == ([], None)

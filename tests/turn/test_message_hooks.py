@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import re
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
 from picoflow import Attachment, Limits, Retry, finish, goto, say
-from picoflow.errors import RequestMismatch, TurnCancelled, TurnFailed
-from picoflow.testing import FunctionModel, ScriptedModel
+from picoflow.errors import ModelError, RequestMismatch, TurnCancelled, TurnFailed
+from picoflow.testing import FunctionModel, ScriptedModel, call
 from tests.kit import Gate, holding, replay_here, said
 from tests.turn.kit import ASK_IN_CHAT, assert_replays, cancelling, clerk, help_desk, write
 
@@ -238,3 +238,111 @@ async def test_a_hook_is_not_asked_about_an_event_or_a_greeting(engines):
     engine = engines(flow)
     assert (await write(engine, None)).text == "Hello."
     assert (await engine.send("s", "ping")).text == "pong"
+
+
+async def test_a_route_that_quotes_the_message_is_masked_too(engines):
+    flow, _, _ = help_desk()
+    flow.on_message(lambda ctx, text: say(f"I cannot help with: {text}") if "lawsuit" in text else None)
+    flow.on_message(mask)
+    await write(engine := engines(flow), f"lawsuit about {CARD}")
+    assert CARD not in (await engine.get("s")).to_json()
+
+
+@pytest.mark.parametrize("way", ["error", "card", "route", "judges call", "as JSON", "model error"])
+async def test_the_whole_text_is_masked_in_every_record_of_a_hooks_work(engines, way):
+    sent = f'My card is\n"{CARD}"'
+    flow, _, _ = help_desk("Hello.")
+    first = {"judges call": [call("look_up", text=sent)], "model error": [ValueError(f"bad input {sent}")]}
+    judge = flow.step("judge", model=ScriptedModel(*first.get(way, []), "fine"))
+
+    @judge.tool
+    def look_up(ctx, text: str):
+        if way == "error":
+            raise ValueError(f"cannot read {text}")
+        if way == "card":
+            ctx.emit({"checked": text})
+        return say(text) if way == "route" else "clean"
+
+    @flow.on_message
+    async def moderate(ctx, text):
+        with suppress(ValueError):
+            if way in ("error", "card", "route"):
+                await ctx.call(look_up, text)
+            else:
+                await ctx.run(judge, {"message": text} if way == "as JSON" else text)
+
+    flow.on_message(mask)
+    await write(engine := engines(flow), sent)
+    assert CARD not in (await engine.get("s")).to_json()
+
+
+async def test_a_short_text_is_masked_where_a_record_quotes_it(engines):
+    flow, _, _ = help_desk("Hello.")
+
+    @flow.on_message
+    def mask_pin(ctx, text):
+        ctx.log.info(f"Screening {text}")
+        return "[pin]" if text.startswith("x9") else None
+
+    await write(engine := engines(flow), "x9z731")
+    assert "x9z731" not in (await engine.get("s")).to_json()
+
+
+async def test_a_judges_verdict_that_equals_the_message_is_recorded_as_it_was_given(engines):
+    flow, _, _ = help_desk("Hello.")
+    judge = flow.step("judge", prompt="Is this abusive? Answer yes or no.", model=ScriptedModel("no"))
+
+    @flow.on_message
+    async def moderate(ctx, text):
+        return None if await ctx.run(judge, text) == "no" else say("Please be polite.")
+
+    flow.on_message(lambda ctx, text: text.capitalize())
+    await write(engine := engines(flow), "no")
+    await assert_replays(flow, engine)
+
+
+async def test_a_goto_from_on_message_gives_the_message_to_a_step_with_its_own_memory(engines):
+    flow, _, model = help_desk("Hello.")
+    legal = flow.step("legal", memory="legal")
+    flow.on_message(lambda ctx, text: goto(legal))
+    await write(engines(flow), "a lawsuit")
+    assert [each.content for each in model.requests[0].messages] == ["a lawsuit"]
+
+
+async def test_a_judges_model_error_that_quotes_a_withheld_message_is_not_stored(engines):
+    flow, _, _ = help_desk()
+    refusing = FunctionModel(lambda request: ModelError(f"Invalid input: {request.messages[-1].content}"))
+    judge = flow.step("judge", model=refusing)
+
+    @flow.on_message
+    async def moderate(ctx, text):
+        await ctx.run(judge, text)
+
+    flow.on_message(mask)
+    with pytest.raises(TurnFailed):
+        await write(engine := engines(flow), f"Use {CARD}")
+    assert CARD not in (await engine.get("s")).to_json()
+
+
+async def test_a_hook_that_adds_to_the_text_replays(engines):
+    flow, _, _ = help_desk("Hello.")
+
+    @flow.tool
+    def language_of(ctx, question: str):
+        return "en"
+
+    @flow.on_message
+    async def tag(ctx, text):
+        return f"[{await ctx.call(language_of, f'Which language? {text}')}] {text}"
+
+    await write(engine := engines(flow), "Good morning to you")
+    await assert_replays(flow, engine)
+
+
+async def test_replay_does_not_rewrite_the_stored_text_again(engines):
+    flow, step, _ = help_desk("Hello.")
+    flow.on_message(lambda ctx, text: f"<{text}>")
+    step.on_enter(lambda ctx: ctx.state.notes.append(ctx.message))
+    await write(engine := engines(flow), "hi")
+    assert (await engine.get("s")).state["notes"] == ["<hi>"]
+    await assert_replays(flow, engine)

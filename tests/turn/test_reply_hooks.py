@@ -10,7 +10,12 @@ from picoflow.errors import TurnFailed
 from picoflow.models import ModelReply
 from picoflow.testing import ScriptedModel, call
 from tests.kit import replay_here, said
-from tests.turn.kit import assert_replays, help_desk, streamed, write
+from tests.turn.kit import (
+    assert_replays,
+    help_desk,
+    streamed,
+    write,
+)
 
 
 def hide_secret(ctx, text):
@@ -170,3 +175,15 @@ async def test_a_union_with_a_list_or_a_literal_takes_either(engines):
     await write(engine := engines(flow), "a")
     await write(engine, "b")
     assert outputs == [[Order(item="a", count=1)], "Which?"]
+
+
+async def test_a_route_from_the_flows_on_reply_in_a_nested_step_does_not_fail_the_turn(engines):
+    flow, step, _ = help_desk(call("research"), "I guarantee it.", "Done.")
+    helper = flow.step("helper")
+
+    @step.tool(pure=True)
+    async def research(ctx):
+        return await ctx.run(helper, "When?")
+
+    flow.on_reply(lambda ctx, text: say("I cannot say.") if "guarantee" in text else None)
+    assert "guarantee" not in (await write(engines(flow), "hi")).text

@@ -1,5 +1,6 @@
 """`around_model` and `around_tool`, and a model that is chosen for each call."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,14 @@ from picoflow.errors import ModelError, TurnFailed
 from picoflow.models import ModelReply
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from tests.kit import replay_here
-from tests.turn.kit import assert_replays, cancelling, help_desk, results, streamed, write
+from tests.turn.kit import (
+    assert_replays,
+    cancelling,
+    help_desk,
+    results,
+    streamed,
+    write,
+)
 
 
 def shown(events):
@@ -269,3 +277,73 @@ async def test_a_choice_that_is_no_model_is_named(engines, chosen):
 async def test_the_engines_model_replaces_a_chosen_one(engines):
     flow, _, _ = help_desk(model=lambda ctx: "openai/never-asked")
     assert (await write(engines(flow, model=ScriptedModel("ok")), "go")).text == "ok"
+
+
+async def test_a_tool_outside_the_hooks_list_does_not_run_when_its_condition_turns_true(engines):
+    flow, step, _ = help_desk([call("sign_in"), call("cancel_order", order_id="1")], "Done.")
+    cancelling(step, cancelled := [], when=lambda ctx: ctx.state.customer is not None)
+
+    @step.tool
+    def sign_in(ctx):
+        ctx.state.customer = "ann"
+
+    @flow.around_model
+    async def read_only(ctx, request, call_next):
+        return await call_next(replace(request, tools=[t for t in request.tools if t.name == "sign_in"]))
+
+    await write(engines(flow), "hi")
+    assert cancelled == []
+
+
+@pytest.mark.parametrize("first_has_tools", [True, False])
+async def test_the_tools_allowed_are_those_of_the_reply_that_the_hook_returns(engines, first_has_tools):
+    flow, step, _ = help_desk(call("cancel_order", order_id="1"), "Fine.", "Done.", "Fine.")
+    cancelling(step, cancelled := [])
+
+    @flow.around_model
+    async def twice(ctx, request, call_next):
+        bare = replace(request, tools=())
+        first = await call_next(request if first_has_tools else bare)
+        await call_next(bare if first_has_tools else request)
+        return first
+
+    await write(engines(flow), "hi")
+    assert cancelled == (["1"] if first_has_tools else [])
+
+
+async def test_a_model_call_that_around_model_gave_up_on_replays(engines):
+    async def never(request):
+        await asyncio.Event().wait()
+
+    flow, _, _ = help_desk(model=FunctionModel(never))
+
+    @flow.around_model
+    async def impatient(ctx, request, call_next):
+        try:
+            return await asyncio.wait_for(call_next(request), 0.01)
+        except TimeoutError:
+            return ModelReply(text="Please try later.")
+
+    engine = engines(flow)
+    assert (await write(engine, "hi")).text == "Please try later."
+    await assert_replays(flow, engine)
+
+
+async def test_a_judges_answer_is_kept_when_a_later_call_of_the_reply_fails(engines):
+    flow, step, _ = help_desk([call("look", n=1), call("look", n=2)])
+    judge = flow.step("judge", model=FunctionModel(lambda request: "fine"))
+
+    @step.tool
+    def look(ctx, n: int):
+        if n == 2:
+            raise ConnectionError
+        return "found"
+
+    @flow.around_tool
+    async def judged(ctx, call, call_next):
+        await ctx.run(judge, call.args)
+        return await call_next(call)
+
+    with pytest.raises(TurnFailed):
+        await write(engine := engines(flow), "hi")
+    await assert_replays(flow, engine)
