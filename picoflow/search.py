@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import ApprovalRequest
-from picoflow.document.head import Head, SessionFields
+from picoflow.document.head import Head, SessionFields, needs_operator
 from picoflow.document.records import Actor, Record, Status
 
 
@@ -66,9 +66,9 @@ class Query:
     last_turn_failed: bool = False
     """True finds only the sessions whose latest turn failed. A store may return others too."""
     needs_operator: bool = False
-    """True finds only the sessions with an unknown effect or a parked outcome. A store may return others
-    too.
-    """
+    """True finds only the sessions that wait for `engine.resolve`. A store may return others too."""
+    handed_over: bool = False
+    """True finds only the sessions that are with a person or wait for one. A store may return others too."""
     updated_before: datetime | None = None
     """Finds the sessions whose latest commit is strictly before this time."""
     updated_after: datetime | None = None
@@ -146,12 +146,12 @@ def deciders_for(by: Actor) -> list[str]:
 
 
 def marks_of(head: Head) -> list[str]:
-    """Return which of the filters "last_turn_failed" and "needs_operator" a session in format 2 passes."""
-    passed = bool(head.outline and head.outline.last_turn_failed), ActionIndex(head).needs_operator()
+    """Return the names of the filters in `MARKS` that a session in format 2 passes."""
+    passed = head.outline and head.outline.last_turn_failed, needs_operator(head), head.handover
     return [name for name, is_passed in zip(MARKS, passed, strict=True) if is_passed]
 
 
-MARKS = ("last_turn_failed", "needs_operator")
+MARKS = ("last_turn_failed", "needs_operator", "handed_over")
 """The filters that format 1 has no index for. Few sessions pass one, so a store indexes only those."""
 
 

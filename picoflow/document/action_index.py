@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.journal import Archive
 from picoflow.document.outline import Kept, ListName, Outline
+from picoflow.document.subflows import SubFlowEntry
 
 
 class HoldsActions(Protocol):
@@ -15,6 +16,7 @@ class HoldsActions(Protocol):
 
     actions: list[Action]
     approvals: list[ApprovalRequest]
+    subflows: list[SubFlowEntry]
 
 
 class Archived(NamedTuple):
@@ -122,7 +124,9 @@ class ActionIndex:
 
     def ids_to_keep(self) -> set[str]:
         """Return the ids of the actions and approvals that the stored head must keep."""
-        results = {a.name: a for a in self._head.actions if a.kind == "job" and a.status == "succeeded"}
+        scopes = {None, *[entry.id for entry in self._head.subflows]}
+        succeeded = [a for a in self._head.actions if a.kind == "job" and a.status == "succeeded"]
+        results = {(a.scope, a.name): a for a in succeeded if a.scope in scopes}
         actions = [*self.in_play(), *results.values()]
         ids = [*[a.id for a in actions], *[a.approval_id for a in actions]]
         return {*filter(None, ids), *[approval.id for approval in self.live_approvals()]}

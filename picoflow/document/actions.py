@@ -102,6 +102,8 @@ class Action(Record):
     """The first revision of the engine call that runs it inline and replies with its outcome."""
     source: Source | None = UNLESS_NONE
     """The server's tool that it calls, or None if the flow declares its function."""
+    scope: str | None = UNLESS_NONE
+    """The id of the `SubFlowEntry` that proposed it, or None if the session's own flow did."""
 
     @property
     def unclaimed(self) -> bool:

@@ -3,27 +3,28 @@
 from picoflow.document import attachments, keys, patch, prompts
 from picoflow.document.action_index import ActionIndex, numbered
 from picoflow.document.change import Change
-from picoflow.document.head import COMMIT_FIELDS, Head
+from picoflow.document.head import COMMIT_FIELDS, OPTIONAL_FIELDS, Head
 from picoflow.document.journal import Archive, CommitRecords, JournalEntry, Standing
 from picoflow.document.json_values import size_of
 from picoflow.document.outline import LISTS
 from picoflow.document.packing import trim, with_entry
 from picoflow.document.snapshot import Snapshot
 
+_NOT_IN_FIRST_PATCH = {*COMMIT_FIELDS, *OPTIONAL_FIELDS, "outline"}
+
 
 def head_patch(base: Snapshot, head: Head) -> patch.Patch:
     """Return the patch from the snapshot's head to this one, as if both were whole."""
     if not base.revision:
-        return patch.diff(
-            {}, {name: value for name, value in head if name not in (*COMMIT_FIELDS, "outline")}
-        )
-    if base.head.outline is None:
-        return patch.diff(base.head, head)
+        return patch.diff({}, {name: value for name, value in head if name not in _NOT_IN_FIRST_PATCH})
     before = vars(base.head)
     assigned = {name: value for name, value in vars(head).items() if value is not before[name]}
-    plain = {name: value for name, value in assigned.items() if name not in (*LISTS, "outline")}
-    changes = patch.diff({name: before[name] for name in plain}, plain)
-    for name in filter(assigned.__contains__, LISTS):
+    packed = () if base.head.outline is None else LISTS
+    plain = [name for name in assigned if name not in packed and name != "outline"]
+    changes = []
+    for name in plain:
+        changes += patch.diff(_as_stored(name, before[name]), _as_stored(name, assigned[name]))
+    for name in filter(assigned.__contains__, packed):
         kept, count = numbered(base.head, name), getattr(base.outline, name).count
         for position, item in numbered(head, name).items():
             if position >= count:
@@ -32,6 +33,10 @@ def head_patch(base: Snapshot, head: Head) -> patch.Patch:
                 old = kept.get(position) or base.actions.get(item.id) or base.actions.approval(item.id)
                 changes += patch.diff(old, item, f"/{name}/{position}")
     return changes
+
+
+def _as_stored(name: str, value: object) -> dict[str, object]:
+    return {name: value} if value or name not in OPTIONAL_FIELDS else {}
 
 
 def new_prompts(base: Snapshot, used: dict[str, str]) -> dict[str, str] | None:
@@ -49,7 +54,8 @@ def pack_commit(base: Snapshot, head: Head, commit: CommitRecords, *, reads_acti
     """Return the commit in the packed form. `head`, the head after it, is changed in place."""
     entry, chains = prompts.with_edits(commit.journal[0], base.outline.prompts, base.stored_prompt)
     messages = attachments.with_references(commit.messages, base.has_attachment)
-    standing = _standing(base, head, entry) if entry.request_id and entry.result == "answered" else None
+    ends_call = entry.result == "answered" or (entry.result == "stored" and not head.unanswered)
+    standing = _standing(base, head, entry) if entry.request_id and ends_call else None
     archived = _still_archived(base, head)
     # A reply shows its actions and approvals as they are now, so this version of each must be in an archive.
     shown = {*standing.actions, *standing.approvals} - archived if standing else set[str]()

@@ -15,12 +15,14 @@ from picoflow.document.failure import Failure
 from picoflow.document.head import SCHEMA_VERSION, WHOLE_MEMORY, Head
 from picoflow.document.history import NotLoaded
 from picoflow.document.journal import (
+    Closed,
     CommitRecords,
     JournalEntry,
     Kind,
     ModelCall,
     Reading,
     ToolCall,
+    TurnResult,
     prompt_key,
 )
 from picoflow.document.json_values import digest
@@ -56,7 +58,8 @@ class Draft:
     request_id: str | None = None
     follows: int | None = None
     dispatch: Literal["inline", "worker"] = "inline"
-    result: Literal["answered", "continuing", "failed", "interrupted"] | None = None
+    result: TurnResult | None = None
+    closed: Closed | None = None
     error: Failure | None = None
     trace_id: str | None = None
     messages: list[Message] = field(default_factory=list)
@@ -77,7 +80,7 @@ class Draft:
 
     def reset_head(self) -> None:
         """Drop the changes to the head."""
-        self.head = self.base.head.model_copy()
+        self.head, self.closed = self.base.head.model_copy(), None
 
     @property
     def revision(self) -> int:
@@ -201,6 +204,7 @@ class Draft:
             prompts=new_prompts(self.base, self.prompts),
             trace_id=self.trace_id,
             patch=changes,
+            closed=self.closed,
         )
         records = CommitRecords(
             journal=(entry,),

@@ -8,14 +8,31 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import Action, ApprovalRequest, Stop
 from picoflow.document.outline import Outline
-from picoflow.document.records import PAYLOAD, UNLESS_NONE, Json, JsonObject, Record, Status, Usage
+from picoflow.document.records import (
+    PAYLOAD,
+    UNLESS_NONE,
+    Json,
+    JsonObject,
+    Record,
+    Status,
+    Usage,
+    unless_default,
+)
 from picoflow.document.schedule import scheduled_work
+from picoflow.document.subflows import SubFlowEntry
+from picoflow.document.undone import Undone
+from picoflow.document.waiting import Handover, ProfileChange, Timer, Unanswered
 
 SCHEMA_VERSION = 2
 """The version of the stored format that this release writes, and the newest that it reads."""
 
 COMMIT_FIELDS = ("revision", "commit_id", "updated_at")
 """The fields of the head that every commit sets. A journal entry holds them itself, not in its patch."""
+
+OPTIONAL_FIELDS = frozenset(
+    {"timers", "handover", "unanswered", "undone", "subflows", "before_entry", "profile_change"}
+)
+"""The fields that are left out of the JSON, and so of the journal's patches, while they are empty."""
 
 
 class Request(Record):
@@ -114,6 +131,20 @@ class SessionFields(BaseModel):
     """The latest value of `depends_on`, by the name of each effect or job that was proposed."""
     stops: list[Stop] = []
     """The records of calls to `engine.cancel`, oldest first."""
+    timers: Annotated[list[Timer], PAYLOAD] = unless_default([])
+    """The timers that have not fired yet."""
+    handover: Handover | None = UNLESS_NONE
+    """Who the session is with or is waiting for, or None if the flow has it."""
+    unanswered: Annotated[Unanswered | None, PAYLOAD] = UNLESS_NONE
+    """The messages that wait to be answered together, if there are any."""
+    undone: Annotated[list[Undone], PAYLOAD] = unless_default([])
+    """The stretches of the conversation that were rewound or never answered, oldest first."""
+    subflows: Annotated[list[SubFlowEntry], PAYLOAD] = unless_default([])
+    """The sub-flows that the conversation is in, outermost first, and any left with actions still open."""
+    before_entry: bool = unless_default(False)
+    """Whether the first step has still to be entered although `sequence` is not empty, as after a rewind."""
+    profile_change: Annotated[ProfileChange | None, PAYLOAD] = UNLESS_NONE
+    """What the latest turn changed in the owner's profile, until the profile has it."""
 
     @property
     def stop_count(self) -> int:
@@ -156,3 +187,13 @@ class Head(SessionFields):
 def window_starts(head: Head) -> dict[str, int]:
     """Return the number of the first message that a model may see, for each memory that outlasts a turn."""
     return {name: window.start for name, window in head.memories.items() if not name.startswith("nested:")}
+
+
+def entered_subflows(head: SessionFields) -> list[SubFlowEntry]:
+    """Return the sub-flows that the conversation is in, outermost first."""
+    return [entry for entry in head.subflows if not entry.left]
+
+
+def needs_operator(head: SessionFields) -> bool:
+    """Return whether there is an effect whose outcome is unknown, or a parked outcome or timer."""
+    return ActionIndex(head).needs_operator() or any(timer.parked for timer in head.timers)

@@ -28,12 +28,15 @@ from picoflow.document.records import (
     unless_default,
 )
 
-TurnKind = Literal["message", "event", "delivery"]
-"""The kinds of commit that run flow code. A "delivery" gives the flow the outcome of an action."""
+TurnKind = Literal["message", "event", "delivery", "timer", "answer"]
+"""The kinds of commit that run flow code. A "delivery" gives the flow the outcome of an action, and an
+"answer" answers the messages that were stored for merging.
+"""
 Kind = (
     TurnKind
     | Literal["create", "post", "decision", "claim", "outcome", "reconcile", "resolve", "cancel"]
     | Literal["expiry", "migration", "spend", "copy", "edit"]
+    | Literal["takeover", "handback", "rewind", "retry", "profile"]
 )
 """Why a commit was made. Those that are not turns are:
 
@@ -47,7 +50,13 @@ Kind = (
 - "migration": the session moved to a newer version of its flow.
 - "spend": the usage of a turn that could not be saved was recorded.
 - "copy" and "edit": the session was imported or forked, or its exported file was changed by hand.
+- "takeover" and "handback": a person took the session, or gave it back to the flow.
+- "rewind": `engine.rewind` brought back an earlier revision.
+- "retry": a worker was about to answer messages whose callers had gone.
+- "profile": a turn's change had reached the owner's profile.
 """
+
+TurnResult = Literal["answered", "continuing", "failed", "interrupted", "stored"]
 
 
 def prompt_key(text: str) -> str:
@@ -85,7 +94,7 @@ class ModelCall(Record):
 class RouteRecord(Record):
     """The route that a tool returned: a move to another step, a fixed reply, or the end of the work."""
 
-    kind: Literal["goto", "say", "finish"]
+    kind: Literal["goto", "say", "finish", "hand_over"]
     """The name of the function that made the route."""
     step: str | None = None
     """For "goto", the step to move to."""
@@ -93,6 +102,21 @@ class RouteRecord(Record):
     """The text to say to the user, if any."""
     data: Json = None
     """The route's data. When that was given to a model, it is in the tool's message instead."""
+    role: str | None = UNLESS_NONE
+    """For "hand_over", the role of the person who is asked for."""
+    scope: str | None = UNLESS_NONE
+    """For a route from a sub-flow's `on_message`, the id of that `SubFlowEntry`."""
+
+
+class TimerCall(Record):
+    """A call to `ctx.schedule` or `ctx.unschedule`. A tool's is recorded so that replay can repeat it."""
+
+    key: str
+    event: str | None = None
+    """The name of the event, or None for a call to `ctx.unschedule`."""
+    at: AwareDatetime | None = None
+    data: Json = None
+    unless_user_writes: bool = False
 
 
 class Proposal(Record):
@@ -146,15 +170,17 @@ class ToolCall(Record):
     """What an ordinary tool showed with `ctx.emit`, in order."""
     attachments: tuple[Attachment, ...] = unless_default(())
     """The attachments that it returned, if an `around_tool` hook gave the model something else."""
+    timers: tuple[TimerCall, ...] = unless_default(())
+    """An ordinary tool's calls to `ctx.schedule` and `ctx.unschedule`, in order."""
 
 
 class Reading(Record):
-    """A time, an id or a list of tools that a turn was given. Replay gives it the same one again."""
+    """A time, an id, a list of tools or a profile that a turn was given. Replay gives it the same again."""
 
-    of: Literal["clock", "id", "tools"]
-    """Where it came from: "clock" for `ctx.now()`, "id" for `ctx.new_id()`, and "tools" for an MCP server."""
+    of: Literal["clock", "id", "tools", "profile"]
+    """Where it came from: `ctx.now()`, `ctx.new_id()`, an MCP server, or `ctx.profile`."""
     value: str
-    """The time in ISO 8601 form, the id, or the hash under which `prompts` holds the list of tools.
+    """The time in ISO 8601 form, the id, or the hash under which `prompts` holds the tools or the profile.
 
     It is empty for a server that could not be reached.
     """
@@ -197,6 +223,18 @@ class Archive(Record):
     """It is set for a turn that answered a request with an id."""
 
 
+Closing = Literal["answered", "failed", "stopped", "ended", "handed_over"]
+
+
+class Closed(Record):
+    """What a commit did with the messages that were stored for merging."""
+
+    revisions: tuple[int, ...]
+    """The commits that stored them."""
+    how: Closing
+    """What became of them. Only after "answered" and "handed_over" do models go on seeing them."""
+
+
 class JournalEntry(Record):
     """The record of one commit: why it was made, what flow code was given, and what it changed."""
 
@@ -207,7 +245,7 @@ class JournalEntry(Record):
     at: AwareDatetime
     """The time of the commit, by the engine's clock."""
     kind: Kind
-    """Why it was made. "message", "event" and "delivery" are turns; the rest run no steps."""
+    """Why it was made. "message", "event", "delivery", "timer" and "answer" are turns."""
     input: Json = None
     """What the commit was about, such as an event's name and data, or the id of an action."""
     actor: Actor | None = None
@@ -216,11 +254,12 @@ class JournalEntry(Record):
     """The caller's id for the request, by which a repeat of that request is recognised."""
     follows: int | None = None
     """If this commit continues an earlier call to the engine, the first revision of that call."""
-    result: Literal["answered", "continuing", "failed", "interrupted"] | None = None
+    result: TurnResult | None = None
     """How the turn ended, or None if the commit is not a turn.
 
     "answered" is a turn that finished, and "continuing" one that waits for an effect. "failed" means that the
     flow's own work raised, and "interrupted" that something outside it, such as a deadline, ended the turn.
+    "stored" is a message or an event that was kept for later, for merging or while a person has the session.
     """
     error: Failure | None = None
     """The exception that was raised in the turn, even if `on_error` then handled it."""
@@ -233,13 +272,15 @@ class JournalEntry(Record):
     readings: tuple[Reading, ...] = ()
     """The times and ids that flow code asked for."""
     prompts: dict[str, str] | None = None
-    """Each prompt, and each MCP server's list of tools, that no earlier entry holds, by its hash."""
+    """Each prompt, MCP server's list of tools, and profile that no earlier entry holds, by its hash."""
     prompt_edits: dict[str, PromptEdit] | None = UNLESS_NONE
     """In stored JSON, the new prompts that are kept as edits. A `Session` has their text in `prompts`."""
     trace_id: str | None = None
     """The id of the OpenTelemetry trace in which the commit was made, if there was one."""
     patch: JsonPatch
     """The JSON Patch from the previous head to this one, without `revision`, `commit_id` and `updated_at`."""
+    closed: Closed | None = UNLESS_NONE
+    """It is set if messages were waiting to be answered together before this commit, and no longer are."""
     archive: Archive | None = UNLESS_NONE
     """In a store, what left the head with this commit. A `Session` has that in its own lists."""
 

@@ -19,6 +19,11 @@ def for_archived(record_id: str) -> str:
     return f"archived/{record_id}"
 
 
+def for_closing(revision: int) -> str:
+    """It finds the commit that answered, or otherwise closed, the message that this revision stored."""
+    return f"closing/{revision}"
+
+
 def for_prompt(prompt_key: str) -> str:
     return f"prompt/{prompt_key}"
 
@@ -38,6 +43,8 @@ def keys_of(commit: AnyCommit) -> set[str]:
     keys = {for_request(entry.request_id)} if entry.request_id else set()
     if entry.prompts or entry.prompt_edits:
         keys.update(map(for_prompt, [*(entry.prompts or ()), *(entry.prompt_edits or ())]))
+    if entry.closed:
+        keys.update(map(for_closing, entry.closed.revisions))
     if (archive := entry.archive) and (archive.actions or archive.approvals or archive.stops):
         keys.add(ARCHIVES)
         keys.update(for_archived(action.id) for action in archive.actions.values())

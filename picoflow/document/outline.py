@@ -71,6 +71,8 @@ class Outline(Record):
             changes["first_commit_id"] = entry.commit_id
         if entry.result in ("answered", "continuing"):
             changes |= {"last_success": entry.revision, "last_turn_failed": False}
-        elif entry.result and not (entry.error and entry.error.code == TurnCancelled.code):
+        elif entry.result in ("failed", "interrupted") and not (
+            entry.error and entry.error.code == TurnCancelled.code
+        ):
             changes["last_turn_failed"] = True
         return self.model_copy(update=changes)

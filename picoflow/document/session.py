@@ -15,6 +15,7 @@ from picoflow.document.journal import CommitRecords, JournalEntry
 from picoflow.document.json_values import safe_error_summary, to_json_value
 from picoflow.document.outline import Outline
 from picoflow.document.records import LogRecord, Message, Visit
+from picoflow.document.undone import is_shown_to_user
 from picoflow.errors import InvalidDocument, InvalidInput
 
 
@@ -45,6 +46,11 @@ class Session(SessionFields):
         """The messages of every memory, in the order that they were added."""
         found = [message for memory in self.memories.values() for message in memory.messages]
         return sorted(found, key=lambda message: message.number)
+
+    @property
+    def transcript(self) -> list[Message]:
+        """The conversation as the user now sees it: what was said, without what a rewind took back."""
+        return [message for message in self.messages if is_shown_to_user(message, self.undone)]
 
     @property
     def cancellation(self) -> Cancellation | None:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from picoflow.document.failure import Failure
-from picoflow.document.journal import Archive, CommitRecords
+from picoflow.document.journal import Archive, Closed, CommitRecords
 from picoflow.document.records import Message
 
 
@@ -17,6 +17,7 @@ class _SkimmedEntry(BaseModel, defer_build=True):
     error: Failure | None = None
     prompts: dict[str, Any] | None = None
     prompt_edits: dict[str, Any] | None = None
+    closed: Closed | None = None
     archive: Archive | None = None
 
 

@@ -20,6 +20,7 @@ from picoflow.document.outline import LISTS, Outline
 from picoflow.document.packing import with_whole_lists
 from picoflow.document.records import Message
 from picoflow.document.session import Session, head_after
+from picoflow.document.undone import is_shown_to_user
 from picoflow.document.windows import Windows
 
 _READ_AHEAD = 50
@@ -128,7 +129,7 @@ class Snapshot:
     @property
     def started(self) -> bool:
         """Whether the entry step has been entered."""
-        return self.outline.lengths["sequence"] > 0
+        return self.outline.lengths["sequence"] > 0 and not self.head.before_entry
 
     @property
     def next_message_number(self) -> int:
@@ -174,9 +175,19 @@ class Snapshot:
         self.history.require_keys([key := keys.for_request(request_id)])
         found = None
         for entry in map(self.entry_at, self.history.loaded_with(key, self.revision)):
-            if not entry.follows and (found is None or found.failed):
+            # A message that was stored for merging is stored again only if its answer then failed.
+            if not entry.follows and (
+                found is None or found.failed or entry.result == found.result == "stored"
+            ):
                 found = entry
         return found
+
+    def entry_that_closed(self, revision: int) -> JournalEntry | None:
+        """Return the entry that closed the message which this revision stored for merging, if any has."""
+        key = keys.for_closing(revision)
+        if revision < self.history.complete_from:
+            self.history.require_keys([key])
+        return next(map(self.entry_at, self.history.loaded_with(key, self.revision)), None)
 
     def records_of_call(self, first_revision: int) -> list[CommitRecords]:
         """Return the records of each commit made by the engine call that began at `first_revision`."""
@@ -235,7 +246,7 @@ class Snapshot:
             message
             for revision in range(self.revision, 0, -1)
             for message in reversed(self._read_ahead(revision, backwards=True).messages)
-            if message.spoken
+            if is_shown_to_user(message, self.head.undone)
         )
         return list(islice(newest_first, count))[::-1]
 

@@ -19,7 +19,7 @@ class Named(Protocol):
 class Route:
     """Where the conversation goes next. Make one with `goto`, `say` or `finish`, and return it."""
 
-    kind: Literal["goto", "say", "finish"]
+    kind: Literal["goto", "say", "finish", "hand_over"]
     """The name of the function that made the route."""
     step: str | None = None
     """The name of the step to move to, if there is one."""

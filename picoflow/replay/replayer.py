@@ -141,7 +141,7 @@ class Replayer:
         ]
         draft.sequence, draft.logs = list(commit.sequence), list(commit.logs)
         draft.model_calls, draft.tool_calls = list(entry.model_calls), list(entry.tool_calls)
-        draft.readings = list(entry.readings)
+        draft.readings, draft.closed = list(entry.readings), entry.closed
         return draft
 
     def _copy(self, commit: CommitRecords) -> None:

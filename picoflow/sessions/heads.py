@@ -7,9 +7,8 @@ are in conversation. A session that is gone or cannot be read gives None, so tha
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from picoflow.document.action_index import ActionIndex
 from picoflow.document.change import Change, Selection, Version
-from picoflow.document.head import Head
+from picoflow.document.head import Head, needs_operator
 from picoflow.errors import IncompatibleSession, InvalidDocument
 from picoflow.exception_log import log_background_error
 from picoflow.sessions import loader
@@ -36,11 +35,13 @@ async def head_by_id(store: Store, session_id: str) -> Head | None:
 
 
 async def has_marks(store: Store, summary: Summary, query: Query) -> bool:
-    """Return whether a session passes `last_turn_failed` and `needs_operator`, which a store may ignore."""
+    """Return whether a session passes the filters in `MARKS`, which a store may ignore."""
     if query.last_turn_failed and not summary.errors:  # Every failed turn counts as an error.
         return False
     head = await head_of(store, summary)
-    if head is None or (query.needs_operator and not ActionIndex(head).needs_operator()):
+    if head is None or (query.needs_operator and not needs_operator(head)):
+        return False
+    if query.handed_over and not head.handover:
         return False
     return not query.last_turn_failed or await _last_turn_failed(store, head)
 

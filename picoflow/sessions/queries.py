@@ -48,7 +48,7 @@ class SessionQueries:
     async def search(self, query: Query) -> list[Summary]:
         """One page of the sessions that match. Only the last page is shorter than the query's limit."""
         store = self._repository.store
-        if not (query.last_turn_failed or query.needs_operator):
+        if not (query.last_turn_failed or query.needs_operator or query.handed_over):
             return list(await store.search(query))
         found: list[Summary] = []
         async for summary in search_all(store, query):

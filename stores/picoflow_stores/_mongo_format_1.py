@@ -50,6 +50,8 @@ async def are_present(connection: Connection) -> bool:
 
 async def find_sessions(connection: Connection, query: Query) -> list[Document]:
     """Return the `_search` of the first sessions that may match, in no order and perhaps more than once."""
+    if query.handed_over:  # Format 1 has no such thing.
+        return []
     tests: list[Document] = [
         {f"_search.{name}": {_OPERATORS[op]: value}} for name, op, value in conditions(query)
     ]

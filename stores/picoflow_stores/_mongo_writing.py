@@ -17,7 +17,7 @@ from contextlib import suppress
 from pydantic_core import to_json
 
 from picoflow.document.change import parse_stored
-from picoflow.document.head import Head, window_starts
+from picoflow.document.head import OPTIONAL_FIELDS, Head, window_starts
 from picoflow.document.journal import CommitRecords
 from picoflow.document.mongo_format import field_name
 from picoflow.errors import SessionFull, StoreUnavailable
@@ -98,7 +98,8 @@ async def _update_for(change: Change, before: Head | None) -> Document:
             fields |= {f"_shown.{memory}.{run}": text for run, text in runs.items()}
         starts = window_starts(head)
         passed = {name: range(old, starts[name]) for name, old in window_starts(before).items()}
-        if paths := [f"_shown.{field_name(name)}.{run_field(n)}" for name in passed for n in passed[name]]:
+        paths = [f"_shown.{field_name(name)}.{run_field(n)}" for name in passed for n in passed[name]]
+        if paths := paths + [n for n in OPTIONAL_FIELDS if getattr(before, n) and not getattr(head, n)]:
             update["$unset"] = dict.fromkeys(paths, "")
     return update
 

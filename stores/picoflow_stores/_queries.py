@@ -17,6 +17,7 @@ _MAY_PASS_IN_FORMAT_1 = {
     "last_turn_failed": "errors > 0",
     "needs_operator": """(head LIKE '%"status":"unknown"%'
         OR replace(head, '"delivery_failures":0', '') LIKE '%"delivery_failures":%')""",
+    "handed_over": "false",
 }
 """A session in format 1 has no listings. These conditions hold for each one that has the mark."""
 
