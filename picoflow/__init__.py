@@ -36,6 +36,7 @@ from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.policies import Budget, Migration
 from picoflow.flow.routes import Retry, Route, finish, goto, say
 from picoflow.flow.step import Step
+from picoflow.flow.subflow import SubFlow
 from picoflow.limits import Limits
 from picoflow.models.protocol import Identity
 from picoflow.runtime.validation import RunOptions
@@ -83,6 +84,7 @@ __all__ = [
     "StaleDecision",
     "Step",
     "StepEntered",
+    "SubFlow",
     "Succeeded",
     "SyncEngine",
     "TextDelta",

@@ -18,8 +18,8 @@ from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.routes import Retry
 
 Decision = Literal["approve", "reject", "revoke"]
-Validate = Callable[[Draft, ActionDefinition[..., Any], dict[str, Any]], None]
-"""Runs a function's `validate` hooks on these arguments. They are flow code, which this layer cannot run."""
+Validate = Callable[[Draft, ActionDefinition[..., Any], dict[str, Any], str | None], None]
+"""Runs a function's `validate` hooks on arguments, in a scope. This layer cannot run flow code itself."""
 
 
 def check_tenant(head: SessionFields, by: Actor) -> None:
@@ -154,9 +154,9 @@ def _correct(
         return approval, action
     known = draft.actions.action_count
     try:
-        validate(draft, function, values)
+        validate(draft, function, values, action.scope)
         transition(draft, action, "superseded", "the reviewer corrected it")
-        new = propose(draft, function, values, function.approval, correcting=action)
+        new = propose(draft, function, values, function.approval, action.scope, correcting=action)
     except Retry as refusal:
         raise InvalidInput(str(refusal)) from None
     replacement = draft.actions.approval(new.approval_id)

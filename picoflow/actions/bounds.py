@@ -24,14 +24,14 @@ def check_bounds(
 
 
 def approval_covering(
-    draft: Draft, function: ActionDefinition[..., Any], args: Mapping[str, Any]
+    draft: Draft, function: ActionDefinition[..., Any], args: Mapping[str, Any], scope: str | None
 ) -> tuple[ApprovalRequest, Action] | None:
     """An unused approval whose bounds hold these arguments, and the action that has it now."""
     for approval in draft.actions.live_approvals():
         usable = approval.status == "approved" and approval.bounds and draft.now < approval.expires_at
         original = draft.actions.get(approval.action_id) if usable else None
         same = original and (original.name, original.source) == (function.name, function.source)
-        if original and same and _covers(approval, function, args):
+        if original and same and original.scope == scope and _covers(approval, function, args):
             return approval, original
     return None
 

@@ -8,21 +8,25 @@ from picoflow.document.actions import Stop
 from picoflow.document.draft import Draft
 from picoflow.document.head import Origin
 from picoflow.document.records import Status
+from picoflow.document.subflows import is_within
 
 
-def cancel_unclaimed(draft: Draft, reason: str) -> None:
-    """Cancel every action that is not yet claimed, and revoke every unused approval."""
-    for action in draft.actions.in_play():
+def cancel_unclaimed(draft: Draft, reason: str, within: str | None = None) -> None:
+    """Cancel every action that is not yet claimed, and revoke every unused approval, within a scope."""
+    actions = [each for each in draft.actions.in_play() if is_within(each.scope, within)]
+    for action in actions:
         if action.unclaimed:
             transition(draft, action, "cancelled", reason)
     for approval in draft.actions.live_approvals():
-        update_approval(draft, approval, status="revoked")
+        if any(each.id == approval.action_id for each in actions):
+            update_approval(draft, approval, status="revoked")
 
 
-def bar_further_claims(draft: Draft) -> None:
+def bar_further_claims(draft: Draft, within: str | None) -> None:
     """Keep an effect that is running or unknown from being claimed again, even if it is idempotent."""
     for action in draft.actions.in_play():
-        if action.unsettled and all(line.reason != NOT_AGAIN for line in action.trail):
+        is_barred = any(line.reason == NOT_AGAIN for line in action.trail)
+        if action.unsettled and is_within(action.scope, within) and not is_barred:
             append_note(draft, action, NOT_AGAIN)
 
 

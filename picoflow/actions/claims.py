@@ -19,6 +19,7 @@ from picoflow.actions.proposals import digest_of
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
 from picoflow.document.json_form import to_display_json
+from picoflow.document.subflows import request_key
 from picoflow.errors import InvalidInput, StaleDecision
 from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition, Effect
@@ -45,7 +46,7 @@ class AttemptResult:
 
 def claim_blocker(draft: Draft, action: Action) -> str | None:
     """Why this action must not be claimed now, or None if nothing stands in the way."""
-    request = draft.head.requests.get(action.name)
+    request = draft.head.requests.get(request_key(action.scope, action.name))
     if predates_stop_or_copy(draft.head, action):
         return "the session was stopped or copied after the proposal"
     if any(line.reason == NOT_AGAIN for line in action.trail):

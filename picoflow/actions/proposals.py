@@ -19,6 +19,7 @@ from picoflow.document.actions import Action, ApprovalRequest, Source
 from picoflow.document.draft import Draft
 from picoflow.document.head import Request
 from picoflow.document.json_values import as_text, canonical, digest, replace_surrogates, to_json_value
+from picoflow.document.subflows import outer_scope, request_key
 from picoflow.errors import FlowError
 from picoflow.flow.callables import call_sync, call_with_wanted
 from picoflow.flow.flow import Flow
@@ -31,22 +32,26 @@ def digest_of(name: str, args: Any, source: Source | None = None) -> str:
     return digest(canonical([name, args, source.model_dump()] if source else [name, args]))
 
 
-def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], state: Any) -> None:
+def supersede_if_changed(
+    draft: Draft, function: ActionDefinition[..., Any], state: Any, scope: str | None
+) -> None:
     """If the value of the function's `depends_on` has changed, supersede the actions that rested on the old
     one.
     """
-    name = function.name
+    name, key = function.name, request_key(scope, function.name)
     what = f"depends_on of {name}"
     value = to_json_value(call_sync(function.depends_on, what, state), what) if function.depends_on else None
-    known = draft.head.requests.get(name)
+    known = draft.head.requests.get(key)
     if known and canonical(known.value) == canonical(value):
         return
     request = Request(version=known.version + 1 if known else 1, value=value)
-    draft.head.requests = draft.head.requests | {name: request}
+    draft.head.requests = draft.head.requests | {key: request}
     for action in draft.actions.in_play():
-        if action.name == name and can_transition(action, "superseded"):
+        if (action.scope, action.name) != (scope, name):
+            continue
+        if can_transition(action, "superseded"):
             transition(draft, action, "superseded", "the request changed")
-        elif action.name == name and action.kind == "job" and (action.deliver_at or action.parked):
+        elif action.kind == "job" and (action.deliver_at or action.parked):
             append_note(
                 draft,
                 action,
@@ -56,10 +61,15 @@ def supersede_if_changed(draft: Draft, function: ActionDefinition[..., Any], sta
             )
 
 
-def supersede_all_changed(draft: Draft, flow: Flow, state: Any) -> None:
-    for name in draft.head.requests:
-        if function := flow.find_action(name):
-            supersede_if_changed(draft, function, state)
+def requested_functions(draft: Draft, flow: Flow, scope: str | None) -> list[ActionDefinition[..., Any]]:
+    """Return the effects and jobs that a scope has ever proposed. `flow` is that scope's."""
+    names = [key.rpartition("/")[2] for key in draft.head.requests if outer_scope(key) == scope]
+    return list(filter(None, map(flow.find_action, names)))
+
+
+def supersede_all_changed(draft: Draft, flow: Flow, state: Any, scope: str | None) -> None:
+    for function in requested_functions(draft, flow, scope):
+        supersede_if_changed(draft, function, state, scope)
 
 
 def propose(
@@ -67,6 +77,7 @@ def propose(
     function: ActionDefinition[..., Any],
     values: dict[str, Any],
     rule: Approval | None,
+    scope: str | None,
     *,
     correcting: Action | None = None,
 ) -> Action:
@@ -81,7 +92,8 @@ def propose(
     if path := function.signature.first_changed_path(args):
         raise FlowError(f"{path} would change when validated again, so it cannot be approved.")
     fingerprint = digest_of(function.name, args, function.source)
-    if same := next((a for a in draft.actions.open() if a.digest == fingerprint), None):
+    others = [each for each in draft.actions.open() if each.scope == scope]
+    if same := next((a for a in others if a.digest == fingerprint), None):
         return same
     if rule and rule.role is None and head.owner is None:
         raise FlowError(
@@ -89,11 +101,7 @@ def propose(
         )
     summary = _summary(function, rule, values, args) if rule else None
     key = to_json_value(function.exclusive_key(values), f"exclusive of {function.name}")
-    rivals = [
-        a
-        for a in draft.actions.open()
-        if a.name == function.name and key is not None and a.exclusive_key == key
-    ]
+    rivals = [a for a in others if a.name == function.name and key is not None and a.exclusive_key == key]
     if any(rival.unsettled for rival in rivals):
         raise Retry(
             f"An earlier {function.name} was submitted and its outcome is not known yet. Wait for it."
@@ -102,7 +110,7 @@ def propose(
         transition(draft, rival, "superseded", "a new proposal replaced it")
 
     action_id = draft.derive_id(f"action/{draft.actions.action_count}")[:16]
-    version = head.requests[function.name].version
+    version = head.requests[request_key(scope, function.name)].version
     covers: dict[str, Any] = {
         "action_id": action_id,
         "digest": fingerprint,
@@ -114,7 +122,7 @@ def propose(
     held, approval, reason = head.held and draft.kind == "delivery", None, ""
     if correcting:
         held, reason = correcting.held, f"a reviewer's correction of action {correcting.id}"
-    if rule and not correcting and (found := bounds.approval_covering(draft, function, args)):
+    if rule and not correcting and (found := bounds.approval_covering(draft, function, args, scope)):
         approval, original = found
         if original.unclaimed:
             transition(draft, original, "superseded", "a proposal within the bounds took over its approval")
@@ -149,6 +157,7 @@ def propose(
         approval_id=approval.id if approval else None,
         exclusive_key=key,
         source=function.source,
+        scope=scope,
         stops=head.stop_count,
         held=held and function.kind == "effect",
         due_at=None if waits else draft.now,
@@ -172,10 +181,11 @@ def _summary(
     return replace_surrogates(words)
 
 
-def usable_result(draft: Draft, function: ActionDefinition[..., Any]) -> Action | None:
+def usable_result(draft: Draft, function: ActionDefinition[..., Any], scope: str | None) -> Action | None:
     """The function's latest action that succeeded, unless the state that it rested on has changed since."""
-    request = draft.head.requests.get(function.name)
+    request = draft.head.requests.get(request_key(scope, function.name))
     # The head keeps each job's latest result, but not each effect's.
     actions = draft.actions.in_head() if function.kind == "job" else draft.all_actions()
-    action = next((a for a in reversed(actions) if a.name == function.name and a.status == "succeeded"), None)
+    own = [each for each in actions if (each.scope, each.name) == (scope, function.name)]
+    action = next((each for each in reversed(own) if each.status == "succeeded"), None)
     return action if action and request and action.request_version == request.version else None

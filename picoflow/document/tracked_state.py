@@ -20,7 +20,7 @@ from picoflow.document.json_values import LONG, depth_of, safe_error_summary
 from picoflow.document.known_items import Collection, Group
 from picoflow.document.layout import FieldPath, collections_in
 from picoflow.document.watch import Watch
-from picoflow.errors import InvalidInput
+from picoflow.errors import FlowError, InvalidInput
 
 _DEEPEST = 190
 """How deeply a stored state may be nested. It may have been written under another `Limits.json_depth`."""
@@ -48,6 +48,14 @@ def _read(model: type[BaseModel], text: bytes, path: str) -> BaseModel:
 def as_json(state: BaseModel, path: str, depth: int = 64) -> Any:
     """A state in the form in which it is stored, whether or not it will come back from that."""
     return _codec(type(state)).encode_unchecked(state, path, depth)
+
+
+def empty_state(model: type[BaseModel], flow: str) -> Any:
+    """The JSON of the state with which the flow of this name starts."""
+    try:
+        return as_json(restore(model, {}, "an empty state"), "state")
+    except InvalidInput as error:
+        raise FlowError(f'Flow "{flow}": {error}. Give each field a default.') from None
 
 
 class TrackedState:

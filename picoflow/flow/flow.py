@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from typing_extensions import TypeForm, TypeVar
 
 from picoflow.document.actions import Action
+from picoflow.document.subflows import path_of
 from picoflow.errors import FlowError, suggest
 from picoflow.flow.callables import name_of
 from picoflow.flow.context import Context
@@ -21,6 +22,7 @@ from picoflow.flow.registry import FunctionRegistry
 from picoflow.flow.routes import Named
 from picoflow.flow.servers import ToolServer, effect_without_server
 from picoflow.flow.step import ModelChoice, Prompt, Step
+from picoflow.flow.subflow import SubFlow
 
 State = TypeVar("State", bound=BaseModel, default=Any)
 Own = TypeVar("Own", bound=BaseModel, default=Any)
@@ -200,6 +202,30 @@ class Flow(FunctionRegistry[State]):
 
         return declare if fn is None else declare(fn)
 
+    def subflow(self, name: str, flow: "Flow[Any]") -> SubFlow[State]:
+        """Declare a step that runs another flow, for as many turns as that needs, and return the step.
+
+        Each `goto` to it starts the inner flow with fresh state. When that returns `finish`, the step that
+        entered it carries on. The inner flow's steps are named as in "verify.ask".
+
+            verify = shop.subflow("verify", identify)
+
+        Args:
+            name: What routes and stored sessions call the step. It must be unique in this flow.
+            flow: The inner flow. It may be used by several flows, and more than once by one.
+
+        Raises:
+            FlowError: `flow` is not a flow, or is this flow or contains it.
+        """
+        if not isinstance(flow, Flow):
+            raise FlowError(
+                f'Flow "{self.name}": subflow takes a name and a Flow, not a {type(flow).__name__}.'
+            )
+        if self in flow.with_inner_flows():
+            raise FlowError(f'Flow "{self.name}" cannot contain itself, as it would through "{name}".')
+        self.steps.append(step := SubFlow[State](name, flow))
+        return step
+
     def memory(
         self,
         name: str = "main",
@@ -345,6 +371,27 @@ class Flow(FunctionRegistry[State]):
         hint = suggest(name, [step.name for step in self.steps])
         raise FlowError(f'Flow "{self.name}": {asker} went to step "{name}", which is not declared. {hint}')
 
+    def with_inner_flows(self) -> list["Flow[Any]"]:
+        """List this flow and then its sub-flows, at any depth. One may appear several times."""
+        inner = [step.flow for step in self.steps if isinstance(step, SubFlow)]
+        return [self, *[each for flow in inner for each in flow.with_inner_flows()]]
+
+    def sensitive_names(self) -> list[str]:
+        """List the names in the `sensitive` of this flow and of its sub-flows, each once."""
+        return list(dict.fromkeys(name for each in self.with_inner_flows() for name in each.sensitive))
+
+    def inner_flow(self, path: Sequence[str]) -> "Flow[Any] | None":
+        """Return the flow that the sub-flows with these names lead to, or None if one is not declared."""
+        if not path:
+            return self
+        step = self.find_step(path[0])
+        return step.flow.inner_flow(path[1:]) if isinstance(step, SubFlow) else None
+
+    def step_at(self, name: str) -> Step[Any, Any, Any] | None:
+        """Return the step that a session calls by this name, which may be a sub-flow's, or else None."""
+        *path, own = name.split(".")
+        return flow.find_step(own) if (flow := self.inner_flow(path)) else None
+
     def functions(self) -> list[DeclaredFunction[..., Any]]:
         """List the tools, effects and jobs of the flow and of its steps. One may appear several times."""
         return [*self.declared, *(each for step in self.steps for each in step.functions)]
@@ -355,14 +402,19 @@ class Flow(FunctionRegistry[State]):
 
     def may_ask_in_chat(self) -> bool:
         """Return whether an approval may be asked in chat. An MCP server's effects are not known ahead."""
-        approvals = [each.approval for each in self.functions() if isinstance(each, ActionDefinition)]
-        return any(each and each.in_chat for each in approvals) or bool(self.servers())
+        flows = self.with_inner_flows()
+        approvals = [
+            f.approval for each in flows for f in each.functions() if isinstance(f, ActionDefinition)
+        ]
+        return any(each and each.in_chat for each in approvals) or any(each.servers() for each in flows)
 
     def definition_of(self, action: Action) -> ActionDefinition[..., Any] | None:
         """Return the effect or job that runs a stored action, or None if the flow does not declare it."""
+        if (flow := self.inner_flow(path_of(action.scope))) is None:
+            return None
         if action.source is None:
-            return self.find_action(action.name)
-        server = next((each for each in self.servers() if each.name == action.source.server), None)
+            return flow.find_action(action.name)
+        server = next((each for each in flow.servers() if each.name == action.source.server), None)
         return server._effect(action.name, action.source) if server else effect_without_server(action)
 
     def find_action(self, name: str) -> ActionDefinition[..., Any] | None:

@@ -29,6 +29,8 @@ class Route:
     """The `data` of `say` or `finish`, or the `result` of `goto`."""
     target: Named | str | None = field(default=None, compare=False, repr=False, kw_only=True)
     """The step as the author gave it. Its name alone would not show that it belongs to another flow."""
+    _scope: Any = field(default=None, compare=False, repr=False, kw_only=True)
+    """The engine's note of which flow gave the route, where that may not be the one that has the step."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
@@ -64,11 +66,12 @@ def say(text: str, data: Any = None, goto: Named | str | None = None) -> Route:
 
 
 def finish(text: str = "", data: Any = None) -> Route:
-    """Return a route that answers the user and completes the session. Open actions carry on.
+    """Return a route that answers the user and completes the session or the sub-flow. Open actions carry on.
 
     Args:
         text: The exact words of the answer.
-        data: A value for the application, which gets it as JSON in `Reply.data`.
+        data: A value for the application, which gets it as JSON in `Reply.data`. A sub-flow's goes to
+            `on_finish` instead.
     """
     return Route("finish", None, text, data)
 

@@ -27,7 +27,7 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
     An action runs only if it has a stub, and any other stays as it is. `history` is the whole record, from
     which tools are served. Returns False if the flow made a call that nothing could answer.
     """
-    if replayed.snapshot.head.flow_version != replayed.flow.version:
+    if compatibility.needs_migration(replayed.snapshot.head, replayed.flow):
         compatibility.migrate(draft := _new_draft(replayed, "migration"), replayed.flow)
         replayed.commit(draft)
     check_running(replayed.snapshot.head)

@@ -13,6 +13,7 @@ from picoflow.document.head import Head
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical, to_json_value
 from picoflow.document.records import assistant_replies
+from picoflow.document.subflows import path_of
 from picoflow.document.tracked_state import as_json, restore
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
@@ -30,7 +31,16 @@ def compare(
 ) -> list[Difference]:
     """Return every way in which a replayed turn differs. Each side is a commit and the head after it."""
     before, after = _observe(flow, *recorded), _observe(flow, *replayed)
-    # States that differ are read as today's code reads them, so a new field with a default is no change.
+    _read_states_as_today(flow, before, after)
+    for entry in before["sub-flows"].keys() & after["sub-flows"].keys():
+        if inner := flow.inner_flow(path_of(entry)):
+            _read_states_as_today(inner, before["sub-flows"][entry], after["sub-flows"][entry])
+    found = list(_differences(before, after, ""))
+    return found or list(_reorderings(flow, recorded[1].journal[0].patch, before, after))
+
+
+def _read_states_as_today(flow: Flow, before: dict[str, Any], after: dict[str, Any]) -> None:
+    """Read the states that differ as today's code reads them, so a new field with a default is no change."""
     if before["state"] != after["state"]:
         for side in (before, after):
             side["state"] = _as_read_today(flow.state, side["state"])
@@ -38,8 +48,6 @@ def compare(
         if step.state and before["step_states"].get(step.name) != after["step_states"].get(step.name):
             for side in (before["step_states"], after["step_states"]):
                 side[step.name] = _as_read_today(step.state, side.get(step.name, {}))
-    found = list(_differences(before, after, ""))
-    return found or list(_reorderings(flow, recorded[1].journal[0].patch, before, after))
 
 
 def _reorderings(flow: Flow, changes: patch.Patch, before: Any, after: Any) -> Iterator[Difference]:
@@ -89,7 +97,8 @@ def proposals(head: Head) -> list[dict[str, Any]]:
 def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
     """Return the parts of a turn's result that must be the same, under the names that a report uses."""
     replies, entry = assistant_replies(commit.messages), commit.journal[0]
-    pure = {function.name for function in flow.functions() if isinstance(function, Tool) and function.pure}
+    flows = flow.with_inner_flows()
+    pure = {f.name for each in flows for f in each.functions() if isinstance(f, Tool) and f.pure}
     # A pure tool that only code calls is a helper, which may come and go without changing anything.
     calls = [call for call in entry.tool_calls if call.call_id or not (call.pure or call.name in pure)]
     terms = {"role", "editable", "expires_at", "summary", "count", "in_chat", "status"}
@@ -99,6 +108,10 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "status": head.status,
         "state": head.state,
         "step_states": dict(head.step_states),
+        "sub-flows": {
+            entry.id: {"state": entry.state, "step_states": dict(entry.step_states), "left": entry.left}
+            for entry in head.subflows
+        },
         "reply": join_texts(*[message.content for message in replies]),
         "data": [message.data for message in replies if message.data is not None],
         "cards": [message.card for message in replies if message.card is not None],
@@ -108,12 +121,12 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         ],
         # Calls that run side by side end in any order.
         "tool calls": sorted(([call.name, call.args] for call in calls), key=canonical),
-        "told to the model": _told_by_flow_code(commit, pure, bool(flow.hooks.around_tool)),
+        "told to the model": _told_by_flow_code(commit, pure, any(each.hooks.around_tool for each in flows)),
         # Where the flow sets no window, only `ctx.memory.clear()` moves the start.
         "memory starts": {
             name: window.start
             for name, window in head.memories.items()
-            if window.start and name not in flow.memories
+            if window.start and not any(name in each.memories for each in flows)
         },
     }
 

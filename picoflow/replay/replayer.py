@@ -26,6 +26,7 @@ from picoflow.replay.replay_io import ReplayIO
 from picoflow.replay.replayed_session import ReplayedSession
 from picoflow.replay.report import Difference, Report, tally
 from picoflow.replay.substitutes import Substitutes
+from picoflow.sessions.compatibility import needs_migration
 from picoflow.turn.triggers import is_withheld, trigger_of
 
 
@@ -119,6 +120,8 @@ class Replayer:
     def _why_not_compared(self, commit: CommitRecords, recorded: Head) -> str | None:
         if recorded.flow_version != self.flow.version:
             return f"flow version {recorded.flow_version}"
+        if needs_migration(recorded, self.flow) or needs_migration(self._replayed.snapshot.head, self.flow):
+            return "another version of a sub-flow"
         if commit.journal[0].result == "interrupted":
             return "interrupted from outside"
         if is_withheld(trigger_of(commit)):

@@ -92,14 +92,17 @@ def _check_substitutes(flow: Flow, stubs: Any, live: list[str]) -> None:
     """Refuse stubs and live tools that the flow lacks, or that would run a real effect or job."""
     if not isinstance(stubs, Mapping):
         raise InvalidInput("--stubs must name a mapping from names to functions.")
-    functions = {function.name: function for function in flow.functions()}
+    flows = flow.with_inner_flows()
+    functions = [function for each in flows for function in each.functions()]
+    names = {function.name for function in functions}
     for name in (*stubs, *live):
-        if name not in functions and name not in live and flow.servers():
+        if name not in names and name not in live and any(each.servers() for each in flows):
             continue  # It may be an MCP server's tool.
-        if name not in functions:
-            raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, functions)}')
-        function = functions[name]
-        if getattr(function, "pure", False):
+        if name not in names:
+            raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, names)}')
+    for function in functions:  # Two flows may each have a function of one name.
+        name = function.name
+        if (name in stubs or name in live) and getattr(function, "pure", False):
             raise InvalidInput(f'"{name}" is a pure tool, which always runs for real.')
         real = getattr(stubs.get(name), "fn", stubs.get(name)) is function.fn
         if isinstance(function, ActionDefinition) and (name in live or real):

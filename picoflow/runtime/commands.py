@@ -28,6 +28,7 @@ from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import validate_correction
+from picoflow.turn.scopes import current_memory
 
 
 class Commands:
@@ -42,10 +43,8 @@ class Commands:
             approvals.check_tenant(draft.head, by)
             check_running(draft.head)
             check_size(draft.base, len(text.encode()), self._config.limits)
-            flow = self._config.flows.get(draft.head.flow)
-            step = flow.find_step(draft.head.step) if flow else None
-            draft.actor = by
-            draft.add_message("assistant", text, by.id, step.memory if step else "main")
+            draft.actor, flow = by, self._config.flows.get(draft.head.flow)
+            draft.add_message("assistant", text, by.id, current_memory(flow, draft.head))
 
         snapshot = await self._repository.load(session_id)
         snapshot, _ = await self._repository.commit_with_retry(snapshot, "post", edit)
@@ -74,12 +73,12 @@ class Commands:
         return await self._repository.read(snapshot, call.reply)
 
     def _validate_correction(
-        self, draft: Draft, function: ActionDefinition[..., Any], values: dict[str, Any]
+        self, draft: Draft, function: ActionDefinition[..., Any], values: dict[str, Any], scope: str | None
     ) -> None:
         config = self._config
         io = LiveIO(config.now, config.limits, None)
         turn = Turn(config.flow_of(draft.head), draft, io, config.limits, identity_of(draft.head))
-        validate_correction(turn, function, values)
+        validate_correction(turn, function, values, scope)
 
     async def resolve(
         self,

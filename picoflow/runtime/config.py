@@ -54,4 +54,8 @@ class EngineConfig:
         """A context manager that gives `ctx.deps` for one turn or one action."""
         if self.deps_factory:
             return self.deps_factory(identity)
-        return nullcontext(flow.deps if self.deps is None else self.deps)
+        if self.deps is not None:
+            return nullcontext(self.deps)
+        return nullcontext(
+            next((each.deps for each in flow.with_inner_flows() if each.deps is not None), None)
+        )

@@ -16,6 +16,7 @@ from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.runtime.validation import IncomingMessage
 from picoflow.sessions.compatibility import new_session_draft
 from picoflow.turn.reply_stream import ReplyStream
+from picoflow.turn.scopes import entered_flows
 
 
 class Conversations:
@@ -71,7 +72,7 @@ class Conversations:
             token.update_from(snapshot)
             # Only the session can say which flow it has, and so which events.
             services.config.validator.validate(flow := services.config.flow_of(snapshot.head))
-            trigger = validation.event(flow, name, data, services.config.limits)
+            trigger = validation.event(entered_flows(flow, snapshot.head), name, data, services.config.limits)
             snapshot = await TurnRunner(services, call, trigger).run(snapshot, token)
             return await self._finish(call, snapshot, token)
 

@@ -71,7 +71,7 @@ class DraftRunner:
         if self._latest and self._latest.trigger:
             storable = self._latest.trigger
         else:
-            storable = before_screening(flow, self.trigger, self.call.request_id)
+            storable = before_screening(flow, draft, self.trigger)
         trigger = self._with_arrival(storable, draft.base)
         draft.input = trigger.input
         failure.record_interrupted_turn(draft, flow, trigger, error)

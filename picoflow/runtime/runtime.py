@@ -52,7 +52,8 @@ async def _close_at_shutdown(config: EngineConfig, store: Store | None) -> Async
     try:
         yield
     finally:
-        for server in {server for flow in config.flows.values() for server in flow.servers()}:
+        flows = [each for flow in config.flows.values() for each in flow.with_inner_flows()]
+        for server in {server for flow in flows for server in flow.servers()}:
             await server._disconnect()
         if store:
             await store.close()

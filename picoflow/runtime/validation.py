@@ -145,10 +145,11 @@ def _user_message(value: str | None, attachments: Sequence[Attachment], limits: 
     return UserMessage(text(value or "", "The message", room), tuple(attachments))
 
 
-def event(flow: Flow, name: str, data: Any, limits: Limits) -> SystemEvent:
-    hook = flow.events.get(check_name(name, "The event's name"))
-    if hook is None:
-        raise InvalidInput(f'Flow "{flow.name}" has no event "{name}". {suggest(name, flow.events)}')
+def event(flows: Sequence[Flow], name: str, data: Any, limits: Limits) -> SystemEvent:
+    """`flows` are those that the conversation is in, outermost first."""
+    hooks = {event: hook for flow in flows for event, hook in flow.events.items()}
+    if (hook := hooks.get(check_name(name, "The event's name"))) is None:
+        raise InvalidInput(f'Flow "{flows[0].name}" has no event "{name}". {suggest(name, hooks)}')
     (data,) = hook.signature.bind([data], {}, limits.json_depth).values()
     data = payload(data, "data", limits)
     hook.signature.validate({hook.signature.names[0]: data})

@@ -9,12 +9,13 @@ from picoflow.actions.proposals import supersede_all_changed
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
-from picoflow.document.head import Head
+from picoflow.document.head import Head, entered_subflows
 from picoflow.document.json_values import to_json_value
 from picoflow.document.records import Usage
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.tracked_state import TrackedState, UnusedStates, as_json, restore
-from picoflow.errors import FlowError, IncompatibleSession, InvalidInput
+from picoflow.document.subflows import SubFlowEntry, local_name, outer_scope, path_of
+from picoflow.document.tracked_state import TrackedState, UnusedStates, empty_state, restore
+from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
 from picoflow.flow.policies import Migration
@@ -23,10 +24,6 @@ from picoflow.models.protocol import Identity
 
 def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
     """The draft that creates a session."""
-    try:
-        state = as_json(restore(flow.state, {}, "an empty state"), "state")
-    except InvalidInput as error:
-        raise FlowError(f'Flow "{flow.name}": {error}. Give each field a default.') from None
     head = Head(
         id=identity.session_id,
         flow=flow.name,
@@ -40,8 +37,8 @@ def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
         updated_at=now,
         expires_at=now + flow.idle_ttl if flow.idle_ttl else None,
         step=flow.steps[0].name,
-        state=state,
-        sensitive=list(flow.sensitive),
+        state=empty_state(flow.state, flow.name),
+        sensitive=flow.sensitive_names(),
         usage=Usage(),
     )
     return Draft(Snapshot.empty(head), "create", now)
@@ -52,16 +49,55 @@ def identity_of(head: Head) -> Identity:
     return Identity(session_id=head.id, owner=head.owner, tenant=head.tenant, context=context)
 
 
+def needs_migration(head: Head, flow: Flow) -> bool:
+    """Return whether the session, or a sub-flow in it, is stored at another version than its code has."""
+    return head.flow_version != flow.version or any(
+        (inner := flow.inner_flow(path_of(entry.id))) and entry.flow_version != inner.version
+        for entry in head.subflows
+    )
+
+
 def migrate(draft: Draft, flow: Flow) -> None:
-    """Bring a session up to the flow's version."""
+    """Bring a session up to the version of its flow, and of each sub-flow that it is in."""
     head = draft.head
-    if head.flow_version == flow.version:
+    if not needs_migration(head, flow):
         return
-    if head.flow_version > flow.version:
-        raise _incompatible(head, flow, f"it is at version {head.flow_version}", "Run the newer code.")
+    draft.input = {"from": head.flow_version, "to": flow.version}
+    # A flow is at the step that entered its sub-flow, and the innermost one at the session's step.
+    entered = entered_subflows(head)
+    steps = {outer_scope(entry.id): entry.caller for entry in entered}
+    innermost = entered[-1].id if entered else None
+    steps[innermost] = local_name(head.step)
+    old = _migrated(head, flow, head, steps[None])
+    steps[None], head.flow_version, head.state, head.step_states = (
+        old.step,
+        flow.version,
+        old.state,
+        old.step_states,
+    )
+    entries = []
+    for entry in head.subflows:
+        inner = _flow_of(head, flow, entry)
+        old = _migrated(head, inner, entry, steps.get(entry.id, inner.steps[0].name))
+        steps[entry.id] = old.step
+        fields = {"flow_version": inner.version, "state": old.state, "step_states": old.step_states}
+        caller = entry.caller if entry.left else steps[outer_scope(entry.id)]
+        entries.append(entry.model_copy(update=fields | {"caller": caller}))
+    head.subflows, head.step = entries, ".".join([*path_of(innermost), steps[innermost]])
+    check_compatible(head, flow)
+    supersede_all_changed(draft, flow, restore(flow.state, head.state, "state"), None)
+    for entry in entries:
+        inner = _flow_of(head, flow, entry)
+        supersede_all_changed(draft, inner, restore(inner.state, entry.state, "state"), entry.id)
+
+
+def _migrated(head: Head, flow: Flow, stored: Head | SubFlowEntry, step: str) -> Migration:
+    """Run one flow's migrations on what is stored of it."""
+    if stored.flow_version > flow.version:
+        raise _incompatible(head, flow, f"it is at version {stored.flow_version}", "Run the newer code.")
     # Two items may be one object. `deepcopy` would keep that, and a change to one would reach both.
-    old = Migration(head.step, from_json(to_json(head.state)), from_json(to_json(head.step_states)))
-    for version in range(head.flow_version, flow.version):
+    old = Migration(step, from_json(to_json(stored.state)), from_json(to_json(stored.step_states)))
+    for version in range(stored.flow_version, flow.version):
         if version not in flow.migrations:
             raise _incompatible(head, flow, f"it is at version {version}", f"Add @flow.migrate({version}).")
         try:
@@ -70,27 +106,37 @@ def migrate(draft: Draft, flow: Flow) -> None:
             raise _incompatible(
                 head, flow, f"migrate({version}) raised {type(error).__name__}", "Mend it."
             ) from error
-    draft.input = {"from": head.flow_version, "to": flow.version}
-    head.step, head.flow_version = old.step, flow.version
-    head.state, head.step_states = (
-        to_json_value(old.state, "state"),
-        to_json_value(old.step_states, "step_states"),
+    return Migration(
+        old.step, to_json_value(old.state, "state"), to_json_value(old.step_states, "step_states")
     )
-    check_compatible(head, flow)
-    supersede_all_changed(draft, flow, restore(flow.state, head.state, "state"))
+
+
+def _flow_of(head: Head, flow: Flow, entry: SubFlowEntry) -> Flow:
+    if (inner := flow.inner_flow(path_of(entry.id))) is None:
+        raise _incompatible(head, flow, f'its sub-flow "{entry.name}" is not declared', "Restore it.")
+    return inner
 
 
 def check_compatible(head: Head, flow: Flow) -> UnusedStates:
     """Refuse a session that today's code could not run, or would lose part of. Return the states it read."""
-    if flow.find_step(head.step) is None:
-        raise _incompatible(head, flow, f'its step "{head.step}" is not declared')
+    steps = [head.step]
+    for entry in head.subflows:
+        _read_states(head, _flow_of(head, flow, entry), entry)
+        steps += [] if entry.left else [".".join([*path_of(outer_scope(entry.id)), entry.caller])]
+    for name in steps:
+        if flow.step_at(name) is None:
+            raise _incompatible(head, flow, f'its step "{name}" is not declared')
     for action in ActionIndex(head).in_play():
         if (action.open or action.deliver_at) and flow.definition_of(action) is None:
             raise _incompatible(
                 head, flow, f'its open {action.kind} "{action.name}" is not declared', "Restore it."
             )
-    stored = [(flow.state, head.state, "state")]
-    for name, own in head.step_states.items():
+    return _read_states(head, flow, head)
+
+
+def _read_states(head: Head, flow: Flow, holder: Head | SubFlowEntry) -> UnusedStates:
+    stored = [(flow.state, holder.state, "state")]
+    for name, own in holder.step_states.items():
         step = flow.find_step(name)
         if step is None or step.state is None:
             raise _incompatible(head, flow, f'it has state for step "{name}", and the flow does not')

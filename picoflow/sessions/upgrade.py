@@ -7,7 +7,7 @@ from picoflow.document.schedule import EXPIRIES, due_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.tracked_state import UnusedStates
 from picoflow.flow.flow import Flow
-from picoflow.sessions.compatibility import check_compatible, migrate
+from picoflow.sessions.compatibility import check_compatible, migrate, needs_migration
 from picoflow.sessions.repository import SessionRepository
 
 
@@ -19,7 +19,7 @@ async def upgrade_and_expire(
     Each of the two is a commit of its own, made only when it is needed. Raises `IncompatibleSession` if the
     session does not fit the flow. The states that were read to find that out are put in `states`.
     """
-    if snapshot.head.flow_version != flow.version:
+    if needs_migration(snapshot.head, flow):
         snapshot, _ = await repository.commit_with_retry(snapshot, "migration", partial(migrate, flow=flow))
     read = check_compatible(snapshot.head, flow)
     if states is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from picoflow.actions.lifecycle import transition
-from picoflow.actions.proposals import supersede_all_changed
+from picoflow.actions.proposals import requested_functions, supersede_all_changed
 from picoflow.concurrency import call_on_loop
 from picoflow.document import patch
 from picoflow.document.draft import Draft
@@ -19,6 +19,7 @@ from picoflow.document.tracked_state import UnusedStates
 from picoflow.errors import FlowError
 from picoflow.events import Progress
 from picoflow.flow.flow import Flow
+from picoflow.flow.hooks import FlowHooks
 from picoflow.flow.routes import Route
 from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
@@ -29,6 +30,7 @@ from picoflow.turn.in_place import update_in_place
 from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
 from picoflow.turn.reply_stream import ReplyStream, join_texts
+from picoflow.turn.scopes import Scope
 from picoflow.turn.triggers import Trigger
 from picoflow.turn.typed_state import TypedState
 
@@ -40,6 +42,7 @@ class Turn:
     """What the branches of one turn share."""
 
     flow: Flow
+    """The session's own flow. A branch's may be a sub-flow of it."""
     draft: Draft
     io: TurnIO
     limits: Limits
@@ -51,6 +54,8 @@ class Turn:
     """As much of what began the turn as may be stored. For a message, `on_message` decides that."""
     still_shown: set[str] = field(default_factory=set)
     """The ids of the approvals whose summary was the last thing said before the turn."""
+    scopes: dict[str | None, Scope] = field(default_factory=dict)
+    """The session's own flow under None, and each entry into a sub-flow under its id."""
     moves: int = 0
     """How often the turn has moved to another step."""
     unsummarised: set[str] = field(default_factory=set)
@@ -74,6 +79,7 @@ class Branch:
     """
 
     turn: Turn
+    scope: Scope
     step: Step
     states: TypedState
     messages: list[Message]
@@ -85,15 +91,31 @@ class Branch:
     """It is empty for the root, "2" for the root's second child, "2.1" for that one's first, and so on."""
     level: int = 0
     """How many nested steps deep this branch is."""
-    children: int = 0
+    child_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     nested_steps_run: set[str] = field(default_factory=set)
     """The nested steps that ran here, whose own state this branch may therefore change."""
     listings: dict[ToolServer, str] = field(default_factory=dict)
     """What each MCP server has said that it offers. A branch asks each once."""
     inside_hooks: tuple[object, ...] = ()
     """The flow's hooks that are running here, or that started this branch with `ctx.run`."""
-    last_superseded: tuple[Any, object] = (None, None)
-    """The state and the requests after `depends_on` was last asked. For the same, it would say the same."""
+
+    @property
+    def flow(self) -> Flow:
+        return self.scope.flow
+
+    @property
+    def hooks(self) -> FlowHooks:
+        return self.scope.hooks()
+
+    def move_to(self, scope: Scope, step: str) -> None:
+        """Put the conversation at a step of another scope."""
+        self.scope, self.states, self.step = scope, scope.states, scope.step(step, "the session")
+        self.nested_steps_run = set()
+
+    def seen_from(self, scope: Scope) -> "Branch":
+        """Return this branch as another flow's code sees it: the same messages, and that flow's state."""
+        states = scope.states.copy(scope.states.dump_storable()) if self.path else scope.states
+        return replace(self, scope=scope, states=states, nested_steps_run=set())
 
     @property
     def memory(self) -> str:
@@ -107,7 +129,7 @@ class Branch:
     @property
     def guards_replies(self) -> bool:
         """Whether the model's text is kept from the user until it has been parsed or has passed a hook."""
-        return bool(self.step.output is not None or self.step.reply_hooks or self.turn.flow.hooks.on_reply)
+        return bool(self.step.output is not None or self.step.reply_hooks or self.hooks.on_reply)
 
     def set_window(self, window: Window) -> None:
         head = self.turn.draft.head
@@ -156,17 +178,17 @@ class Branch:
 
     def supersede_stale_actions(self) -> None:
         """Withdraw the actions whose `depends_on` no longer gives what it did."""
-        draft, flow = self.turn.draft, self.turn.flow
+        draft = self.turn.draft
         if self.path or not draft.head.requests:
             return
-        functions = filter(None, map(flow.find_action, draft.head.requests))
-        if not any(function.depends_on for function in functions):
-            supersede_all_changed(draft, flow, None)
-            return
-        dumped, (state, requests) = self.states.dump(), self.last_superseded
-        if requests is not draft.head.requests or not patch.same(state, dumped["state"]):
-            supersede_all_changed(draft, flow, self.states.copy_of_state(dumped))
-            self.last_superseded = dumped["state"], draft.head.requests
+        for scope in self.turn.scopes.values():
+            if not any(function.depends_on for function in requested_functions(draft, scope.flow, scope.id)):
+                supersede_all_changed(draft, scope.flow, None, scope.id)
+                continue
+            dumped, (state, requests) = scope.states.dump(), scope.last_superseded
+            if requests is not draft.head.requests or not patch.same(state, dumped["state"]):
+                supersede_all_changed(draft, scope.flow, scope.states.copy_of_state(dumped), scope.id)
+                scope.last_superseded = dumped["state"], draft.head.requests
 
     @contextmanager
     def withdrawing_on_error(self) -> Iterator[None]:
@@ -199,15 +221,14 @@ class Branch:
 
     def child(self) -> "Branch":
         dumped = self.states.dump_storable()  # The child's copy is made through JSON.
-        self.children += 1
-        path = f"{self.path}.{self.children}".lstrip(".")
+        path = f"{self.path}.{next(self.child_numbers)}".lstrip(".")
         return replace(
             self,
             states=self.states.copy(dumped),
             messages=[],
             visits=[],
             path=path,
-            children=0,
+            child_numbers=itertools.count(1),
             nested_steps_run=set(),
             listings={},
         )
@@ -240,4 +261,4 @@ class Branch:
         raise self.flow_error(f"{by} returned a {type(returned).__name__}. Return text, a route or None.")
 
     def flow_error(self, text: str) -> FlowError:
-        return FlowError(f'Flow "{self.turn.flow.name}", step "{self.step.name}": {text}')
+        return FlowError(f'Flow "{self.flow.name}", step "{self.step.name}": {text}')

@@ -1,15 +1,17 @@
 """The `ctx` that an author's code is given. `Context`, in `flow/context.py`, describes each member."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from picoflow.actions import cancellation, proposals
+from picoflow.concurrency import call_on_loop
 from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.journal import Reading
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text, size_of
 from picoflow.document.records import Attachment, Level
+from picoflow.document.subflows import is_within
 from picoflow.errors import InvalidInput, LimitExceeded
 from picoflow.flow.context import Log, StepOf
 from picoflow.flow.functions import ActionDefinition, Tool
@@ -20,6 +22,7 @@ from picoflow.turn.confirmation import decide_in_chat
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
 from picoflow.turn.proposing import approval_needed, run_validators
+from picoflow.turn.scopes import Scope
 from picoflow.turn.steps import run_nested_step
 from picoflow.turn.tool_call import ToolRecorder, call_tool
 
@@ -67,13 +70,16 @@ class FlowContext:
     def actions(self) -> Sequence[Action]:
         with self._lease:
             self._branch.supersede_stale_actions()
-        return [action.model_copy(deep=True) for action in self._turn.draft.all_actions()]
+        actions, scope = self._turn.draft.all_actions(), self._branch.scope.id
+        return [each.model_copy(deep=True) for each in actions if is_within(each.scope, scope)]
 
     @property
     def approvals(self) -> Sequence[ApprovalRequest]:
         with self._lease:
             self._branch.supersede_stale_actions()
-        return [each.model_copy(deep=True) for each in self._turn.draft.actions.pending_approvals()]
+        index, scope = self._turn.draft.actions, self._branch.scope.id
+        own = {each.id for each in index.open() if is_within(each.scope, scope)}
+        return [each.model_copy(deep=True) for each in index.pending_approvals() if each.action_id in own]
 
     @property
     def step(self) -> str:
@@ -92,7 +98,7 @@ class FlowContext:
             self._turn.draft.log(level, message, data, step=self._branch.step.name)
 
     def state_of(self, step: StepOf[Any, Any]) -> Any:
-        return self._branch.states.of_step(self._turn.flow.require_step(step, "ctx.state_of").name)
+        return self._branch.states.of_step(self._branch.flow.require_step(step, "ctx.state_of").name)
 
     def now(self) -> datetime:
         now = self._turn.io.now(self._branch.path)
@@ -106,7 +112,7 @@ class FlowContext:
 
     def propose(self, action: Any, /, *args: Any, **kwargs: Any) -> Action:
         self._require_root("propose")
-        return self.propose_function(self._turn.flow.require_action(action, "ctx.propose"), args, kwargs)
+        return self.propose_function(self._branch.flow.require_action(action, "ctx.propose"), args, kwargs)
 
     def propose_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Action:
         with self._lease:
@@ -116,8 +122,8 @@ class FlowContext:
             run_validators(branch, function, values, ValidatorContext)
             rule = approval_needed(branch, function, values, FlowContext(branch))
             state = branch.states.copy_of_state() if function.depends_on else None
-            proposals.supersede_if_changed(draft, function, state)
-            return proposals.propose(draft, function, values, rule).model_copy(deep=True)
+            proposals.supersede_if_changed(draft, function, state, branch.scope.id)
+            return proposals.propose(draft, function, values, rule, branch.scope.id).model_copy(deep=True)
 
     def decide(self, approval_id: str, decision: Literal["approve", "reject"]) -> None:
         if decision not in ("approve", "reject"):
@@ -140,19 +146,19 @@ class FlowContext:
         return card
 
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:
-        job = self._turn.flow.require_action(job, "ctx.result_of")
+        job = self._branch.flow.require_action(job, "ctx.result_of")
         with self._lease:
             self._branch.supersede_stale_actions()
-        action = proposals.usable_result(self._turn.draft, job)
+        action = proposals.usable_result(self._turn.draft, job, self._branch.scope.id)
         if action and not action.result_whole:
             raise LimitExceeded(f'The result of "{job.name}" could not be kept whole (Limits.result_bytes).')
         return job.signature.typed_result(action.result) if action else None
 
     def cancel(self, reason: str) -> None:
         with self._lease:
-            self._require_root("cancel")
-            cancellation.cancel_unclaimed(self._turn.draft, reason)
-            cancellation.bar_further_claims(self._turn.draft)
+            scope = self._require_root("cancel").scope.id
+            cancellation.cancel_unclaimed(self._turn.draft, reason, scope)
+            cancellation.bar_further_claims(self._turn.draft, scope)
 
     def _require_root(self, verb: str) -> Branch:
         if self._branch.path:
@@ -173,8 +179,16 @@ class FlowContext:
     def for_tool(self, tool: Tool[..., Any]) -> "FlowContext":
         return self if tool.pure else ToolContext(self._branch)
 
+    async def call_in(self, scope: Scope, hook: Callable[..., Any], *args: Any) -> Any:
+        """Call a hook with a `ctx` of the flow that declared it. A route that it gives is that flow's."""
+        if scope is self._branch.scope:
+            return scope.claiming(await call_on_loop(hook, self, *args))
+        branch = self._branch.seen_from(scope)
+        work = call_on_loop(hook, FlowContext(branch), *args)
+        return scope.claiming(await (nested.await_read_only(branch, work) if branch.path else work))
+
     async def run(self, step: StepOf[Any, Any], input: Any = None) -> Any:
-        name = self._turn.flow.require_step(step, "ctx.run").name
+        name = self._branch.flow.require_step(step, "ctx.run").name
         child = nested.child_for(self._branch, name, input)
         return await nested.run_child(self._branch, child, run_nested_step(child, FlowContext(child)))
 

@@ -34,6 +34,7 @@ from picoflow.errors import (
 )
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance, is_overrun
+from picoflow.turn.scopes import current_memory
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, is_users_text, is_withheld
 
 _MOST_DELIVERIES = 3
@@ -81,7 +82,7 @@ def record_failed_turn(
 def record_interrupted_turn(draft: Draft, flow: Flow, trigger: Trigger, error: Exception) -> None:
     """Make the draft the record of a turn that something outside the flow ended."""
     if is_users_text(trigger) and not draft.messages:
-        memory, author = flow.require_step(draft.head.step, "the session").memory, draft.head.owner or "user"
+        memory, author = current_memory(flow, draft.head), draft.head.owner or "user"
         draft.add_message("user", trigger.text or "", author, memory, trigger.attachments)
     _record(draft, flow, trigger, error)
     draft.result = "interrupted"

@@ -18,7 +18,9 @@ from picoflow.turn.model_call import call_model
 async def messages_for_model(branch: Branch, ctx: Context) -> list[Message]:
     """The messages for the next request, after sliding the window if it has filled."""
     messages = branch.model_messages()
-    policy = branch.turn.flow.memories.get(branch.memory)
+    policy = next(
+        filter(None, (each.flow.memories.get(branch.memory) for each in branch.scope.chain())), None
+    )
     if policy and len(messages) > policy.window:
         cut = _window_start(branch, messages, policy.window)
         if not policy.summariser or branch.path:
@@ -64,7 +66,7 @@ async def _summarise(
         calls = "".join(f" [calls {call.name} {as_text(call.args)}]" for call in message.calls)
         lines.append(f"{message.role}: {message.content}{calls}")
     child = branch.child()
-    child.step, child.level = summariser, branch.level + 1
+    child.step, child.level = branch.scope.as_own(summariser), branch.level + 1
     try:
         answer, _ = await call_model(
             child, ctx, str(summariser.prompt), [Message(role="user", content="\n".join(lines))]

@@ -48,7 +48,7 @@ async def call_model(
         params={name: frozen(value) for name, value in step.params.items()},
         on_text=stream.text_callback(branch.reply_text()) if stream else None,
     )
-    if turn.flow.hooks.around_model:
+    if branch.hooks.around_model:
         return await _ask_inside_hooks(branch, ctx, request)
     reply = await _ask(branch, ctx, request)
     return Answer(_add_answer(branch, reply, messages, "model", internal=branch.guards_replies))
@@ -56,7 +56,7 @@ async def call_model(
 
 async def _ask_inside_hooks(branch: Branch, ctx: Context, request: ModelRequest) -> Answer:
     """Each answer of the model's is stored for replay, and is hidden unless the hooks return it as it is."""
-    hooks, outside = branch.hooks_to_run(branch.turn.flow.hooks.around_model), branch.inside_hooks
+    hooks, outside = branch.hooks_to_run(branch.hooks.around_model), branch.inside_hooks
     history, one_at_a_time = request.messages, asyncio.Lock()  # Replay needs the calls in a fixed order.
     latest: tuple[ModelReply, Message] | None = None
     sent: list[tuple[ModelReply, Sequence[ToolSpec]]] = []
@@ -112,7 +112,7 @@ async def _ask(branch: Branch, ctx: Context, request: ModelRequest) -> ModelRepl
         result = await turn.io.call_model(branch.path, step, request, partial(_retract, branch, request))
     except asyncio.CancelledError as cancellation:
         # Flow code may have set a timeout and will carry on, and then replay must make the same call.
-        if branch.lease.is_open and (branch.path or turn.flow.hooks.around_model):
+        if branch.lease.is_open and (branch.path or branch.hooks.around_model):
             name = step.model if isinstance(step.model, str) else getattr(step.model, "name", "")
             _record(branch, request, started, name, Usage(), (), cancellation)
         raise

@@ -10,6 +10,7 @@ from picoflow.document.records import Call, Message
 from picoflow.errors import InvalidInput, suggest
 from picoflow.flow.functions import DeclaredFunction, Tool
 from picoflow.flow.routes import Retry, Route
+from picoflow.flow.subflow import first_step
 from picoflow.turn.action_notices import tell
 from picoflow.turn.branch import Branch
 from picoflow.turn.offering import Functions, is_offered
@@ -42,9 +43,11 @@ async def run_calls(branch: Branch, ctx: StepContext, reply: Message, functions:
         branch.add_message("tool", text, call.name, call_id=call.id, attachments=attachments)
     branch.append_renumbered(added)
     if winner and winner.kind == "goto":
-        target = branch.turn.flow.require_step(winner.step or "", f'a tool of step "{branch.step.name}"')
-        if target.memory == branch.memory:  # Its model will find the result in the memory.
-            return Route("goto", winner.step)
+        target = (winner._scope or branch.scope).step(
+            winner.step or "", f'a tool of step "{branch.step.name}"'
+        )
+        if first_step(target).memory == branch.memory:  # Its model will find the result in the memory.
+            return replace(winner, data=None)
     return winner
 
 
@@ -61,7 +64,7 @@ class _CallRunner:
 
     async def run(self) -> ForModel:
         try:
-            if self.branch.turn.flow.hooks.around_tool:
+            if self.branch.hooks.around_tool:
                 return await self._run_inside_hooks()
             return await self._run(self.call)
         except Retry as retry:
@@ -83,9 +86,9 @@ class _CallRunner:
         turn = self.branch.turn
         if not isinstance(call, Call):
             raise self.branch.flow_error("the call_next of around_tool takes a Call.")
-        if position == len(turn.flow.hooks.around_tool):
+        if position == len(self.branch.hooks.around_tool):
             return await self._run(call)
-        hook = turn.flow.hooks.around_tool[position]
+        hook = self.branch.hooks.around_tool[position]
         result = await call_on_loop(hook, self.ctx, call, partial(self._through, position + 1))
         if result is None:
             raise self.branch.flow_error("around_tool returned None. Return the result of call_next(call).")
@@ -114,7 +117,7 @@ class _CallRunner:
         self._results[len(self.branch.turn.draft.tool_calls) - 1] = (
             result[:] if type(result) is list else result
         )
-        return result
+        return self.branch.scope.claiming(result)  # An outer flow's hook may pass it on.
 
     def _checked(self, call: Call) -> tuple[DeclaredFunction[..., Any], dict[str, Any]]:
         """Return the function and its validated arguments, or raise `Retry` if the call cannot run now."""

@@ -10,6 +10,7 @@ from picoflow.document import patch
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text
 from picoflow.errors import LimitExceeded
+from picoflow.flow.subflow import SubFlow
 from picoflow.turn.branch import Branch
 
 # The children of `gather` share their parent's `ctx`. This tells each task which branch is its own.
@@ -28,7 +29,9 @@ def child_for(parent: Branch, name: str, input: Any) -> Branch:
     if parent.level >= turn.limits.nesting:
         raise LimitExceeded(f"Steps are nested more than {turn.limits.nesting} deep (Limits.nesting).")
     child = parent.child()
-    child.step, child.level = turn.flow.require_step(name, "ctx.run"), parent.level + 1
+    child.step, child.level = parent.scope.step(name, "ctx.run"), parent.level + 1
+    if isinstance(child.step, SubFlow):
+        raise parent.flow_error(f'ctx.run cannot run the sub-flow "{name}". Return goto(...) to enter it.')
     if input is not None:
         child.message, child.attachments = as_text(to_display_json(input, "the input of ctx.run")), ()
     if child.step.state:
@@ -39,7 +42,7 @@ def child_for(parent: Branch, name: str, input: Any) -> Branch:
 async def run_child(parent: Branch, child: Branch, work: Awaitable[Any]) -> Any:
     """Await a child's work, and then give its messages and its own step's state to the parent."""
     try:
-        result = await _await_read_only(child, work)
+        result = await await_read_only(child, work)
     finally:
         parent.adopt(child)
     parent.merge_nested_step_states(child)
@@ -56,7 +59,7 @@ async def gather(
     async def run_in(branch: Branch, work: Awaitable[Any]) -> Any:
         _gathered.set((ctx_branch, branch))
         async with slots:
-            return await _await_read_only(branch, work)
+            return await await_read_only(branch, work)
 
     try:
         results = await asyncio.gather(*[run_in(*each) for each in branches], return_exceptions=True)
@@ -73,7 +76,7 @@ async def gather(
     return tuple(results)
 
 
-async def _await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
+async def await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
     """Await a child, and refuse to drop in silence a change that it made to its copy of the state."""
     result = await work
     for change in patch.diff(child.states.dump_as_read(), child.states.dump()):

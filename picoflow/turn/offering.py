@@ -25,7 +25,7 @@ async def functions_of_step(branch: Branch) -> Functions:
             branch.listings[server] = await _recorded_listing(branch, server)
         for function in server._functions(branch.listings[server]):
             name = function.name
-            if name in functions or name == CONFIRMATION_TOOL or branch.turn.flow.find_action(name):
+            if name in functions or name == CONFIRMATION_TOOL or branch.flow.find_action(name):
                 server._warn(f'its tool "{name}" is not offered, because that name is taken. Pass prefix=.')
             elif isinstance(function, Tool) or not branch.path:  # A nested step cannot propose.
                 functions[name] = function

@@ -27,7 +27,7 @@ async def guard_reply(branch: Branch, ctx: Context) -> tuple[Route | None, Any]:
     written = branch.messages[index].content
     words = _in_words(step, written) if step.may_ask_in_words else None
     text = written if words is None else words
-    for guard in branch.hooks_to_run(branch.turn.flow.hooks.on_reply):
+    for guard in branch.hooks_to_run(branch.hooks.on_reply):
         given = branch.check_text_or_route(await branch.call_hook(guard, ctx, text), "on_reply")
         if branch.path and isinstance(given, Route) and given.kind == "say" and not given.step:
             given = given.text or None  # A nested step cannot route, so these words become its reply.

@@ -5,27 +5,23 @@ from typing import Any
 
 from picoflow.actions import cancellation
 from picoflow.actions.lifecycle import update_action
-from picoflow.concurrency import call_on_loop
-from picoflow.document import patch
 from picoflow.document.actions import Action
-from picoflow.document.json_form import to_display_json
-from picoflow.document.json_values import as_text, replace_surrogates, truncate
 from picoflow.document.records import Visit
-from picoflow.errors import LimitExceeded
+from picoflow.document.subflows import local_name
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
-from picoflow.turn import confirmation, failure
+from picoflow.flow.subflow import SubFlow
+from picoflow.turn import confirmation, failure, subflows
 from picoflow.turn.action_notices import action_notice, add_action_notices
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.context import FlowContext, ValidatorContext
 from picoflow.turn.lease import Lease
-from picoflow.turn.model_step import StepOutput, WaitingForEffect
 from picoflow.turn.proposing import run_validators
+from picoflow.turn.routing import enter_first_step, follow_routes
+from picoflow.turn.scopes import Scope, entered_flows
 from picoflow.turn.screening import before_screening, screen_message
-from picoflow.turn.steps import enter_step, exit_step, run_step
 from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage, is_withheld
-from picoflow.turn.typed_state import TypedState
 
 _SAY_NOTHING = Route("say")
 """The route that says nothing and stays."""
@@ -38,7 +34,7 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
     committed.
     """
     draft = turn.draft
-    turn.trigger = before_screening(turn.flow, trigger, draft.request_id)
+    turn.trigger = before_screening(turn.flow, draft, trigger)
     draft.input, turn.still_shown = turn.trigger.input, confirmation.still_shown(draft)
     try:
         try:
@@ -53,18 +49,20 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
         raise
 
 
-def validate_correction(turn: Turn, function: ActionDefinition[..., Any], values: dict[str, Any]) -> None:
+def validate_correction(
+    turn: Turn, function: ActionDefinition[..., Any], values: dict[str, Any], scope: str | None
+) -> None:
     """Run a function's `validate` hooks on a reviewer's arguments. Raises `Retry` if one refuses them."""
     with closing(Lease()) as lease:
-        run_validators(_root_branch(turn, lease), function, values, ValidatorContext)
+        run_validators(
+            _root_branch(turn, lease).seen_from(turn.scopes[scope]), function, values, ValidatorContext
+        )
 
 
 def _root_branch(turn: Turn, lease: Lease) -> Branch:
-    draft, head, trigger = turn.draft, turn.draft.head, turn.trigger
-    states = TypedState(turn.flow, head.state, head.step_states, turn.limits.json_depth, turn.unused_states)
-    root = Branch(
-        turn, turn.flow.require_step(head.step, "the session"), states, draft.messages, draft.sequence, lease
-    )
+    draft, trigger, scope = turn.draft, turn.trigger, subflows.read_scopes(turn)
+    step = scope.step(local_name(draft.head.step), "the session")
+    root = Branch(turn, scope, step, scope.states, draft.messages, draft.sequence, lease)
     if isinstance(trigger, UserMessage):
         root.message, root.attachments = trigger.text, trigger.attachments
     return root
@@ -86,7 +84,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     if is_screened and isinstance(trigger, UserMessage):
         route = await screen_message(root, FlowContext(root), trigger, len(root.messages) - 1)
     if not draft.base.started:
-        entered = await enter_step(root, FlowContext(root))
+        entered = await enter_first_step(root)
         route = route or entered
     if isinstance(trigger, SystemEvent):
         route = await _handle_event(root, trigger) or route or _SAY_NOTHING
@@ -97,7 +95,8 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
 
 async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     """Roll back, and let `on_error` route. True means that it did, and so the turn has not failed."""
-    if turn.flow.error_hook is None or not failure.goes_to_on_error(trigger):
+    has_hook = any(flow.error_hook for flow in entered_flows(turn.flow, turn.draft.base.head))
+    if not (has_hook and failure.goes_to_on_error(trigger)):
         return False
     turn.draft.raise_if_incomplete()
     failure.roll_back_for_on_error(turn.draft, trigger, error)
@@ -107,19 +106,30 @@ async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     with closing(Lease()) as lease:
         root = _root_branch(turn, lease)
         if not turn.draft.base.started:
+            turn.draft.head.before_entry = False
             root.visits.append(Visit(step=root.step.name, revision=turn.draft.revision))
-        route = root.check_route(
-            await call_on_loop(turn.flow.error_hook, FlowContext(root), error), "on_error"
-        )
-        if route:
-            await _run_steps(root, route)
-    return route is not None
+        for scope in reversed(root.scope.chain()):
+            if scope.flow.error_hook:
+                returned = await FlowContext(root).call_in(scope, scope.flow.error_hook, error)
+                if route := root.check_route(returned, "on_error"):
+                    await _run_steps(root, route)
+                    return True
+    return False
 
 
 async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
-    hook = root.turn.flow.events[event.name]
+    scope = _scope_for(root, event)
+    hook = scope.flow.events[event.name]
     (data,) = hook.signature.validate({hook.signature.names[0]: event.data}).values()
-    return root.check_route(await call_on_loop(hook.fn, FlowContext(root), data), "on_event")
+    return root.check_route(await FlowContext(root).call_in(scope, hook.fn, data), "on_event")
+
+
+def _scope_for(root: Branch, event: SystemEvent) -> Scope:
+    """Return the innermost scope that has a hook for the event."""
+    for scope in reversed(root.scope.chain()):
+        if event.name in scope.flow.events:
+            return scope
+    raise root.flow_error(f'no flow that the conversation is in has a hook for the event "{event.name}".')
 
 
 async def _handle_outcome(root: Branch, trigger: DeliveryTrigger) -> Route | None:
@@ -129,15 +139,15 @@ async def _handle_outcome(root: Branch, trigger: DeliveryTrigger) -> Route | Non
     flow, draft = root.turn.flow, root.turn.draft
     action = draft.actions.get(trigger.action_id)
     function = flow.definition_of(action) if action else None
-    if action and function and function.outcome_hook:
+    # A success can be reported so late that nothing is left of the sub-flow whose action it was.
+    if action and function and function.outcome_hook and (scope := root.turn.scopes.get(action.scope)):
         outcome = _outcome(function, action.model_copy(deep=True))
-        if route := root.check_route(
-            await call_on_loop(function.outcome_hook, FlowContext(root), outcome), "on_outcome"
-        ):
+        returned = await FlowContext(root).call_in(scope, function.outcome_hook, outcome)
+        if (route := root.check_route(returned, "on_outcome")) and not scope.is_left:
             return route
     waiting = [flow.definition_of(other) for other in draft.actions.in_play() if other.deliver_at]
     answered_later = any(other and not other.outcome_hook for other in waiting)
-    if root.step.logic or answered_later:
+    if root.step.logic or isinstance(root.step, SubFlow) or answered_later:
         return _SAY_NOTHING
     if action and not root.messages:  # The model heard of it in an earlier turn, and is now to answer it.
         root.add_message("notice", action_notice(flow, action), "engine")
@@ -153,23 +163,7 @@ def _outcome(function: ActionDefinition[..., Any], action: Action) -> Outcome[An
 
 
 async def _run_steps(root: Branch, route: Route | None) -> None:
-    """Run steps and follow their routes, until the user has an answer or an effect must run first."""
-    draft = root.turn.draft
-    draft.result = "answered"
-    while True:
-        if route is None:
-            result = await run_step(root, FlowContext(root))
-            if isinstance(result, WaitingForEffect):
-                draft.result = "continuing"
-            elif isinstance(result, StepOutput) and root.step.logic:
-                root.check_route(result.output, "a logic step")
-            if not isinstance(result, Route):
-                break
-            route = result
-        ends_turn = route.kind != "goto"
-        route = await _apply_route(root, route)
-        if ends_turn and route is None:
-            break
+    await follow_routes(root, route)
     _finalize_draft(root)
     confirmation.show_summaries(root)
 
@@ -180,13 +174,11 @@ def _finalize_draft(root: Branch) -> None:
     """
     draft, flow = root.turn.draft, root.turn.flow
     add_action_notices(root)
-    dumped = root.states.dump_validated()
-    if not all(patch.same(getattr(draft.head, name), value) for name, value in dumped.items()):
-        draft.head.state, draft.head.step_states = dumped["state"], dumped["step_states"]
+    subflows.write_scopes(root.turn)
     draft.head.step = root.step.name
     draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
-    if draft.head.sensitive != list(flow.sensitive):
-        draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *flow.sensitive]))
+    if draft.head.sensitive != (sensitive := flow.sensitive_names()):
+        draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *sensitive]))
     if draft.dispatch == "inline":
         for action in draft.actions.in_play():
             if (
@@ -196,27 +188,3 @@ def _finalize_draft(root: Branch) -> None:
                 and not action.awaited_by
             ):
                 update_action(draft, action, awaited_by=draft.follows or draft.revision)
-
-
-async def _apply_route(root: Branch, route: Route) -> Route | None:
-    """Do what a route says. Entering a step may give another route, which is returned."""
-    turn = root.turn
-    data = to_display_json(route.data, f"the data of {route.kind}", turn.limits.json_depth)
-    if route.kind != "goto" and (route.text or data is not None):
-        root.add_message("assistant", replace_surrogates(route.text), "flow", data=data)
-    if route.kind == "finish":
-        await exit_step(root, FlowContext(root))
-        cancellation.complete_session(turn.draft)
-    if route.step is None:
-        return None
-    turn.moves += 1
-    if turn.moves > turn.limits.step_moves:
-        raise LimitExceeded(
-            f"The turn moved between steps more than {turn.limits.step_moves} times (Limits.step_moves)."
-        )
-    step = turn.flow.require_step(route.target or route.step, f'step "{root.step.name}"')
-    await exit_step(root, FlowContext(root))
-    root.step = step
-    if route.kind == "goto" and data is not None:
-        root.add_message("notice", truncate(as_text(data), turn.limits.result_bytes), "flow")
-    return await enter_step(root, FlowContext(root))

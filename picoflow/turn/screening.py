@@ -3,21 +3,24 @@
 from dataclasses import replace
 
 from picoflow.concurrency import call_on_loop
+from picoflow.document.draft import Draft
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import replace_surrogates, size_of
 from picoflow.errors import LimitExceeded
 from picoflow.flow.context import Context
 from picoflow.flow.flow import Flow
 from picoflow.flow.routes import Route
+from picoflow.flow.subflow import first_step
 from picoflow.turn.branch import Branch
+from picoflow.turn.scopes import entered_flows
 from picoflow.turn.traces import TextReplacer, drop_traces
-from picoflow.turn.triggers import Trigger, UserMessage
+from picoflow.turn.triggers import Trigger, UserMessage, is_users_text
 
 
-def before_screening(flow: Flow, trigger: Trigger, request_id: str | None) -> Trigger:
+def before_screening(flow: Flow, draft: Draft, trigger: Trigger) -> Trigger:
     """Return what may be stored of a trigger that the hooks have not seen yet."""
-    if flow.hooks.on_message and isinstance(trigger, UserMessage) and trigger.text is not None:
-        return replace(trigger.stored_as("", request_id), attachments=(), stored_text="withheld")
+    if is_users_text(trigger) and any(each.hooks.on_message for each in entered_flows(flow, draft.head)):
+        return replace(trigger.stored_as("", draft.request_id), attachments=(), stored_text="withheld")
     return trigger
 
 
@@ -27,11 +30,11 @@ async def screen_message(root: Branch, ctx: Context, sent: UserMessage, index: i
     texts, route = [sent.text or ""], None
     try:
         root.attachments = sent.attachments
-        for hook in turn.flow.hooks.on_message:  # A route does not stop the later ones, which may mask.
+        for hook in root.hooks.on_message:  # A route does not stop the later ones, which may mask.
             root.message = texts[-1]
             returned = root.check_text_or_route(await call_on_loop(hook, ctx, texts[-1]), "on_message")
             if isinstance(returned, Route):
-                route = route or returned
+                route = route or root.scope.claiming(returned)
             # A replay starts from the stored text, which is not rewritten a second time.
             elif returned is not None and sent.stored_text != "rewritten":
                 texts.append(replace_surrogates(returned))
@@ -52,6 +55,6 @@ async def screen_message(root: Branch, ctx: Context, sent: UserMessage, index: i
     answered = route is not None and route.kind != "goto"
     root.update_message(index, content=text, attachments=sent.attachments, hidden=answered)
     if route and not answered:
-        step = turn.flow.require_step(route.target or route.step or "", "on_message")
-        root.update_message(index, memory=step.memory)
+        step = route._scope.step(route.target or route.step or "", "on_message")
+        root.update_message(index, memory=first_step(step).memory)
     return route

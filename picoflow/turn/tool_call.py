@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 from picoflow.concurrency import call_on_loop
@@ -66,7 +67,9 @@ async def call_tool(
                 invocation = ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
                 result = await _call_and_record_changes(branch, ctx, invocation, record)
             if isinstance(result, Route) and not isinstance(result.target, str | None):
-                turn.flow.require_step(result.target, f'the route of "{tool.name}"')  # Only its name is kept.
+                branch.flow.require_step(
+                    result.target, f'the route of "{tool.name}"'
+                )  # Only its name is kept.
             return _record_result(result, tool, call_id is not None, turn.limits, record)
     except BaseException as error:
         record.update(error=Failure.of(error), result=_simple_attributes(error) or None)
@@ -147,4 +150,4 @@ def _record_result(
     record["route"] = RouteRecord(
         kind=route.kind, step=route.step, text=replace_surrogates(route.text), data=kept
     )
-    return Route(route.kind, route.step, route.text, value)
+    return replace(route, data=value, target=None)

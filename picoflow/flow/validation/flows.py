@@ -11,9 +11,10 @@ from picoflow.document.notices import CONFIRMATION_TOOL
 from picoflow.errors import FlowError, suggest
 from picoflow.flow import options
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import ActionDefinition, DeclaredFunction
+from picoflow.flow.functions import ActionDefinition, DeclaredFunction, Tool
 from picoflow.flow.policies import Budget
 from picoflow.flow.step import Step, chooses_model
+from picoflow.flow.subflow import SubFlow
 from picoflow.flow.validation.callables import refuse_action, validate_hook
 from picoflow.flow.validation.functions import validate_cached_arguments, validate_function
 
@@ -49,6 +50,8 @@ def _declarations(flow: Flow) -> list[object]:
     for step in flow.steps:
         found += [step, step.enter_hook, step.exit_hook, step.reply_hooks, step.tools]
         found += [*step.declared, *(step.tools if isinstance(step.tools, list) else ())]
+        if isinstance(step, SubFlow):
+            found += [step.finish_hook, _declarations(step.flow)]
     hooks = [each.hooks for each in found if isinstance(each, ActionDefinition)]
     return found + hooks
 
@@ -62,7 +65,10 @@ def validate_flow(flow: Flow, *, needs_model: bool) -> None:
         _validate_functions(flow.declared)
         for step in flow.steps:
             place = f'Flow "{flow.name}", step "{step.name}"'
-            _validate_step(step, needs_model)
+            if isinstance(step, SubFlow):
+                _validate_subflow(step, needs_model and not flow.model)
+            else:
+                _validate_step(step, needs_model)
         place = f'Flow "{flow.name}"'
         _validate_memories(flow, needs_model)
         functions = set(flow.functions())
@@ -122,20 +128,31 @@ def _validate_hooks(flow: Flow) -> None:
     if flow.error_hook is not None:
         validate_hook(flow.error_hook, "its `on_error`", ["ctx", "error"])
     for name, hook in flow.events.items():
-        what = f'the hook for event "{name}"'
-        refuse_action(hook, what)
-        validate_hook(hook.fn, what, ["ctx", "data"])
-        if len(hook.signature.names) != 1:
-            raise FlowError(f"{what} must take two arguments: ctx and the data.")
-        validate_cached_arguments(hook, what)
+        _validate_data_hook(hook, f'the hook for event "{name}"')
     for version, migration in flow.migrations.items():
         if version >= flow.version:
             raise FlowError(f"it migrates from version {version}, so pass Flow(version={version + 1}).")
         validate_hook(migration, f"its `migrate({version})`", ["old"], sync=True, cache=False)
 
 
+def _validate_data_hook(hook: Tool[..., Any], what: str) -> None:
+    refuse_action(hook, what)
+    validate_hook(hook.fn, what, ["ctx", "data"])
+    if len(hook.signature.names) != 1:
+        raise FlowError(f"{what} must take two arguments: ctx and the data.")
+    validate_cached_arguments(hook, what)
+
+
+def _validate_subflow(step: SubFlow, needs_model: bool) -> None:
+    if step.declared or step.reply_hooks or step.enter_hook or step.exit_hook:
+        raise FlowError("a sub-flow's only hook is `on_finish`. Declare the rest on the inner flow's steps.")
+    if step.finish_hook:
+        _validate_data_hook(step.finish_hook, "its `on_finish`")
+    validate_flow(step.flow, needs_model=needs_model)
+
+
 def _validate_memories(flow: Flow, needs_model: bool) -> None:
-    used = {step.memory for step in flow.steps}
+    used = {step.memory for each in flow.with_inner_flows() for step in each.steps}
     for name, policy in flow.memories.items():
         if name not in used:
             raise FlowError(f'no step uses memory "{name}". {suggest(str(name), used)}')
