@@ -231,9 +231,9 @@ class Engine:
 
         Args:
             session_id: The session that the action is in.
-            action_id: The `id` of an `Action`.
+            action_id: The `id` of an `Action`, or of a parked `Timer`.
             resolution: What became of it. "redeliver" is for an outcome that was parked after its turn kept
-                failing.
+                failing. For a timer, it has `work` fire it again, and "failed" drops it.
             by: The operator.
             result: With "succeeded", what the effect would have returned.
             note: A reason, which is stored.
@@ -278,8 +278,8 @@ class Engine:
     # Work that nobody is waiting for
 
     async def work(self) -> int:
-        """Make one pass over all that is due: effects, jobs, outcomes, lost claims and expiries. Return a
-        count.
+        """Make one pass over all that is due: effects, jobs, outcomes, timers, lost claims and expiries.
+        Return a count.
         """
         return await (await self._started()).worker.work_once()
 
@@ -321,7 +321,7 @@ class Engine:
             pending_approval: Only sessions that wait for a decision.
             has_errors: Only sessions in which a turn failed or your code raised.
             last_turn_failed: Only sessions in which no turn has succeeded since one failed.
-            needs_operator: Only sessions that wait for `resolve`, with an unknown effect or a parked outcome.
+            needs_operator: Only sessions that wait for `resolve`, with an unknown effect or something parked.
             updated_before, updated_after: Bounds on the last change, each with a time zone.
             after: The last result of the page before.
             limit: The size of the page, from 1 to 1,000.

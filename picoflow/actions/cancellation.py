@@ -31,7 +31,8 @@ def bar_further_claims(draft: Draft, within: str | None) -> None:
 
 
 def _cancel_all_actions(draft: Draft, reason: str) -> None:
-    """Cancel running jobs as well as unclaimed actions, and deliver no more outcomes."""
+    """Cancel running jobs as well as unclaimed actions, and deliver no more outcomes or timers."""
+    draft.head.timers = []
     cancel_unclaimed(draft, reason)
     for action in draft.actions.in_play():
         if can_transition(action, "cancelled"):
@@ -101,7 +102,7 @@ def complete_session(draft: Draft) -> None:
     """Finish a session. No later message can release a held effect, so each is blocked, and the flow is
     told.
     """
-    draft.head.status, draft.head.held = "completed", False
+    draft.head.status, draft.head.held, draft.head.timers = "completed", False, []
     for action in draft.actions.in_play():
         if action.held and action.unclaimed:
             transition(

@@ -10,8 +10,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from picoflow.document.action_index import ActionIndex, HoldsActions
 from picoflow.document.actions import Action, ApprovalRequest
+from picoflow.document.waiting import Timer
 
-WorkKind = Literal["expire session", "expire approval", "expire claim", "run action", "deliver outcome"]
+WorkKind = Literal[
+    "expire session", "expire approval", "expire claim", "run action", "deliver outcome", "fire timer"
+]
 
 EXPIRIES: tuple[WorkKind, ...] = ("expire session", "expire approval", "expire claim")
 """The kinds that run none of the application's code. They are applied before anything else is done."""
@@ -24,6 +27,7 @@ class ScheduledWork(NamedTuple):
     at: datetime
     action: Action | None = None
     approval: ApprovalRequest | None = None
+    timer: Timer | None = None
 
 
 class Schedulable(HoldsActions, Protocol):
@@ -33,6 +37,8 @@ class Schedulable(HoldsActions, Protocol):
     def status(self) -> str: ...
     @property
     def expires_at(self) -> datetime | None: ...
+    @property
+    def timers(self) -> list[Timer]: ...
 
 
 def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
@@ -49,6 +55,9 @@ def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
             )
         if action.deliver_at:
             yield ScheduledWork("deliver outcome", action.deliver_at, action)
+    for timer in head.timers:
+        if timer.due_at:
+            yield ScheduledWork("fire timer", timer.due_at, timer=timer)
 
 
 def due_work(head: Schedulable, now: datetime, *kinds: WorkKind) -> list[ScheduledWork]:
@@ -59,3 +68,8 @@ def due_work(head: Schedulable, now: datetime, *kinds: WorkKind) -> list[Schedul
 def due_actions(head: Schedulable, now: datetime, kind: WorkKind) -> list[Action]:
     """Return the actions that have work of this kind due."""
     return [work.action for work in due_work(head, now, kind) if work.action]
+
+
+def due_timers(head: Schedulable, now: datetime) -> list[Timer]:
+    """Return the timers whose time has come."""
+    return [work.timer for work in due_work(head, now, "fire timer") if work.timer]

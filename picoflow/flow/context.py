@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, ParamSpec, Protocol, overload
 
 from pydantic import BaseModel
@@ -233,6 +233,37 @@ class Context(Protocol[State, Deps]):
             InvalidInput: `data` is None, or JSON cannot hold it.
             LimitExceeded: It is over `Limits.result_bytes`.
         """
+
+    def schedule(
+        self,
+        event: str,
+        *,
+        after: timedelta | None = None,
+        at: datetime | None = None,
+        data: Any = None,
+        key: str | None = None,
+        unless_user_writes: bool = False,
+    ) -> None:
+        """Set a timer. When it is due, `Engine.work` gives `event` to the flow's `on_event`, in a turn.
+
+            ctx.schedule("nudge", after=timedelta(minutes=10), unless_user_writes=True)
+
+        Args:
+            event: The name that this flow gave to `@flow.on_event`.
+            after: How long after the start of this turn it is due. Give either this or `at`.
+            at: When it is due, with a time zone.
+            data: What the hook gets. It is validated against the hook's annotation now.
+            key: A timer with the same key is replaced. The default is the event's name.
+            unless_user_writes: True removes the timer at the user's next message.
+
+        Raises:
+            FlowError: The flow has no such event, or the caller is nested or gathered.
+            InvalidInput: The time or the data cannot be used.
+            LimitExceeded: The data is over `Limits.result_bytes`, or the session has 100 timers.
+        """
+
+    def unschedule(self, key: str) -> None:
+        """Remove the timer with this key, if there is one."""
 
     def cancel(self, reason: str) -> None:
         """Withdraw every action that is not yet claimed, and every unused approval, and record `reason`.

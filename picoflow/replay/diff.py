@@ -13,7 +13,7 @@ from picoflow.document.head import Head
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import canonical, to_json_value
 from picoflow.document.records import assistant_replies
-from picoflow.document.subflows import path_of
+from picoflow.document.subflows import path_of, request_key
 from picoflow.document.tracked_state import as_json, restore
 from picoflow.errors import InvalidInput
 from picoflow.flow.flow import Flow
@@ -24,6 +24,7 @@ from picoflow.turn.reply_guards import MUST_FIT
 from picoflow.turn.reply_stream import join_texts
 
 _ABSENT = object()
+_TIMER_TERMS = {"event", "data", "at", "unless_user_writes"}
 
 
 def compare(
@@ -116,6 +117,10 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "data": [message.data for message in replies if message.data is not None],
         "cards": [message.card for message in replies if message.card is not None],
         "proposals": proposals(head),
+        "timers": {
+            request_key(timer.scope, timer.key): timer.model_dump(mode="json", include=_TIMER_TERMS)
+            for timer in head.timers
+        },
         "approvals": [
             approval.model_dump(mode="json", include=terms) for approval in ActionIndex(head).all_approvals()
         ],

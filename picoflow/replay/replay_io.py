@@ -187,10 +187,12 @@ def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
         if proposal.name is None:
             invocation.ctx.cancel(**proposal.args)
         else:
-            invocation.ctx.propose(proposal.name, **proposal.args)  # type: ignore[arg-type]
+            invocation.ctx.propose(proposal.name, **proposal.args)
     _change_state(invocation, call.patch)
     for card in call.cards:
         invocation.ctx.emit(card)
+    for timer in call.timers:
+        invocation.ctx.set_timer(timer)
 
 
 def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:

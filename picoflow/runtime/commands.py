@@ -7,7 +7,7 @@ that is running then loses its revision check and runs again on top of the chang
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from picoflow.actions import approvals, cancellation, claims
+from picoflow.actions import approvals, cancellation, claims, timers
 from picoflow.actions.expiry import expire
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.cancellation import Cancellation
@@ -94,7 +94,11 @@ class Commands:
             draft.input = {"action_id": action_id, "resolution": resolution}
             if resolution == "redeliver":
                 check_size(draft.base, 0, self._config.limits, uses_reserve=True)
-            claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
+            if timer := timers.find(draft, action_id):
+                draft.input = {"timer_id": action_id, "resolution": resolution, "note": note}
+                timers.resolve(draft, timer, resolution)
+            else:
+                claims.resolve(draft, flow, action_id, resolution, result, note or "resolved by an operator")
 
         call, snapshot = await self._commit_and_follow_up(session_id, "resolve", by, edit)
         reply = await self._repository.read(snapshot, call.reply)

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from picoflow.actions.lifecycle import predates_stop_or_copy
 from picoflow.document.actions import Action
-from picoflow.document.schedule import due_actions, scheduled_work
+from picoflow.document.schedule import ScheduledWork, WorkKind, due_actions, due_work, scheduled_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import RequestInProgress, SessionConflict, SessionFull, TurnFailed
 from picoflow.runtime.action_runner import ActionRunner
@@ -19,11 +19,12 @@ from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.store import Summary
 from picoflow.turn.failure import cancelled_error
-from picoflow.turn.triggers import DeliveryTrigger
+from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger
 
 _MOST_IN_A_PASS = 100
-"""How many effects and outcomes a worker handles in one session before it moves on to others."""
+"""How many effects, outcomes and timers a worker handles in one session before it moves on to others."""
 _CLAIM_POLL_SECONDS = 0.05
+_WORKERS_ORDER: tuple[WorkKind, ...] = ("run action", "deliver outcome", "fire timer")
 
 
 class Dispatcher:
@@ -75,7 +76,9 @@ class Dispatcher:
                 snapshot = await self._up_to_date(await self._repository.reload(snapshot))
             elif ended or unanswered:
                 try:
-                    snapshot = await self._deliver(call, DeliveryTrigger(ended), snapshot, token)
+                    snapshot = await self._run_turn(
+                        TurnRunner(self._services, call, DeliveryTrigger(ended)), snapshot, token
+                    )
                 except (SessionFull, SessionConflict):
                     # The effect has run, and either error would invite the caller to ask for it again.
                     return await self._repository.reload(snapshot)
@@ -87,35 +90,36 @@ class Dispatcher:
         loaded = await self._repository.load(session_id)
         snapshot = await self._up_to_date(loaded)
         done = int(snapshot is not loaded)
-        tried: set[tuple[str, str, str]] = set()  # Nothing is tried twice in one pass.
+        tried: set[object] = set()  # Nothing is tried twice in one pass.
         while done < _MOST_IN_A_PASS:
             self._start_jobs(snapshot, jobs)
-            head, now = snapshot.head, self._repository.now()
-            due = [
-                ("run", action) for action in due_actions(head, now, "run action") if action.kind == "effect"
-            ]
-            due += [("deliver", action) for action in due_actions(head, now, "deliver outcome")]
-            untried = [
-                (verb, action) for verb, action in due if (verb, action.id, action.status) not in tried
-            ]
+            due = due_work(snapshot.head, self._repository.now(), *_WORKERS_ORDER)
+            untried = [each for each in due if _attempt_at(each) not in tried and not _is_job_to_start(each)]
             if not untried:
                 break
-            verb, action = untried[0]
-            tried.add((verb, action.id, action.status))
-            if verb == "deliver":
-                # A failure is in the document, with when to try again.
-                with suppress(TurnFailed, SessionFull):
-                    await self._deliver(
-                        EngineCall(action.awaited_by or 0), DeliveryTrigger(action.id), snapshot, None
-                    )
-                snapshot = await self._repository.reload(snapshot)
+            work = min(untried, key=_place_in_line)
+            tried.add(_attempt_at(work))
+            if work.kind == "run action" and work.action:
+                snapshot = await ActionRunner(self._services, snapshot, work.action).run_effect()
+                tried.add((work.kind, work.action.id, "unknown"))  # The vendor gets until the next pass.
+                done += 1
             else:
-                snapshot = await ActionRunner(self._services, snapshot, action).run_effect()
-                if any(each.id == action.id and each.status == "unknown" for each in snapshot.actions.open()):
-                    # The vendor gets until the next pass to catch up.
-                    tried.add((verb, action.id, "unknown"))
-            done += 1
+                snapshot, has_committed = await self._take_due_turn(work, snapshot)
+                done += has_committed
         return done
+
+    async def _take_due_turn(self, work: ScheduledWork, snapshot: Snapshot) -> tuple[Snapshot, bool]:
+        """Run the turn that is due. Return the session afterwards, and False if someone else had run it."""
+        trigger: Trigger
+        if timer := work.timer:
+            call, trigger = EngineCall(), TimerTrigger(timer.event, timer.data, timer.id, timer.overdue)
+        elif action := work.action:
+            call, trigger = EngineCall(action.awaited_by or 0), DeliveryTrigger(action.id)
+        runner = TurnRunner(self._services, call, trigger)
+        # A failure is in the document, with when to try again. A stop has taken the work away.
+        with suppress(TurnFailed, SessionFull):
+            snapshot = await self._run_turn(runner, snapshot, None)
+        return await self._repository.reload(snapshot), not runner.was_taken
 
     def only_waits_for_job_slots(self, found: Summary) -> bool:
         """Return whether all that is due in a session is jobs which this process has in line already.
@@ -132,11 +136,8 @@ class Dispatcher:
             self._repository, self._services.config.flow_of(snapshot.head), snapshot
         )
 
-    async def _deliver(
-        self, call: EngineCall, trigger: DeliveryTrigger, snapshot: Snapshot, token: CancelToken | None
-    ) -> Snapshot:
-        """Give an outcome to the flow. That is a turn, so it needs the session's lock."""
-        runner = TurnRunner(self._services, call, trigger)
+    async def _run_turn(self, runner: TurnRunner, snapshot: Snapshot, token: CancelToken | None) -> Snapshot:
+        """A turn needs the session's lock. A caller that holds it already passes its token."""
         if token:
             return await runner.run(snapshot, token)
         async with self._services.locks.acquire(snapshot.head.id) as token:
@@ -147,7 +148,7 @@ class Dispatcher:
         tasks, session_id = self._services.tasks, snapshot.head.id
         queued, other_times = list[Action](), list[datetime]()
         for work in scheduled_work(snapshot.head):
-            if work.kind == "run action" and work.action and work.action.kind == "job":
+            if _is_job_to_start(work) and work.action:
                 queued.append(work.action)
             else:
                 other_times.append(work.at)
@@ -167,3 +168,19 @@ class Dispatcher:
             self._waiting.pop(snapshot.head.id, None)
             self._services.tasks.finish_on_close(self._running_jobs.pop((snapshot.head.id, job.id)))
         return 1 + await self.run_due_work(snapshot.head.id, jobs)
+
+
+def _is_job_to_start(work: ScheduledWork) -> bool:
+    return work.kind == "run action" and work.action is not None and work.action.kind == "job"
+
+
+def _place_in_line(work: ScheduledWork) -> tuple[int, datetime | None]:
+    """Timers fire in the order of their times. Actions stay in the order in which they were proposed."""
+    return _WORKERS_ORDER.index(work.kind), work.timer.at if work.timer else None
+
+
+def _attempt_at(work: ScheduledWork) -> object:
+    """What tells one try from another. A timer that is set again for the past counts as a new one."""
+    if timer := work.timer:
+        return work.kind, timer.scope, timer.key, timer.overdue
+    return work.kind, work.action and work.action.id, work.action and work.action.status

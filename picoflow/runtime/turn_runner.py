@@ -10,6 +10,7 @@ from picoflow.document.attachments import content_key
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
 from picoflow.document.json_values import size_of
+from picoflow.document.schedule import due_timers
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import (
     PicoflowError,
@@ -27,7 +28,7 @@ from picoflow.runtime.validation import check_caller_identity
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.turn import failure
-from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage, is_repeat, trigger_of
+from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger, UserMessage, is_repeat, trigger_of
 
 
 @dataclass
@@ -39,6 +40,8 @@ class TurnRunner:
     trigger: Trigger
     began: bool = False
     """Set once nothing has refused the trigger. From then on, `run` records any failure itself."""
+    was_taken: bool = False
+    """Set if another process, or an earlier request, turns out to have taken this turn."""
     _saving: Head | None = None
     """The head of the latest commit that was sent to the store."""
     _failed_try_arrived_at: float = math.inf
@@ -57,8 +60,8 @@ class TurnRunner:
         is_delivery = isinstance(self.trigger, DeliveryTrigger)
         try:
             for losses in range(limits.reruns + 1):
-                snapshot, is_taken = await self._prepare(snapshot, token)
-                if is_taken:
+                snapshot, self.was_taken = await self._prepare(snapshot, token)
+                if self.was_taken:
                     return await self._record_discarded_usage(snapshot)
                 if not is_delivery:
                     check_running(snapshot.head)
@@ -135,6 +138,9 @@ class TurnRunner:
         had other content.
         """
         call = self.call
+        if isinstance(self.trigger, TimerTrigger):
+            due = due_timers(snapshot.head, self.services.repository.now())
+            return all(timer.id != self.trigger.timer_id for timer in due)
         if isinstance(self.trigger, DeliveryTrigger):
             if action := snapshot.actions.get(self.trigger.action_id):
                 return action.deliver_at is None

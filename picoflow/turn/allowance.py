@@ -1,8 +1,8 @@
 """The bound on all that one message, event or decision leads to, across commits and processes.
 
 A turn proposes an action, whose outcome begins another turn, which may propose again. All of those turns are
-one *chain*. It starts at a message, an event, or a person's decision or resolution, and it shares one
-allowance of model calls and actions. Nothing is stored for this: what a chain has spent is read off the
+one *chain*. It starts at a message, an event, a timer, or a person's decision or resolution, and it shares
+one allowance of model calls and actions. Nothing is stored for this: what a chain has spent is read off the
 journal.
 """
 
@@ -27,6 +27,8 @@ class Allowance:
     """The actions of the chain's earlier commits."""
     stopped: bool = False
     """Whether an earlier turn of the chain went past a limit. Then the chain gets nothing more."""
+    timer_overdue: int | None = None
+    """If a timer began the chain, that timer's `overdue`."""
 
     def take_model_call(self, limits: Limits) -> None:
         if self.stopped or self.model_calls >= limits.model_calls:
@@ -79,4 +81,5 @@ def _spent_by(chain: list[JournalEntry], actions: list[Action]) -> Allowance:
         model_calls=sum(not call.discarded for entry in chain for call in entry.model_calls),
         action_ids={action.id for action in actions if action.trail[0].revision in revisions},
         stopped=any(entry.failed and is_overrun(entry.error) for entry in chain),
+        timer_overdue=next((entry.input["overdue"] for entry in chain if entry.kind == "timer"), None),
     )

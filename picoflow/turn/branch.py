@@ -192,13 +192,14 @@ class Branch:
 
     @contextmanager
     def withdrawing_on_error(self) -> Iterator[None]:
-        """If the block raises, cancel what it proposed or confirmed. The turn may go on, as after `Retry`."""
+        """If the block raises, undo what it proposed, confirmed or scheduled. The turn may go on after it."""
         draft = self.turn.draft
-        known, asked = draft.actions.action_count, draft.actions.asked_in_chat()
+        known, asked, timers = draft.actions.action_count, draft.actions.asked_in_chat(), draft.head.timers
         try:
             yield
         except BaseException:
             if not self.path and self.lease.is_open:
+                draft.head.timers = timers
                 answered = filter(None, [draft.actions.get(each.action_id) for each in asked])
                 confirmed = [action for action in answered if action.status == "queued"]
                 for action in (*draft.actions.added_since(known), *confirmed):

@@ -1,15 +1,15 @@
 """The `ctx` that an author's code is given. `Context`, in `flow/context.py`, describes each member."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from picoflow.actions import cancellation, proposals
+from picoflow.actions import cancellation, proposals, timers
 from picoflow.concurrency import call_on_loop
 from picoflow.document.actions import Action, ApprovalRequest
-from picoflow.document.journal import Reading
+from picoflow.document.journal import Reading, TimerCall
 from picoflow.document.json_form import to_display_json
-from picoflow.document.json_values import as_text, size_of
+from picoflow.document.json_values import as_text, check_name, size_of
 from picoflow.document.records import Attachment, Level
 from picoflow.document.subflows import is_within
 from picoflow.errors import InvalidInput, LimitExceeded
@@ -22,6 +22,7 @@ from picoflow.turn.confirmation import decide_in_chat
 from picoflow.turn.lease import Lease
 from picoflow.turn.memory import StepMemory
 from picoflow.turn.proposing import approval_needed, run_validators
+from picoflow.turn.scheduling import timer_call
 from picoflow.turn.scopes import Scope
 from picoflow.turn.steps import run_nested_step
 from picoflow.turn.tool_call import ToolRecorder, call_tool
@@ -145,6 +146,28 @@ class FlowContext:
             self._branch.add_card(card)
         return card
 
+    def schedule(
+        self,
+        event: str,
+        *,
+        after: timedelta | None = None,
+        at: datetime | None = None,
+        data: Any = None,
+        key: str | None = None,
+        unless_user_writes: bool = False,
+    ) -> None:
+        self.set_timer(
+            timer_call(self._require_root("schedule"), event, after, at, data, key, unless_user_writes)
+        )
+
+    def unschedule(self, key: str) -> None:
+        self.set_timer(TimerCall(key=check_name(key, "The key of ctx.unschedule")))
+
+    def set_timer(self, call: TimerCall) -> None:
+        with self._lease:
+            scope = self._require_root("schedule").scope.id
+            timers.set_timer(self._turn.draft, call, scope, self._turn.allowance.timer_overdue)
+
     def result_of(self, job: ActionDefinition[..., Any]) -> Any:
         job = self._branch.flow.require_action(job, "ctx.result_of")
         with self._lease:
@@ -239,6 +262,11 @@ class ToolContext(FlowContext):
         with self._lease:
             self.recorder.cards.append(self._show(data))
 
+    def set_timer(self, call: TimerCall) -> None:
+        with self._lease:
+            super().set_timer(call)
+            self.recorder.timers.append(call)
+
     def decide(self, *args: Any, **kwargs: Any) -> None:
         raise self._branch.flow_error("only flow code may use ctx.decide. Use tool(pure=True).")
 
@@ -263,4 +291,4 @@ class ValidatorContext(FlowContext):
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise self._branch.flow_error("a `validate` may only read ctx, and raise Retry.")
 
-    propose = cancel = decide = emit = new_id = call = run = gather = _refuse
+    propose = cancel = decide = emit = set_timer = new_id = call = run = gather = _refuse

@@ -6,7 +6,7 @@ hidden from the model. What else happens depends on what began it:
 - A failed **message** holds the session's open effects until a later message succeeds, because it may have
   said "change it".
 - A failed **event** leaves nothing more.
-- A failed **outcome** is delivered again later. After three failures it is parked for an operator.
+- A failed **outcome** or **timer** is tried again later. After three failures it is parked for an operator.
 
 A turn has *failed* when the flow's own work raised, so that replay would fail in the same way. It was
 *interrupted* when the cause came from outside, such as a deadline, a cancellation or a lost race.
@@ -14,7 +14,7 @@ A turn has *failed* when the flow's own work raised, so that replay would fail i
 
 from collections.abc import Sequence
 
-from picoflow.actions import cancellation
+from picoflow.actions import cancellation, timers
 from picoflow.actions.lifecycle import retry_time, transition, update_action
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
@@ -35,7 +35,7 @@ from picoflow.errors import (
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance, is_overrun
 from picoflow.turn.scopes import current_memory
-from picoflow.turn.triggers import DeliveryTrigger, Trigger, is_users_text, is_withheld
+from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger, is_users_text, is_withheld
 
 _MOST_DELIVERIES = 3
 
@@ -59,8 +59,12 @@ _NOT_THE_FLOWS_FAULT = (TurnCancelled, SessionConflict, SessionFull, BudgetExcee
 
 
 def goes_to_on_error(trigger: Trigger) -> bool:
-    """An outcome's failure is not given to `on_error`, because the outcome will be delivered again."""
-    return not isinstance(trigger, DeliveryTrigger)
+    """The failure of an outcome or a timer is not given to `on_error`, because it will be tried again."""
+    return not is_tried_again(trigger)
+
+
+def is_tried_again(trigger: Trigger) -> bool:
+    return isinstance(trigger, DeliveryTrigger | TimerTrigger)
 
 
 def roll_back_for_on_error(draft: Draft, trigger: Trigger, error: Exception) -> None:
@@ -94,7 +98,7 @@ def leaves_only_its_usage(trigger: Trigger, error: Exception) -> bool:
     A failed message holds the open effects until a later one succeeds. A full or ended session takes no more
     messages, so they would stay held for ever.
     """
-    return isinstance(error, SessionFull | SessionEnded) and not isinstance(trigger, DeliveryTrigger)
+    return isinstance(error, SessionFull | SessionEnded) and not is_tried_again(trigger)
 
 
 def unheard_message_matters(snapshot: Snapshot, flow: Flow, trigger: Trigger) -> bool:
@@ -148,6 +152,10 @@ def _roll_back(draft: Draft, trigger: Trigger, error: Exception) -> None:
     draft.record_exception("The turn failed", error)
     if is_users_text(trigger) and draft.head.status == "running":
         cancellation.set_held(draft, True)
+        timers.user_has_written(draft)
+    elif isinstance(trigger, TimerTrigger):
+        hopeless = isinstance(error, SessionFull) or is_overrun(draft.error)
+        timers.fire_later_or_park(draft, trigger.timer_id, hopeless=hopeless)
     elif isinstance(trigger, DeliveryTrigger):
         _deliver_later_or_park(draft, trigger, error)
 

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from picoflow.document.records import Usage
-from picoflow.flow.context import Context
 from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
 from picoflow.models.protocol import Identity, ModelReply, ModelRequest
@@ -34,7 +33,7 @@ class ToolInvocation:
     branch: str
     name: str
     args: dict[str, Any]
-    ctx: Context
+    ctx: Any
     states: TypedState
     fn: Callable[..., Any]
     values: dict[str, Any]

@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any
 
-from picoflow.actions import cancellation
+from picoflow.actions import cancellation, timers
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.actions import Action
 from picoflow.document.records import Visit
@@ -21,7 +21,14 @@ from picoflow.turn.proposing import run_validators
 from picoflow.turn.routing import enter_first_step, follow_routes
 from picoflow.turn.scopes import Scope, entered_flows
 from picoflow.turn.screening import before_screening, screen_message
-from picoflow.turn.triggers import DeliveryTrigger, SystemEvent, Trigger, UserMessage, is_withheld
+from picoflow.turn.triggers import (
+    DeliveryTrigger,
+    SystemEvent,
+    TimerTrigger,
+    Trigger,
+    UserMessage,
+    is_withheld,
+)
 
 _SAY_NOTHING = Route("say")
 """The route that says nothing and stays."""
@@ -74,6 +81,9 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     is_screened = is_withheld(root.turn.trigger)  # Then its message stays empty until the hooks return.
     if isinstance(trigger, DeliveryTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
+    if isinstance(trigger, TimerTrigger):
+        root.turn.allowance.timer_overdue = trigger.overdue
+        timers.remove(draft, lambda timer: timer.id == trigger.timer_id)
     try:
         add_action_notices(root)
     finally:
@@ -81,6 +91,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
             author = draft.head.owner or "user"
             root.add_message("user", root.message, author, attachments=root.attachments, hidden=is_screened)
             cancellation.set_held(draft, False)
+            timers.user_has_written(draft)
     if is_screened and isinstance(trigger, UserMessage):
         route = await screen_message(root, FlowContext(root), trigger, len(root.messages) - 1)
     if not draft.base.started:
@@ -125,8 +136,12 @@ async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
 
 
 def _scope_for(root: Branch, event: SystemEvent) -> Scope:
-    """Return the innermost scope that has a hook for the event."""
-    for scope in reversed(root.scope.chain()):
+    """Return the scope whose timer this is, or else the innermost one that has a hook for the event."""
+    scopes = root.scope.chain()
+    if isinstance(event, TimerTrigger):
+        owners = [timer.scope for timer in root.turn.draft.base.head.timers if timer.id == event.timer_id]
+        scopes = [scope for scope in scopes if scope.id in owners] or scopes
+    for scope in reversed(scopes):
         if event.name in scope.flow.events:
             return scope
     raise root.flow_error(f'no flow that the conversation is in has a hook for the event "{event.name}".')
@@ -176,7 +191,8 @@ def _finalize_draft(root: Branch) -> None:
     add_action_notices(root)
     subflows.write_scopes(root.turn)
     draft.head.step = root.step.name
-    draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
+    if root.turn.allowance.timer_overdue is None:  # Or a flow that nudges would keep its session for ever.
+        draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
     if draft.head.sensitive != (sensitive := flow.sensitive_names()):
         draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *sensitive]))
     if draft.dispatch == "inline":

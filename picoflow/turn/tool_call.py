@@ -7,7 +7,7 @@ from typing import Any
 
 from picoflow.concurrency import call_on_loop
 from picoflow.document.failure import Failure, message_of
-from picoflow.document.journal import Proposal, RouteRecord, ToolCall
+from picoflow.document.journal import Proposal, RouteRecord, TimerCall, ToolCall
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text, names_a_secret, replace_surrogates, to_json_value
 from picoflow.errors import LimitExceeded
@@ -30,6 +30,7 @@ class ToolRecorder:
     def __init__(self, states: TypedState) -> None:
         self.proposals: list[Proposal] = []
         self.cards: list[Any] = []
+        self.timers: list[TimerCall] = []
         self._states = states
 
     def add(self, name: str | None, args: dict[str, Any]) -> None:
@@ -106,6 +107,7 @@ async def _call_and_record_changes(
         finally:
             ctx.close()
             record.update(proposals=tuple(ctx.recorder.proposals), cards=tuple(ctx.recorder.cards))
+            record["timers"] = tuple(ctx.recorder.timers)
             record["patch"] = branch.states.changes(dumped) or None
 
 

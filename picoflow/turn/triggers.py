@@ -1,4 +1,4 @@
-"""The three things that begin a turn: a user's message, an event from a system, and an action's outcome."""
+"""What can begin a turn: a user's message, an event from a system, a timer, and an action's outcome."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeGuard
@@ -58,6 +58,20 @@ class SystemEvent:
 
 
 @dataclass(frozen=True)
+class TimerTrigger(SystemEvent):
+    """The event of a timer that is due."""
+
+    kind: ClassVar[TurnKind] = "timer"
+    timer_id: str
+    overdue: int = 0
+    """The timer's `overdue`, which the turns that follow from it read from the journal."""
+
+    @property
+    def input(self) -> Any:
+        return {"event": self.name, "data": self.data, "timer_id": self.timer_id, "overdue": self.overdue}
+
+
+@dataclass(frozen=True)
 class DeliveryTrigger:
     """The delivery of an action's outcome.
 
@@ -90,6 +104,10 @@ def trigger_of(commit: CommitRecords) -> Trigger:
     entry = commit.journal[0]
     if entry.kind == "event":
         return SystemEvent(entry.input["event"], entry.input["data"])
+    if entry.kind == "timer":
+        return TimerTrigger(
+            entry.input["event"], entry.input["data"], entry.input["timer_id"], entry.input["overdue"]
+        )
     if entry.kind == "delivery":
         return DeliveryTrigger(entry.input["action_id"])
     message = next((m for m in commit.messages if m.role == "user" and not m.branch), None)
