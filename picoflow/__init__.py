@@ -4,6 +4,7 @@ from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.records import Actor, Attachment, Message, Usage
 from picoflow.document.session import Session
+from picoflow.document.waiting import Handover, Timer
 from picoflow.engine import Engine, SyncEngine
 from picoflow.errors import (
     NotAuthorized,
@@ -34,7 +35,7 @@ from picoflow.flow.functions import Approval, Effect, EffectFailed, Job, Tool
 from picoflow.flow.hooks import NextModel, NextTool
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.policies import Budget, Migration
-from picoflow.flow.routes import Retry, Route, finish, goto, say
+from picoflow.flow.routes import Retry, Route, finish, goto, hand_over, say
 from picoflow.flow.step import Step
 from picoflow.flow.subflow import SubFlow
 from picoflow.limits import Limits
@@ -59,6 +60,7 @@ __all__ = [
     "Event",
     "Failed",
     "Flow",
+    "Handover",
     "Identity",
     "Job",
     "Limits",
@@ -88,6 +90,7 @@ __all__ = [
     "Succeeded",
     "SyncEngine",
     "TextDelta",
+    "Timer",
     "Tool",
     "ToolFinished",
     "ToolStarted",
@@ -97,5 +100,6 @@ __all__ = [
     "Usage",
     "finish",
     "goto",
+    "hand_over",
     "say",
 ]

@@ -166,11 +166,42 @@ class Engine:
         """Write `text` to the user as the person `by`. No turn runs, and the model sees it in the next one.
 
         Raises:
-            NotAuthorized: `by` belongs to another tenant.
+            NotAuthorized: `by` belongs to another tenant, or someone else has taken the session over.
             SessionEnded, SessionFull: The session cannot take a message.
         """
         text, by = validation.text(text, "The text", self.limits.message_bytes), validation.actor(by)
         return await (await self._started()).commands.post(check_name(session_id, "session_id"), text, by)
+
+    async def take_over(self, session_id: str, *, by: Actor) -> Reply:
+        """Give the session to the person `by`, who writes with `post`. The flow is silent until `hand_back`.
+
+        A turn that is running, in any process, is dropped, and its message is only stored.
+
+        Raises:
+            SessionConflict: Someone else has taken it.
+            NotAuthorized: `by` is its owner, belongs to another tenant, or has neither the role that the flow
+                asked for nor "operator".
+            SessionEnded: The session has ended.
+        """
+        by = validation.actor(by)
+        return await (await self._started()).commands.take_over(check_name(session_id, "session_id"), by)
+
+    async def hand_back(self, session_id: str, *, by: Actor, note: str = "") -> Reply:
+        """Give a session back to its flow, and withdraw the effects that were not yet claimed.
+
+        Args:
+            session_id: A session that is with a person, or waits for one.
+            by: Who has it, or an operator.
+            note: What the model is told of what was done. The user does not see it.
+
+        Raises:
+            NotAuthorized: Someone else has the session, or `by` could not take it.
+            StaleDecision: The session is not handed over.
+        """
+        note, by = validation.short_text(note, "note"), validation.actor(by)
+        return await (await self._started()).commands.hand_back(
+            check_name(session_id, "session_id"), by, note
+        )
 
     async def decide(
         self,
@@ -308,6 +339,7 @@ class Engine:
         has_errors: bool = False,
         last_turn_failed: bool = False,
         needs_operator: bool = False,
+        handed_over: bool = False,
         updated_before: datetime | None = None,
         updated_after: datetime | None = None,
         after: Summary | None = None,
@@ -322,6 +354,7 @@ class Engine:
             has_errors: Only sessions in which a turn failed or your code raised.
             last_turn_failed: Only sessions in which no turn has succeeded since one failed.
             needs_operator: Only sessions that wait for `resolve`, with an unknown effect or something parked.
+            handed_over: Only sessions that are with a person, or wait for one.
             updated_before, updated_after: Bounds on the last change, each with a time zone.
             after: The last result of the page before.
             limit: The size of the page, from 1 to 1,000.
@@ -336,6 +369,7 @@ class Engine:
             has_errors=has_errors,
             last_turn_failed=last_turn_failed,
             needs_operator=needs_operator,
+            handed_over=handed_over,
             updated_before=updated_before,
             updated_after=updated_after,
             after=(after.updated_at, after.id) if after else None,
@@ -425,6 +459,8 @@ class SyncEngine:
         self.stream = portal.iterating(engine.stream)
         self.send = portal.blocking(engine.send)
         self.post = portal.blocking(engine.post)
+        self.take_over = portal.blocking(engine.take_over)
+        self.hand_back = portal.blocking(engine.hand_back)
         self.decide = portal.blocking(engine.decide)
         self.resolve = portal.blocking(engine.resolve)
         self.cancel = portal.blocking(engine.cancel)

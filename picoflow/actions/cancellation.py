@@ -2,23 +2,30 @@
 
 from datetime import datetime
 
+from picoflow.actions import unanswered
 from picoflow.actions.claims import NOT_AGAIN
 from picoflow.actions.lifecycle import append_note, can_transition, transition, update_action, update_approval
 from picoflow.document.actions import Stop
 from picoflow.document.draft import Draft
 from picoflow.document.head import Origin
+from picoflow.document.journal import Closing
 from picoflow.document.records import Status
 from picoflow.document.subflows import is_within
 
 
 def cancel_unclaimed(draft: Draft, reason: str, within: str | None = None) -> None:
     """Cancel every action that is not yet claimed, and revoke every unused approval, within a scope."""
-    actions = [each for each in draft.actions.in_play() if is_within(each.scope, within)]
-    for action in actions:
-        if action.unclaimed:
+    for action in draft.actions.in_play():
+        if action.unclaimed and is_within(action.scope, within):
             transition(draft, action, "cancelled", reason)
+    cancel_approvals(draft, within)
+
+
+def cancel_approvals(draft: Draft, within: str | None = None) -> None:
+    """Revoke the approvals that are live although their actions have gone, as one with bounds can be."""
+    own = {each.id for each in draft.actions.in_play() if is_within(each.scope, within)}
     for approval in draft.actions.live_approvals():
-        if any(each.id == approval.action_id for each in actions):
+        if approval.action_id in own:
             update_approval(draft, approval, status="revoked")
 
 
@@ -65,6 +72,7 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
         )
         head.stops = [*head.stops, new]
     _cancel_all_actions(draft, reason)
+    _close_unanswered(draft, "stopped")
 
 
 def end_session(draft: Draft, status: Status, reason: str) -> None:
@@ -72,12 +80,22 @@ def end_session(draft: Draft, status: Status, reason: str) -> None:
     if draft.head.status == "running":
         draft.head.status, draft.head.status_reason = status, reason
         _cancel_all_actions(draft, f"the session is {status}")
+        _close_unanswered(draft, "ended")
+        draft.head.handover = None
+
+
+def _close_unanswered(draft: Draft, how: Closing) -> None:
+    if draft.head.unanswered:
+        unanswered.close(draft, how)
+        set_held(draft, False)  # The effects that they held are cancelled.
 
 
 def mark_as_copy(draft: Draft, origin: Origin) -> None:
     """Mark the session as an import or a fork, and leave nothing in it for a worker to do."""
     draft.head.origin = origin
     _cancel_all_actions(draft, "this session is a copy")
+    _close_unanswered(draft, "stopped")
+    draft.head.handover = None
     for action in draft.actions.in_play():
         if action.status == "running":
             transition(draft, action, "unknown", "it was running when this copy was made")
@@ -103,6 +121,7 @@ def complete_session(draft: Draft) -> None:
     told.
     """
     draft.head.status, draft.head.held, draft.head.timers = "completed", False, []
+    unanswered.close(draft, "ended")
     for action in draft.actions.in_play():
         if action.held and action.unclaimed:
             transition(

@@ -82,6 +82,8 @@ def claim(draft: Draft, action: Action, function: ActionDefinition[..., Any], ch
     again = action.status == "unknown" and isinstance(function, Effect) and function.idempotent
     if not again and (action.status != "queued" or action.held):
         return False
+    if draft.head.handover and action.kind == "effect":
+        return False
     refusal = claim_blocker(draft, action)
     if refusal is None and checked.kind != "succeeded":
         refusal = checked.reason or "its check failed"

@@ -119,7 +119,7 @@ def propose(
         "summary": summary,
     }
     # An outcome's turn carries on from before the failed message, so what it proposes is held too.
-    held, approval, reason = head.held and draft.kind == "delivery", None, ""
+    held, approval, reason = bool(head.unanswered or (head.held and draft.kind == "delivery")), None, ""
     if correcting:
         held, reason = correcting.held, f"a reviewer's correction of action {correcting.id}"
     if rule and not correcting and (found := bounds.approval_covering(draft, function, args, scope)):

@@ -10,10 +10,16 @@ from typing import Literal, NamedTuple, Protocol
 
 from picoflow.document.action_index import ActionIndex, HoldsActions
 from picoflow.document.actions import Action, ApprovalRequest
-from picoflow.document.waiting import Timer
+from picoflow.document.waiting import Handover, Timer, Unanswered
 
 WorkKind = Literal[
-    "expire session", "expire approval", "expire claim", "run action", "deliver outcome", "fire timer"
+    "expire session",
+    "expire approval",
+    "expire claim",
+    "run action",
+    "deliver outcome",
+    "fire timer",
+    "answer",
 ]
 
 EXPIRIES: tuple[WorkKind, ...] = ("expire session", "expire approval", "expire claim")
@@ -39,10 +45,26 @@ class Schedulable(HoldsActions, Protocol):
     def expires_at(self) -> datetime | None: ...
     @property
     def timers(self) -> list[Timer]: ...
+    @property
+    def handover(self) -> Handover | None: ...
+    @property
+    def unanswered(self) -> Unanswered | None: ...
 
 
 def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
-    """Yield all of a session's timed work, whether or not its time has come."""
+    """Return all of a session's timed work, whether or not its time has come."""
+    every = _all_work(head)
+    return filter(_goes_on_with_a_person, every) if head.handover else every
+
+
+def _goes_on_with_a_person(work: ScheduledWork) -> bool:
+    """Return whether this work is done while a person has the session. It must run no turn and no effect."""
+    if work.kind == "run action":
+        return work.action is not None and work.action.kind == "job"
+    return work.kind in ("expire approval", "expire claim")
+
+
+def _all_work(head: Schedulable) -> Iterator[ScheduledWork]:
     if head.expires_at and head.status == "running":
         yield ScheduledWork("expire session", head.expires_at)
     index = ActionIndex(head)
@@ -55,6 +77,8 @@ def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
             )
         if action.deliver_at:
             yield ScheduledWork("deliver outcome", action.deliver_at, action)
+    if head.unanswered:
+        yield ScheduledWork("answer", head.unanswered.due_at)
     for timer in head.timers:
         if timer.due_at:
             yield ScheduledWork("fire timer", timer.due_at, timer=timer)

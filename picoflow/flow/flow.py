@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Protocol, overload
+from typing import Any, Literal, Protocol, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeForm, TypeVar
@@ -66,6 +66,8 @@ class Flow(FunctionRegistry[State]):
         abort_on_error: Whether a failed turn ends the session.
         sensitive: The names of the fields and arguments whose values an export redacts.
         deps: What tools, effects and jobs get as `ctx.deps` from an engine that was given none.
+        on_busy: What becomes of a message that comes while another is being answered. With "queue" it waits
+            for its own turn. With "merge" one turn answers both.
     """
 
     def __init__(
@@ -82,12 +84,13 @@ class Flow(FunctionRegistry[State]):
         abort_on_error: bool = False,
         sensitive: Sequence[str] = (),
         deps: Any = None,
+        on_busy: Literal["queue", "merge"] = "queue",
     ) -> None:
         super().__init__()
         self.name, self.state, self.version = name, state, version
         self.model, self.fallback, self.params = model, fallback, params or {}
         self.budget, self.idle_ttl, self.abort_on_error = budget, idle_ttl, abort_on_error
-        self.sensitive, self.deps = sensitive, deps
+        self.sensitive, self.deps, self.on_busy = sensitive, deps, on_busy
         self.steps: list[Step[State, Any, Any]] = []
         self.memories: dict[str, MemoryPolicy] = {}
         self.events: dict[str, Tool[..., Any]] = {}

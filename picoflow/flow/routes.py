@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from pydantic_core import core_schema
 
+from picoflow.document.json_values import check_name
 from picoflow.errors import FlowError
 
 
@@ -17,7 +18,7 @@ class Named(Protocol):
 
 @dataclass(frozen=True)
 class Route:
-    """Where the conversation goes next. Make one with `goto`, `say` or `finish`, and return it."""
+    """Where the conversation goes next. Make one with `goto`, `say`, `finish` or `hand_over`."""
 
     kind: Literal["goto", "say", "finish", "hand_over"]
     """The name of the function that made the route."""
@@ -29,6 +30,8 @@ class Route:
     """The `data` of `say` or `finish`, or the `result` of `goto`."""
     target: Named | str | None = field(default=None, compare=False, repr=False, kw_only=True)
     """The step as the author gave it. Its name alone would not show that it belongs to another flow."""
+    role: str | None = field(default=None, repr=False, kw_only=True)
+    """For `hand_over`, the role of the person who is asked for."""
     _scope: Any = field(default=None, compare=False, repr=False, kw_only=True)
     """The engine's note of which flow gave the route, where that may not be the one that has the step."""
 
@@ -74,6 +77,19 @@ def finish(text: str = "", data: Any = None) -> Route:
             `on_finish` instead.
     """
     return Route("finish", None, text, data)
+
+
+def hand_over(text: str = "", *, role: str = "agent") -> Route:
+    """Return a route that answers the user, and then leaves the session to a person until `Engine.hand_back`.
+
+    Args:
+        text: The exact words of the answer.
+        role: The role that a person needs to take the session with `Engine.take_over`.
+
+    Raises:
+        InvalidInput: `role` is not a short string.
+    """
+    return Route("hand_over", None, text, role=check_name(role, "The role of hand_over"))
 
 
 def _name(step: Named | str) -> str:

@@ -40,6 +40,11 @@ def provider_history(messages: Sequence[Message], *, offers_tools: bool) -> list
             if history and history[-1].role == "tool":  # The turn before ended in silence.
                 history.append(Message(role="assistant", author="engine", content="(no reply)"))
             history.append(_with_content(message, _escape_notice_marks(message.content)))
+        elif _is_a_persons(message):
+            who = json.dumps(message.author, ensure_ascii=False)
+            _add_notice(
+                history, f"The person {who}, and not you, wrote to the user {_quoted(message.content)}"
+            )
         elif message.role == "notice":
             _add_notice(history, _notice_text(message))
         elif offers_tools and message.role == "tool":
@@ -115,6 +120,15 @@ def _with_outcomes_as_results(messages: Sequence[Message]) -> list[Message]:
             continue  # The engine repeats an outcome when the model is about to answer it.
         merged.append(message)
     return merged
+
+
+def _is_a_persons(message: Message) -> bool:
+    """Return whether someone wrote this with `Engine.post`."""
+    return (
+        message.role == "assistant"
+        and message.author not in ("model", "flow", "engine", "")
+        and not message.calls
+    )
 
 
 def _is_model_reply(message: Message) -> bool:

@@ -107,6 +107,7 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
         "error": entry.error.type if entry.error else None,
         "step": head.step,
         "status": head.status,
+        "handed over to": head.handover and head.handover.role,
         "state": head.state,
         "step_states": dict(head.step_states),
         "sub-flows": {

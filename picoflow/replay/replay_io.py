@@ -204,7 +204,7 @@ def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) ->
     if (route := call.route) is None:
         return call.result if answer is None else answer
     data = answer if route.kind == "goto" and answer not in (None, DONE) else route.data
-    return Route(route.kind, route.step, route.text, data)
+    return Route(route.kind, route.step, route.text, data, role=route.role)
 
 
 def _answer_to_model(call: ToolCall, commit: CommitRecords) -> Any:

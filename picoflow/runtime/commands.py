@@ -1,4 +1,4 @@
-"""What a person does to a session from outside: post, decide, resolve, cancel and delete.
+"""What a person does to a session from outside: post, decide, resolve, take over, cancel and the like.
 
 None of these takes the session's lock, so none waits behind a slow turn. Each commits at once, and a turn
 that is running then loses its revision check and runs again on top of the change.
@@ -7,13 +7,15 @@ that is running then loses its revision check and runs again on top of the chang
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from picoflow.actions import approvals, cancellation, claims, timers
+from picoflow.actions import approvals, cancellation, claims, handover, timers
 from picoflow.actions.expiry import expire
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Version
 from picoflow.document.draft import Draft
-from picoflow.document.records import Actor
+from picoflow.document.journal import Kind
+from picoflow.document.records import Actor, Usage
+from picoflow.document.schedule import EXPIRIES, due_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionFull, SessionNotFound, UnsettledEffect
 from picoflow.events import Reply
@@ -30,9 +32,11 @@ from picoflow.turn.branch import Turn
 from picoflow.turn.run import validate_correction
 from picoflow.turn.scopes import current_memory
 
+_NOTHING_SAID: dict[str, Any] = {"text": "", "data": None, "usage": Usage.model_construct(), "cards": []}
+
 
 class Commands:
-    """Implements post, decide, resolve, cancel and delete. See `Engine` for the arguments."""
+    """Each method is the call of the same name on `Engine`, which describes its arguments."""
 
     def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
         self._config, self._repository = services.config, services.repository
@@ -40,7 +44,7 @@ class Commands:
 
     async def post(self, session_id: str, text: str, by: Actor) -> Reply:
         def edit(draft: Draft) -> None:
-            approvals.check_tenant(draft.head, by)
+            handover.check_is_theirs(draft.head, by)
             check_running(draft.head)
             check_size(draft.base, len(text.encode()), self._config.limits)
             draft.actor, flow = by, self._config.flows.get(draft.head.flow)
@@ -49,6 +53,42 @@ class Commands:
         snapshot = await self._repository.load(session_id)
         snapshot, _ = await self._repository.commit_with_retry(snapshot, "post", edit)
         return await self._repository.read(snapshot, EngineCall(snapshot.revision).reply)
+
+    async def take_over(self, session_id: str, by: Actor) -> Reply:
+        def edit(draft: Draft, flow: Flow | None) -> None:
+            check_running(draft.head)
+            handover.take(draft, by, current_memory(flow, draft.head))
+
+        return await self._commit_at_once(session_id, "takeover", by, edit)
+
+    async def hand_back(self, session_id: str, by: Actor, note: str) -> Reply:
+        def edit(draft: Draft, flow: Flow | None) -> None:
+            draft.input = {"note": note} if note else None
+            handover.hand_back(
+                draft, by, note, current_memory(flow, draft.head), flow.idle_ttl if flow else None
+            )
+
+        return await self._commit_at_once(session_id, "handback", by, edit)
+
+    async def _commit_at_once(
+        self, session_id: str, kind: Kind, by: Actor | None, edit: Callable[[Draft, Flow | None], None]
+    ) -> Reply:
+        """Commit a change that no turn follows, and that a running turn must hear of."""
+        snapshot = await self._repository.load(session_id)
+        if by:
+            approvals.check_tenant(snapshot.head, by)
+        if due_work(snapshot.head, self._config.now(), *EXPIRIES):
+            snapshot, _ = await self._repository.commit_with_retry(snapshot, "expiry", expire)
+
+        def edit_as_actor(draft: Draft) -> bool:
+            draft.actor = by
+            edit(draft, self._config.flows.get(draft.head.flow))
+            return not draft.empty
+
+        snapshot, has_changed = await self._repository.commit_with_retry(snapshot, kind, edit_as_actor)
+        self._locks.notice(snapshot)
+        reply = await self._repository.read(snapshot, EngineCall(snapshot.revision).reply)
+        return reply if has_changed else reply.model_copy(update=_NOTHING_SAID)
 
     async def decide(
         self,
@@ -129,7 +169,7 @@ class Commands:
         def edit_and_await(draft: Draft) -> None:
             draft.actor = by
             edit(draft, flow)
-            if inline:
+            if inline and not draft.head.handover:
                 for action in draft.actions.changed_since(draft.revision):
                     if action.status != "proposed":  # Such a one still needs someone else's approval.
                         update_action(draft, action, awaited_by=draft.revision)

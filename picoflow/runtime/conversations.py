@@ -7,7 +7,7 @@ from typing import Any
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError
 from picoflow.events import Done, Event, Failed, Reply
-from picoflow.runtime import validation
+from picoflow.runtime import merging, validation
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.runtime.locks import CancelToken
@@ -28,22 +28,42 @@ class Conversations:
         self._services, self._dispatcher = services, dispatcher
 
     async def take_message(self, incoming: IncomingMessage, stream: ReplyStream | None = None) -> Reply:
-        services = self._services
+        services, session_id, merges = (
+            self._services,
+            incoming.identity.session_id,
+            bool(incoming.trigger.merges),
+        )
         call = EngineCall(0, incoming.request_id, incoming.expected_revision, stream, incoming.deps)
         runner = TurnRunner(services, call, incoming.trigger)
         try:
-            async with services.locks.acquire(incoming.identity.session_id) as token:
-                snapshot = await runner.load(incoming.identity.session_id)
+            async with services.locks.acquire(session_id, to_store=merges) as token:
+                snapshot = await runner.load(session_id)
                 token.update_from(snapshot)
                 snapshot = snapshot or await self._create(incoming, call)
                 validation.check_caller_identity(snapshot.head, incoming.flow, incoming.identity)
                 snapshot = await runner.run(snapshot, token)
-                return await self._finish(call, snapshot, token)
+                if not merges:
+                    return await self._finish(call, snapshot, token)
         except asyncio.CancelledError:
             if not runner.began:
                 unheard = runner.record_unheard_message(incoming.flow, incoming.identity)
                 await services.tasks.finish_despite_cancellation(unheard)
             raise
+        return await self._answer_merged(call, snapshot)
+
+    async def _answer_merged(self, call: EngineCall, snapshot: Snapshot) -> Reply:
+        services = self._services
+        async with services.locks.acquire(snapshot.head.id) as token:
+            snapshot = await services.repository.reload(snapshot, messages=True)
+            while True:
+                snapshot = await merging.answer(services, call, snapshot, token)
+                snapshot = await self._dispatcher.run_awaited_effects(call, snapshot, token)
+                waiting = snapshot.head.unanswered
+                is_owed = await services.repository.read(snapshot, call.is_unanswered)
+                if not (waiting and is_owed):
+                    return await services.repository.read(snapshot, call.reply)
+                # A newer message holds the effect that this reply waits for, so its answer is this reply too.
+                call.first_revision = waiting.revisions[-1]
 
     async def stream_message(self, incoming: IncomingMessage) -> AsyncGenerator[Event, None]:
         """`take_message` as events. It runs in a task of its own, so it goes on if the listener leaves."""

@@ -11,6 +11,7 @@ from picoflow.document.actions import Action
 from picoflow.document.schedule import ScheduledWork, WorkKind, due_actions, due_work, scheduled_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import RequestInProgress, SessionConflict, SessionFull, TurnFailed
+from picoflow.runtime import merging
 from picoflow.runtime.action_runner import ActionRunner
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.locks import CancelToken
@@ -19,12 +20,12 @@ from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.store import Summary
 from picoflow.turn.failure import cancelled_error
-from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger
+from picoflow.turn.triggers import AnswerTrigger, DeliveryTrigger, TimerTrigger, Trigger
 
 _MOST_IN_A_PASS = 100
 """How many effects, outcomes and timers a worker handles in one session before it moves on to others."""
 _CLAIM_POLL_SECONDS = 0.05
-_WORKERS_ORDER: tuple[WorkKind, ...] = ("run action", "deliver outcome", "fire timer")
+_WORKERS_ORDER: tuple[WorkKind, ...] = ("answer", "run action", "deliver outcome", "fire timer")
 
 
 class Dispatcher:
@@ -52,7 +53,7 @@ class Dispatcher:
             if self._services.config.dispatch == "inline":
                 self._start_jobs(snapshot, [])
             awaited = await self._repository.read(snapshot, call.awaited_actions)
-            if not awaited:
+            if not awaited or snapshot.head.handover:
                 return snapshot
             unanswered = await self._repository.read(snapshot, call.is_unanswered)
             if token:
@@ -115,6 +116,11 @@ class Dispatcher:
             call, trigger = EngineCall(), TimerTrigger(timer.event, timer.data, timer.id, timer.overdue)
         elif action := work.action:
             call, trigger = EngineCall(action.awaited_by or 0), DeliveryTrigger(action.id)
+        else:
+            claimed, overdue = await merging.claim_overdue(self._services, snapshot)
+            if overdue is None:
+                return claimed, claimed.revision > snapshot.revision
+            snapshot, call, trigger = claimed, overdue, AnswerTrigger()
         runner = TurnRunner(self._services, call, trigger)
         # A failure is in the document, with when to try again. A stop has taken the work away.
         with suppress(TurnFailed, SessionFull):

@@ -25,7 +25,7 @@ from picoflow.turn.allowance import Allowance, allowance_for_delivery
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import run_turn
 from picoflow.turn.screening import before_screening
-from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
+from picoflow.turn.triggers import AnswerTrigger, DeliveryTrigger, Trigger, UserMessage
 
 
 @dataclass
@@ -62,6 +62,8 @@ class DraftRunner:
         draft.dispatch = self.services.config.dispatch
         if isinstance(self.trigger, DeliveryTrigger):
             draft.mark_continuation_of(self.call.first_revision)
+        elif isinstance(self.trigger, AnswerTrigger) and draft.head.unanswered:
+            draft.mark_continuation_of(draft.head.unanswered.revisions[-1])
         draft.model_calls = [each.model_copy(update={"discarded": True}) for each in self.model_calls]
         draft.prompts = dict(self.prompts)
 
@@ -104,7 +106,7 @@ class DraftRunner:
                 turn_span = current_span()
                 draft.trace_id = turn_span.trace_id if turn_span else None
                 async with (
-                    token.interruptible(limits.turn_seconds) as deadline,
+                    token.interruptible(limits.turn_seconds, draft.base.head) as deadline,
                     config.open_deps(flow, identity) if own_deps is None else nullcontext(own_deps) as deps,
                 ):
                     live = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
@@ -121,6 +123,7 @@ class DraftRunner:
                     remember_span(draft, turn_span)
         except Exception as raised:
             token.raise_if_cancelled()
+            token.raise_if_overtaken()
             draft.raise_if_incomplete()
             error = raised
             if deadline and deadline.expired():

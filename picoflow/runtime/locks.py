@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
+from picoflow.document.head import Head
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError
 from picoflow.sessions.repository import SessionRepository
@@ -18,6 +19,17 @@ from picoflow.turn.failure import cancelled_error
 
 _POLL_SECONDS = 0.5
 """How often the store is asked whether another process has cancelled a session that is busy here."""
+
+
+class Overtaken(Exception):
+    """A running turn has been made pointless by a newer message, or by a person taking the session."""
+
+
+def overtakes(newer: Head, older: Head) -> bool:
+    """Return whether a turn that began at `older` should start again at once, and count no loss."""
+    return newer.revision > older.revision and (
+        newer.unanswered != older.unanswered or bool(newer.handover) != bool(older.handover)
+    )
 
 
 class CancelToken:
@@ -29,6 +41,8 @@ class CancelToken:
         self.arrived_at: float = math.inf
         """The latest revision that is known to be older than the work, which is the first that it saw."""
         self._deadline: asyncio.Timeout | None = None
+        self._running_on: Head | None = None
+        self._is_overtaken = False
 
     def update_from(self, snapshot: Snapshot | None) -> None:
         """Notice a new cancellation. Those in the first snapshot that the token sees came before the work."""
@@ -38,21 +52,42 @@ class CancelToken:
             self._stop_count = stop_count
         elif stop_count > self._stop_count:
             self.cancel()
+        if snapshot:
+            self.notice(snapshot.head)
+
+    def notice(self, head: Head) -> None:
+        """Interrupt the turn that is running, if this later head has overtaken it."""
+        if self._deadline and self._running_on and overtakes(head, self._running_on):
+            self._is_overtaken = True
+            self._interrupt()
 
     def cancel(self) -> None:
+        self.cancelled = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
         # Moving the deadline to the past cancels the block once. An anyio cancel scope would cancel every
         # later await too, and so cut short the `finally` blocks of the application's tools and jobs.
-        self.cancelled = True
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
+
+    def raise_if_overtaken(self) -> None:
+        if self._is_overtaken:
+            raise Overtaken
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled:
             raise cancelled_error(self._session_id)
 
     @asynccontextmanager
-    async def interruptible(self, seconds: float | None = None) -> AsyncIterator[asyncio.Timeout]:
-        """Raise `TurnCancelled` from the block at a cancellation, or `TimeoutError` after `seconds`."""
+    async def interruptible(
+        self, seconds: float | None = None, base: Head | None = None
+    ) -> AsyncIterator[asyncio.Timeout]:
+        """Raise `TurnCancelled` from the block at a cancellation, or `TimeoutError` after `seconds`.
+
+        A turn passes the head that it runs on. It also gets a `TimeoutError` when that is overtaken.
+        """
+        self._running_on, self._is_overtaken = base, False
         self.raise_if_cancelled()
         try:
             async with asyncio.timeout(seconds) as self._deadline:
@@ -67,6 +102,8 @@ class CancelToken:
 @dataclass
 class _SessionLock:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    arrivals: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Keeps in order the messages that are stored for merging, which do not wait for a running turn."""
     tokens: list[CancelToken] = field(default_factory=list)
     poll_timer: asyncio.TimerHandle | None = None
     poll: asyncio.Task[None] | None = None
@@ -82,19 +119,22 @@ class SessionLocks:
         self._locks: dict[str, _SessionLock] = {}
 
     @asynccontextmanager
-    async def acquire(self, session_id: str) -> AsyncIterator[CancelToken]:
-        """Hold the session's lock for a turn. A cancellation ends the wait with `TurnCancelled`."""
+    async def acquire(self, session_id: str, *, to_store: bool = False) -> AsyncIterator[CancelToken]:
+        """Hold the session's lock for a turn. A cancellation ends the wait with `TurnCancelled`.
+
+        A turn that is only to store a message for merging waits just for others of its kind.
+        """
         with self.cancel_token(session_id) as token:
             entry, first_look = self._locks[session_id], None
-            earlier_timeout = entry.store_timeout
+            earlier_timeout, lock = entry.store_timeout, entry.arrivals if to_store else entry.lock
             if len(entry.tokens) == 1:
-                await entry.lock.acquire()
+                await lock.acquire()
             else:
                 # The token must see the session before the wait, to tell old cancellations from new ones.
                 # That load is a task, so that the place in the queue is taken first.
                 first_look = asyncio.ensure_future(self._poll_for_cancel(session_id, [token]))
                 async with token.interruptible():
-                    await entry.lock.acquire()
+                    await lock.acquire()
             try:
                 if entry.store_timeout is not earlier_timeout:
                     raise StoreTimeout(str(entry.store_timeout))
@@ -106,7 +146,7 @@ class SessionLocks:
                     entry.store_timeout = error
                     raise
             finally:
-                entry.lock.release()
+                lock.release()
 
     @asynccontextmanager
     async def acquire_uncancellable(self, session_id: str) -> AsyncIterator[None]:
@@ -136,13 +176,25 @@ class SessionLocks:
                     entry.poll_timer.cancel()
 
     def note_turn(self, committed: Snapshot) -> None:
-        """Tell those who wait that a turn was saved after they arrived. Their first look may be slower."""
+        """Tell those who wait that a turn was saved after they arrived. Their first look may be slower.
+
+        A message that was stored for merging also overtakes the turn that is running.
+        """
         for token in self._locks[committed.head.id].tokens:
             token.arrived_at = min(token.arrived_at, committed.revision - 1)
+        self.notice(committed)
+
+    def notice(self, committed: Snapshot) -> None:
+        """Interrupt this process's turn now if the commit has overtaken it, and not at the next poll."""
+        for token in self._tokens(committed.head.id):
+            token.notice(committed.head)
+
+    def _tokens(self, session_id: str) -> list[CancelToken]:
+        return self._locks[session_id].tokens if session_id in self._locks else []
 
     def cancel_work_on(self, session_id: str) -> None:
         """Cancel this process's turns and jobs now, without waiting for the next poll."""
-        for token in self._locks[session_id].tokens if session_id in self._locks else ():
+        for token in self._tokens(session_id):
             token.cancel()
 
     def _schedule_poll(self, session_id: str, entry: _SessionLock) -> None:

@@ -22,13 +22,21 @@ from picoflow.flow.flow import Flow
 from picoflow.models.protocol import Identity
 from picoflow.runtime.call import EngineCall
 from picoflow.runtime.draft_runner import DraftRunner
-from picoflow.runtime.locks import CancelToken
+from picoflow.runtime.locks import CancelToken, Overtaken, overtakes
 from picoflow.runtime.services import Services
 from picoflow.runtime.validation import check_caller_identity
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.turn import failure
-from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger, UserMessage, is_repeat, trigger_of
+from picoflow.turn.triggers import (
+    AnswerTrigger,
+    DeliveryTrigger,
+    TimerTrigger,
+    Trigger,
+    UserMessage,
+    is_repeat,
+    trigger_of,
+)
 
 
 @dataclass
@@ -57,34 +65,25 @@ class TurnRunner:
     async def run(self, snapshot: Snapshot, token: CancelToken) -> Snapshot:
         """Return the session after the turn's commit. A turn that fails is committed too, and then raises."""
         repository, limits = self.services.repository, self.services.config.limits
-        is_delivery = isinstance(self.trigger, DeliveryTrigger)
+        uses_reserve, losses = isinstance(self.trigger, DeliveryTrigger | AnswerTrigger), 0
         try:
-            for losses in range(limits.reruns + 1):
+            while losses <= limits.reruns:
                 snapshot, self.was_taken = await self._prepare(snapshot, token)
                 if self.was_taken:
                     return await self._record_discarded_usage(snapshot)
-                if not is_delivery:
+                if not isinstance(self.trigger, DeliveryTrigger):
                     check_running(snapshot.head)
+                if self.began and self.call.stream:
+                    self.call.stream.restart()
                 self.began = True
                 size = await repository.read(snapshot, self._size_of_trigger)
-                check_size(snapshot, size, limits, uses_reserve=is_delivery)
-                if losses and self.call.stream:
-                    self.call.stream.restart()
-
-                change, error = await self._drafts.run(snapshot, token)
-                growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
-                check_size(snapshot, growth, limits, uses_reserve=is_delivery)
-
-                self._saving = change.head
-                if committed := await repository.try_commit(snapshot, change):
-                    self.services.locks.note_turn(committed)
-                    self.call.first_revision = self.call.first_revision or committed.revision
-                    if error:
-                        actions = (await repository.read(committed, self.call.reply)).actions
-                        raise failure.error_for_caller(error, committed.head, actions) from error
-                    return committed
-                await AFTER_LOST_RACE.wait(losses)
-                snapshot = await repository.reload(snapshot)
+                check_size(snapshot, size, limits, uses_reserve=uses_reserve)
+                with suppress(Overtaken):
+                    if committed := await self._run_and_save(snapshot, token, uses_reserve=uses_reserve):
+                        return committed
+                    await AFTER_LOST_RACE.wait(losses)
+                lost, snapshot = snapshot, await repository.reload(snapshot)
+                losses += not overtakes(snapshot.head, lost.head)
             token.update_from(snapshot)
             token.raise_if_cancelled()
             raise SessionConflict(f'Other turns on session "{snapshot.head.id}" kept winning. Try again.')
@@ -97,6 +96,24 @@ class TurnRunner:
                 recording = self._commit_failure(snapshot, failure.CallerLeft())
                 await self.services.tasks.finish_despite_cancellation(recording)
             raise
+
+    async def _run_and_save(
+        self, snapshot: Snapshot, token: CancelToken, *, uses_reserve: bool
+    ) -> Snapshot | None:
+        """Run the turn once. Return the session after its commit, or None if another commit came first."""
+        repository = self.services.repository
+        change, error = await self._drafts.run(snapshot, token)
+        growth = size_of(change.rows[0]) + size_of(change.head_json) - snapshot.head_bytes
+        check_size(snapshot, growth, self.services.config.limits, uses_reserve=uses_reserve)
+        self._saving = change.head
+        if (committed := await repository.try_commit(snapshot, change)) is None:
+            return None
+        self.services.locks.note_turn(committed)
+        self.call.first_revision = self.call.first_revision or committed.revision
+        if error:
+            actions = (await repository.read(committed, self.call.reply)).actions
+            raise failure.error_for_caller(error, committed.head, actions) from error
+        return committed
 
     async def record_unheard_message(self, flow: Flow, caller: Identity) -> None:
         """Record that the caller left before its turn began, if the failure policy wants that."""
@@ -141,7 +158,12 @@ class TurnRunner:
         if isinstance(self.trigger, TimerTrigger):
             due = due_timers(snapshot.head, self.services.repository.now())
             return all(timer.id != self.trigger.timer_id for timer in due)
+        if isinstance(self.trigger, AnswerTrigger):
+            waiting = snapshot.head.unanswered
+            return waiting is None or call.first_revision not in waiting.revisions
         if isinstance(self.trigger, DeliveryTrigger):
+            if snapshot.head.handover:
+                return True
             if action := snapshot.actions.get(self.trigger.action_id):
                 return action.deliver_at is None
             return not (call.first_revision and call.is_unanswered(snapshot))
@@ -151,7 +173,8 @@ class TurnRunner:
         earlier = trigger_of(snapshot.records_at(entry.revision))
         if not is_repeat(self.trigger, earlier, call.request_id or ""):
             raise RequestMismatch("This request id was already used with other content. Use a new one.")
-        if not entry.failed:
+        closing = snapshot.entry_that_closed(entry.revision) if entry.result == "stored" else None
+        if not (entry.failed or (closing and closing.closed and closing.closed.how in ("failed", "stopped"))):
             call.repeated, call.first_revision = True, entry.revision
         elif isinstance(earlier, UserMessage):
             self._failed_try_arrived_at = (

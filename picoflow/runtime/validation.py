@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict, get_args
 
 from picoflow.document.attachments import size_of_attachments
@@ -63,7 +63,10 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
     if unknown := options.keys() - RunOptions.__optional_keys__:
         hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
         raise TypeError(f'run() and stream() have no option "{option}". {hint}')
-    session_id = options.get("session_id")
+    session_id, message = (
+        options.get("session_id"),
+        _user_message(text, options.get("attachments", ()), limits),
+    )
     return IncomingMessage(
         flow=flow,
         identity=Identity(
@@ -72,7 +75,9 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
             tenant=optional_name(options.get("tenant"), "tenant"),
             context=mapping(options.get("context"), "context", limits),
         ),
-        trigger=_user_message(text, options.get("attachments", ()), limits),
+        trigger=replace(message, merges=True)
+        if flow.on_busy == "merge" and message.text is not None
+        else message,
         request_id=optional_name(options.get("request_id"), "request_id"),
         expected_revision=options.get("expected_revision"),
         may_create=options.get("create", True),

@@ -16,6 +16,7 @@ from picoflow.document.frozen import freeze_payloads
 from picoflow.document.head import WHOLE_MEMORY, Window
 from picoflow.document.records import Attachment, Message, Role, Visit, assistant_replies
 from picoflow.document.tracked_state import UnusedStates
+from picoflow.document.undone import is_shown_to_models
 from picoflow.errors import FlowError
 from picoflow.events import Progress
 from picoflow.flow.flow import Flow
@@ -31,7 +32,7 @@ from picoflow.turn.io import TurnIO
 from picoflow.turn.lease import Lease
 from picoflow.turn.reply_stream import ReplyStream, join_texts
 from picoflow.turn.scopes import Scope
-from picoflow.turn.triggers import Trigger
+from picoflow.turn.triggers import Trigger, UserMessage, is_users_text
 from picoflow.turn.typed_state import TypedState
 
 H = TypeVar("H")
@@ -54,6 +55,12 @@ class Turn:
     """As much of what began the turn as may be stored. For a message, `on_message` decides that."""
     still_shown: set[str] = field(default_factory=set)
     """The ids of the approvals whose summary was the last thing said before the turn."""
+    merged: Sequence[Message] = ()
+    """The messages that were stored for merging, and that this turn answers."""
+    newest_merged: UserMessage | None = None
+    """The last of those as it arrived, unless the turn has a message of its own."""
+    merged_memory: str = ""
+    """The memory in which they are shown, which is that of the step at which the turn began."""
     scopes: dict[str | None, Scope] = field(default_factory=dict)
     """The session's own flow under None, and each entry into a sub-flow under its id."""
     moves: int = 0
@@ -63,6 +70,16 @@ class Turn:
     tool_call_numbers: Iterator[int] = field(default_factory=itertools.count)
     """They make an id for each call of a tool by flow code, which has none from a model."""
     began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def message(self) -> UserMessage | None:
+        """The user's newest message, if the turn has one."""
+        return self.trigger if is_users_text(self.trigger) else self.newest_merged
+
+    @property
+    def first_message_number(self) -> int:
+        """The number of the first message that belongs to this turn."""
+        return self.merged[0].number if self.merged else self.draft.base.next_message_number
 
     def elapsed_ms(self, since: float = 0) -> float:
         """Milliseconds since the turn began, or since an earlier value of this."""
@@ -139,6 +156,12 @@ class Branch:
         """The messages of this step's memory that a model may see."""
         draft, memory, start = self.turn.draft, self.memory, self.window.start
         earlier = [] if memory.startswith("nested:") else draft.base.model_messages(memory, start)
+        if undone := draft.head.undone:
+            earlier = [m for m in earlier if is_shown_to_models(m, undone)]
+        if waiting := draft.base.head.unanswered:
+            # Only the turn that answers them sees them, and last, since other turns may have come between.
+            earlier = [m for m in earlier if not (m.role == "user" and m.revision in waiting.revisions)]
+            earlier += [m for m in self.turn.merged if memory == self.turn.merged_memory and not m.hidden]
         earlier += [m for m in self.messages if m.memory == memory and not m.hidden and m.number >= start]
         return earlier
 

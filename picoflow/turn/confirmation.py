@@ -13,7 +13,6 @@ from typing import Any, Literal
 from picoflow.actions import approvals
 from picoflow.actions.lifecycle import update_action, update_approval
 from picoflow.document.actions import ApprovalRequest
-from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.json_values import as_text
 from picoflow.document.notices import CONFIRMATION_TOOL
@@ -22,18 +21,22 @@ from picoflow.errors import NotAuthorized, StaleDecision
 from picoflow.flow.functions import Tool
 from picoflow.flow.routes import Retry
 from picoflow.turn.action_notices import tell
-from picoflow.turn.branch import Branch
+from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.reply_stream import join_texts
-from picoflow.turn.triggers import is_users_text
 
 
-def still_shown(draft: Draft) -> set[str]:
-    """Return the ids of the approvals whose summary was the last thing said before this turn."""
+def still_shown(turn: Turn) -> set[str]:
+    """Return the ids of the approvals whose summary was the last thing said before this turn's message."""
+    draft = turn.draft
+    if draft.base.head.handover:
+        return set()
+    own_revision = turn.merged[-1].revision if turn.newest_merged else None
 
     def said_since(revision: int) -> bool:
         return any(
             message.spoken or (message.role == "user" and not message.branch)  # Its text may be withheld.
             for commit in draft.base.records_after(revision)
+            if commit.journal[0].revision != own_revision
             # An earlier try of this very request, which failed, is no other message.
             if not (draft.request_id and commit.journal[0].request_id == draft.request_id)
             for message in commit.messages
@@ -48,13 +51,16 @@ def show_summaries(root: Branch) -> None:
     draft = root.turn.draft
     if not (asked := draft.actions.asked_in_chat()) or draft.head.status != "running":
         return
+    if draft.head.handover:  # Handing back will withdraw them.
+        return
     call = draft.follows or draft.revision
     if draft.result == "continuing" or any(
         each.awaited_by == call and (each.status == "queued" or each.deliver_at)
         for each in draft.actions.in_play()
     ):
         return  # A later turn of this call ends the reply.
-    if all(each.id in root.turn.still_shown for each in asked) and not any(m.spoken for m in root.messages):
+    has_spoken = root.turn.merged or any(message.spoken for message in root.messages)
+    if all(each.id in root.turn.still_shown for each in asked) and not has_spoken:
         return
     root.add_message("assistant", join_texts(*[each.summary or "" for each in asked]), "engine")
     for each in asked:
@@ -66,7 +72,7 @@ def decide_in_chat(root: Branch, approval_id: str, decision: Literal["approve", 
     turn, draft = root.turn, root.turn.draft
     root.supersede_stale_actions()
     approval = _answerable(root, approval_id)
-    message = next(each for each in root.messages if each.role == "user" and not each.branch)
+    message = [m for m in (*turn.merged, *root.messages) if m.role == "user" and not m.branch][-1]
     # Only this decision is the owner's, and not all else that the turn does.
     draft.actor = owner = Actor(draft.head.owner or "", tenant=draft.head.tenant)
     try:
@@ -84,13 +90,13 @@ def decide_in_chat(root: Branch, approval_id: str, decision: Literal["approve", 
 
 
 def _answerable(root: Branch, approval_id: str) -> ApprovalRequest:
-    turn, message = root.turn, root.turn.trigger
+    turn, message = root.turn, root.turn.message
     approval = next((a for a in turn.draft.actions.pending_approvals() if a.id == approval_id), None)
     if approval is None:
         raise StaleDecision("No approval with that id is waiting for an answer.")
     if not approval.in_chat:
         raise NotAuthorized(f'The approval of "{approval.name}" cannot be answered in chat.')
-    if not is_users_text(message):
+    if message is None:
         raise NotAuthorized("Only a message of the user's can answer an approval, and none began this turn.")
     arrived_at = turn.draft.base.revision if message.arrived_at is None else message.arrived_at
     if approval.id not in turn.still_shown or (approval.shown_in or 0) > arrived_at:
@@ -103,9 +109,8 @@ def _answerable(root: Branch, approval_id: str) -> ApprovalRequest:
 
 def confirmation_tool(branch: Branch) -> Tool[..., Any] | None:
     """Return the tool with which a model records the user's answer, or None if there can be none."""
-    turn, message = branch.turn, branch.turn.trigger
-    asked = [each for each in turn.draft.actions.asked_in_chat() if each.shown_in]
-    if not asked or branch.path or not is_users_text(message):
+    asked = [each for each in branch.turn.draft.actions.asked_in_chat() if each.shown_in]
+    if not asked or branch.path or branch.turn.message is None:
         return None
     tool = copy.copy(_TOOL)
     tool.fn, tool.signature = partial(_record, branch), copy.copy(_TOOL.signature)

@@ -4,7 +4,7 @@ A failed turn changes no state. It is still committed, with its error, its usage
 hidden from the model. What else happens depends on what began it:
 
 - A failed **message** holds the session's open effects until a later message succeeds, because it may have
-  said "change it".
+  said "change it". Any messages that were stored for merging fail with it.
 - A failed **event** leaves nothing more.
 - A failed **outcome** or **timer** is tried again later. After three failures it is parked for an operator.
 
@@ -14,7 +14,7 @@ A turn has *failed* when the flow's own work raised, so that replay would fail i
 
 from collections.abc import Sequence
 
-from picoflow.actions import cancellation, timers
+from picoflow.actions import cancellation, timers, unanswered
 from picoflow.actions.lifecycle import retry_time, transition, update_action
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
@@ -35,7 +35,14 @@ from picoflow.errors import (
 from picoflow.flow.flow import Flow
 from picoflow.turn.allowance import Allowance, is_overrun
 from picoflow.turn.scopes import current_memory
-from picoflow.turn.triggers import DeliveryTrigger, TimerTrigger, Trigger, is_users_text, is_withheld
+from picoflow.turn.triggers import (
+    AnswerTrigger,
+    DeliveryTrigger,
+    TimerTrigger,
+    Trigger,
+    is_users_text,
+    is_withheld,
+)
 
 _MOST_DELIVERIES = 3
 
@@ -97,7 +104,11 @@ def leaves_only_its_usage(trigger: Trigger, error: Exception) -> bool:
 
     A failed message holds the open effects until a later one succeeds. A full or ended session takes no more
     messages, so they would stay held for ever.
+
+    Messages that were stored for merging outlast their callers, and a stop has already closed them.
     """
+    if isinstance(trigger, AnswerTrigger):
+        return not isinstance(error, SessionFull)
     return isinstance(error, SessionFull | SessionEnded) and not is_tried_again(trigger)
 
 
@@ -134,6 +145,8 @@ def cancelled_error(session_id: str, actions: Sequence[Action] = ()) -> TurnCanc
 def _record(draft: Draft, flow: Flow, trigger: Trigger, error: Exception) -> None:
     _roll_back(draft, trigger, error)
     _hide(draft.messages)
+    if _is_for_the_user(trigger) and not isinstance(error, TurnCancelled):
+        unanswered.close(draft, "failed")
     if flow.abort_on_error and not isinstance(error, _NOT_THE_FLOWS_FAULT):
         cancellation.end_session(draft, "aborted", f"a turn failed with {type(error).__name__}")
 
@@ -150,7 +163,7 @@ def _roll_back(draft: Draft, trigger: Trigger, error: Exception) -> None:
         draft.log_engine_event("info", "The turn was cancelled.")
         return
     draft.record_exception("The turn failed", error)
-    if is_users_text(trigger) and draft.head.status == "running":
+    if _is_for_the_user(trigger) and draft.head.status == "running":
         cancellation.set_held(draft, True)
         timers.user_has_written(draft)
     elif isinstance(trigger, TimerTrigger):
@@ -190,3 +203,7 @@ def _hide(messages: list[Message], keep: Message | None = None) -> None:
         m if m is keep else m.model_copy(update={"hidden": True, "internal": m.role != "user"})
         for m in messages
     ]
+
+
+def _is_for_the_user(trigger: Trigger) -> bool:
+    return is_users_text(trigger) or isinstance(trigger, AnswerTrigger)

@@ -23,6 +23,8 @@ async def messages_for_model(branch: Branch, ctx: Context) -> list[Message]:
     )
     if policy and len(messages) > policy.window:
         cut = _window_start(branch, messages, policy.window)
+        # The messages that are answered together stay together.
+        cut = min([cut, *[at for at, each in enumerate(messages) if each in branch.turn.merged]])
         if not policy.summariser or branch.path:
             del messages[:cut]
             if not branch.path:
@@ -105,7 +107,7 @@ class StepMemory:
 
     def clear(self) -> None:
         self._check_writable()
-        self._branch.set_window(Window(start=self._branch.turn.draft.base.next_message_number))
+        self._branch.set_window(Window(start=self._branch.turn.first_message_number))
 
     def _check_writable(self) -> None:
         self._branch.lease.check()

@@ -1,6 +1,6 @@
 """Running steps and following their routes, until the user has an answer or an effect must run first."""
 
-from picoflow.actions import cancellation
+from picoflow.actions import cancellation, handover
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import as_text, replace_surrogates, truncate
 from picoflow.document.subflows import local_name
@@ -62,6 +62,8 @@ async def _apply_route(root: Branch, route: Route) -> Route | None:
     if route.kind == "finish":
         await exit_step(root, FlowContext(root))
         cancellation.complete_session(turn.draft)
+    elif route.kind == "hand_over" and turn.draft.head.status == "running":
+        handover.begin(turn.draft, route.role)
     if route.step is None:
         return None
     turn.moves += 1

@@ -3,16 +3,17 @@
 from contextlib import closing
 from typing import Any
 
-from picoflow.actions import cancellation, timers
+from picoflow.actions import timers, unanswered
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.actions import Action
+from picoflow.document.journal import TimerCall
 from picoflow.document.records import Visit
 from picoflow.document.subflows import local_name
 from picoflow.flow.functions import ActionDefinition
 from picoflow.flow.outcome import Outcome, Succeeded, Unsuccessful
 from picoflow.flow.routes import Route
-from picoflow.flow.subflow import SubFlow
-from picoflow.turn import confirmation, failure, subflows
+from picoflow.flow.subflow import SubFlow, first_step
+from picoflow.turn import confirmation, failure, hearing, subflows
 from picoflow.turn.action_notices import action_notice, add_action_notices
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.context import FlowContext, ValidatorContext
@@ -42,7 +43,8 @@ async def run_turn(turn: Turn, trigger: Trigger) -> None:
     """
     draft = turn.draft
     turn.trigger = before_screening(turn.flow, draft, trigger)
-    draft.input, turn.still_shown = turn.trigger.input, confirmation.still_shown(draft)
+    hearing.find_unanswered(turn, trigger)
+    draft.input, turn.still_shown = turn.trigger.input, confirmation.still_shown(turn)
     try:
         try:
             with closing(Lease()) as lease:
@@ -67,11 +69,12 @@ def validate_correction(
 
 
 def _root_branch(turn: Turn, lease: Lease) -> Branch:
-    draft, trigger, scope = turn.draft, turn.trigger, subflows.read_scopes(turn)
+    draft, scope = turn.draft, subflows.read_scopes(turn)
     step = scope.step(local_name(draft.head.step), "the session")
     root = Branch(turn, scope, step, scope.states, draft.messages, draft.sequence, lease)
-    if isinstance(trigger, UserMessage):
-        root.message, root.attachments = trigger.text, trigger.attachments
+    if message := turn.message:
+        root.message, root.attachments = message.text, message.attachments
+    turn.merged_memory = first_step(step).memory
     return root
 
 
@@ -87,13 +90,16 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     try:
         add_action_notices(root)
     finally:
-        if root.message is not None:
-            author = draft.head.owner or "user"
-            root.add_message("user", root.message, author, attachments=root.attachments, hidden=is_screened)
-            cancellation.set_held(draft, False)
-            timers.user_has_written(draft)
+        hearing.hear(root, trigger, is_screened=is_screened)
     if is_screened and isinstance(trigger, UserMessage):
         route = await screen_message(root, FlowContext(root), trigger, len(root.messages) - 1)
+    if hearing.only_stores(root.turn, trigger):
+        _store(root, trigger, route)
+        return
+    if kept := hearing.kept_route(root.turn):
+        route = kept
+        if kept.kind == "goto":
+            root.turn.merged_memory = first_step(kept._scope.step(kept.step, "on_message")).memory
     if not draft.base.started:
         entered = await enter_first_step(root)
         route = route or entered
@@ -104,14 +110,34 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     await _run_steps(root, route)
 
 
+def _store(root: Branch, trigger: Trigger, route: Route | None) -> None:
+    """End a turn that runs no step. An event waits as a timer that is already due."""
+    draft = root.turn.draft
+    if route:
+        hearing.keep_route(root, route)
+    if isinstance(trigger, SystemEvent):
+        call = TimerCall(
+            key=f"event at revision {draft.revision}", event=trigger.name, at=draft.now, data=trigger.data
+        )
+        timers.set_timer(draft, call, _scope_for(root, trigger).id, None)
+    if root.visits and not draft.base.started:  # A hook has run a nested step.
+        draft.head.before_entry = True
+    draft.result = "stored"
+    _finalize_draft(root)
+
+
 async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
     """Roll back, and let `on_error` route. True means that it did, and so the turn has not failed."""
     has_hook = any(flow.error_hook for flow in entered_flows(turn.flow, turn.draft.base.head))
-    if not (has_hook and failure.goes_to_on_error(trigger)):
+    if not (has_hook and failure.goes_to_on_error(trigger)) or turn.draft.base.head.handover:
         return False
     turn.draft.raise_if_incomplete()
     failure.roll_back_for_on_error(turn.draft, trigger, error)
     turn.moves = 0
+    if hearing.only_stores(turn, trigger):  # It has failed, and so have any that were stored before it.
+        unanswered.close(turn.draft, "failed")
+    elif turn.merged:
+        unanswered.close(turn.draft, "answered")
     if is_withheld(trigger):  # Nobody has read this message, so it answers no request.
         turn.still_shown = set()
     with closing(Lease()) as lease:
@@ -191,11 +217,12 @@ def _finalize_draft(root: Branch) -> None:
     add_action_notices(root)
     subflows.write_scopes(root.turn)
     draft.head.step = root.step.name
-    if root.turn.allowance.timer_overdue is None:  # Or a flow that nudges would keep its session for ever.
+    # A timer must not extend it, or a flow that nudges would keep its session for ever.
+    if root.turn.allowance.timer_overdue is None and not draft.base.head.handover:
         draft.head.expires_at = draft.now + flow.idle_ttl if flow.idle_ttl else None
     if draft.head.sensitive != (sensitive := flow.sensitive_names()):
         draft.head.sensitive = list(dict.fromkeys([*draft.head.sensitive, *sensitive]))
-    if draft.dispatch == "inline":
+    if draft.dispatch == "inline" and not draft.head.handover:
         for action in draft.actions.in_play():
             if (
                 action.kind == "effect"

@@ -150,6 +150,6 @@ def _record_result(
         record["result"] = kept
         return value
     record["route"] = RouteRecord(
-        kind=route.kind, step=route.step, text=replace_surrogates(route.text), data=kept
+        kind=route.kind, step=route.step, text=replace_surrogates(route.text), data=kept, role=route.role
     )
     return replace(route, data=value, target=None)

@@ -21,10 +21,12 @@ class UserMessage:
     """Set if `text` is not what was sent, because `on_message` gave other text or did not return."""
     fingerprint: str | None = None
     """For such a message with a request id, what is left to tell it from another with the same id."""
+    merges: Literal[True] | None = field(default=None, compare=False)
+    """Set if its turn only stores it, so that a later turn can answer it together with any others."""
 
     @property
     def input(self) -> Any:
-        if self.arrived_at is None and self.stored_text is None:
+        if self.arrived_at is None and self.stored_text is None and self.merges is None:
             return None
         return {name: value for name in _IN_JOURNAL if (value := getattr(self, name)) is not None}
 
@@ -41,7 +43,7 @@ class UserMessage:
         )[:4]
 
 
-_IN_JOURNAL = ("arrived_at", "stored_text", "fingerprint")
+_IN_JOURNAL = ("arrived_at", "stored_text", "fingerprint", "merges")
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,15 @@ class DeliveryTrigger:
         return {"action_id": self.action_id}
 
 
-Trigger = UserMessage | SystemEvent | DeliveryTrigger
+@dataclass(frozen=True)
+class AnswerTrigger:
+    """The turn that answers all the messages which were stored for merging."""
+
+    kind: ClassVar[TurnKind] = "answer"
+    input: ClassVar[None] = None
+
+
+Trigger = UserMessage | SystemEvent | DeliveryTrigger | AnswerTrigger
 
 
 def is_users_text(trigger: Trigger | None) -> TypeGuard[UserMessage]:
@@ -104,6 +114,8 @@ def trigger_of(commit: CommitRecords) -> Trigger:
     entry = commit.journal[0]
     if entry.kind == "event":
         return SystemEvent(entry.input["event"], entry.input["data"])
+    if entry.kind == "answer":
+        return AnswerTrigger()
     if entry.kind == "timer":
         return TimerTrigger(
             entry.input["event"], entry.input["data"], entry.input["timer_id"], entry.input["overdue"]

@@ -91,6 +91,8 @@ def _validate_options(flow: Flow) -> None:
     options.validate_whole_number(flow.version, "version=", 0)
     options.validate_flag(flow.abort_on_error, "abort_on_error=")
     options.validate_list_of_names(flow.sensitive, "sensitive")
+    if flow.on_busy not in ("queue", "merge"):
+        raise FlowError('on_busy= must be "queue" or "merge".')
     if flow.idle_ttl is not None:
         options.validate_duration(flow.idle_ttl, "idle_ttl")
     if not isinstance(flow.budget, Budget | None):

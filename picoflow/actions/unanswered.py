@@ -1,0 +1,45 @@
+"""The messages that a flow with `on_busy="merge"` has stored, and will answer in one turn."""
+
+from datetime import timedelta
+
+from picoflow.document.draft import Draft
+from picoflow.document.journal import Closed, Closing, RouteRecord
+from picoflow.document.undone import Undone
+from picoflow.document.waiting import Unanswered
+
+MOST_TRIES = 3
+"""How often a worker may begin to answer them."""
+
+
+def add(draft: Draft, seconds: float) -> None:
+    """Count this commit's message among them. A worker answers them if nobody has in `seconds`."""
+    earlier = draft.head.unanswered
+    draft.head.unanswered = Unanswered(
+        revisions=(*(earlier.revisions if earlier else ()), draft.revision),
+        due_at=draft.now + timedelta(seconds=seconds),
+        route=earlier.route if earlier else None,
+    )
+
+
+def keep_route(draft: Draft, route: RouteRecord) -> None:
+    if (waiting := draft.head.unanswered) and not waiting.route:
+        draft.head.unanswered = waiting.model_copy(update={"route": route})
+
+
+def count_try(draft: Draft, seconds: float) -> None:
+    """Note that a worker is about to answer them, so that no other does for `seconds`."""
+    if waiting := draft.head.unanswered:
+        later = {"tries": waiting.tries + 1, "due_at": draft.now + timedelta(seconds=seconds)}
+        draft.head.unanswered = waiting.model_copy(update=later)
+
+
+def close(draft: Draft, how: Closing) -> None:
+    """End their wait for good. Unless they are answered or go to a person, no model will see them."""
+    if waiting := draft.head.unanswered:
+        draft.head.unanswered, draft.closed = None, Closed(revisions=waiting.revisions, how=how)
+        if how not in ("answered", "handed_over"):
+            draft.head.undone = [*draft.head.undone, as_undone(waiting)]
+
+
+def as_undone(waiting: Unanswered) -> Undone:
+    return Undone(first=waiting.revisions[0], last=waiting.revisions[-1], rewound=False)
