@@ -14,6 +14,7 @@ from picoflow.actions.approvals import Decision
 from picoflow.actions.claims import Resolution
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.cancellation import Cancellation
+from picoflow.document.draft import random_id
 from picoflow.document.json_values import check_name
 from picoflow.document.records import Actor, Status
 from picoflow.document.session import Session
@@ -27,6 +28,7 @@ from picoflow.runtime.config import DepsFactory, EngineConfig
 from picoflow.runtime.portal import Portal
 from picoflow.runtime.runtime import Runtime
 from picoflow.runtime.validation import IncomingMessage, RunOptions
+from picoflow.sessions.copies import save_copy
 from picoflow.sessions.inbox import Order, place_of
 from picoflow.sessions.queries import SessionQueries
 from picoflow.sessions.repository import SessionRepository
@@ -298,6 +300,41 @@ class Engine:
             check_name(session_id, "session_id"), reason, by, end=end
         )
 
+    async def rewind(
+        self, session_id: str, revision: int, *, by: Actor | None = None, force: bool = False
+    ) -> Reply:
+        """Bring back the step, the state and the visible history that the session had at `revision`.
+
+        It is a new commit, and erases nothing. Like `cancel`, it ends the turn in flight and withdraws every
+        unclaimed action and live approval. To edit a message or to get another answer, rewind to just before
+        it, and `run` a message with a new request id.
+
+        Args:
+            session_id: The session to take back.
+            revision: The revision to go back to, such as an earlier `Reply.revision`. 1 is the very start.
+            by: Who asks. Someone of another tenant gets `NotAuthorized`.
+            force: Go back even past what cannot be undone. The model is then told what did happen.
+
+        Raises:
+            RewindRefused: Since then an effect was claimed or delivered, or an event, a timer or a handover
+                came.
+            SessionFull: The document has no room left.
+        """
+        revision, by = validation.revision(revision), None if by is None else validation.actor(by)
+        commands = (await self._started()).commands
+        return await commands.rewind(check_name(session_id, "session_id"), revision, by, force=force)
+
+    async def fork(self, session_id: str, revision: int | None = None) -> Session:
+        """Save a copy of a session as it was at `revision`, or is now, under a new id. Return the copy.
+
+        The copy can be continued. None of the actions and timers that it inherits will ever run, and it never
+        writes to its owner's profile.
+        """
+        session = await self.get(session_id)
+        if revision is not None:
+            session = session.at(validation.revision(revision))
+        return await save_copy(self.store, session, "fork", random_id(), self.config.now())
+
     async def delete(self, session_id: str, *, force: bool = False) -> None:
         """Remove a session for good.
 
@@ -464,6 +501,8 @@ class SyncEngine:
         self.decide = portal.blocking(engine.decide)
         self.resolve = portal.blocking(engine.resolve)
         self.cancel = portal.blocking(engine.cancel)
+        self.rewind = portal.blocking(engine.rewind)
+        self.fork = portal.blocking(engine.fork)
         self.work = portal.blocking(engine.work)
         self.get = portal.blocking(engine.get)
         self.sessions = portal.blocking(engine.sessions)

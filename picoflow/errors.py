@@ -23,6 +23,7 @@ __all__ = [
     "ReplyMalformed",
     "RequestInProgress",
     "RequestMismatch",
+    "RewindRefused",
     "SessionConflict",
     "SessionEnded",
     "SessionFull",
@@ -139,6 +140,12 @@ class StaleDecision(PicoflowError):
     """The decision came too late, was already made, or is about something that the session lacks."""
 
     code = "stale_decision"
+
+
+class RewindRefused(PicoflowError):
+    """Something that cannot be taken back has happened since that revision. The message names it."""
+
+    code = "rewind_refused"
 
 
 class UnsettledEffect(PicoflowError):

@@ -13,12 +13,12 @@ from picoflow.document.draft import random_id
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Status
 from picoflow.errors import InvalidInput
-from picoflow.operations import copies
 from picoflow.operations.migrate import migrate as migrate_sessions
 from picoflow.operations.purge import purge as purge_sessions
 from picoflow.operations.redaction import redact
 from picoflow.operations.session_file import read_session
 from picoflow.runtime import validation
+from picoflow.sessions import copies
 from picoflow.store import Query
 
 app = typer.Typer(help="List, read, copy, move and delete sessions.", no_args_is_help=True)

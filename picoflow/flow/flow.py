@@ -68,6 +68,8 @@ class Flow(FunctionRegistry[State]):
         deps: What tools, effects and jobs get as `ctx.deps` from an engine that was given none.
         on_busy: What becomes of a message that comes while another is being answered. With "queue" it waits
             for its own turn. With "merge" one turn answers both.
+        rewindable: Whether a session's owner may rewind it over HTTP, to edit a message or get another
+            answer. That also undoes what the state has counted, such as failed attempts.
     """
 
     def __init__(
@@ -85,12 +87,14 @@ class Flow(FunctionRegistry[State]):
         sensitive: Sequence[str] = (),
         deps: Any = None,
         on_busy: Literal["queue", "merge"] = "queue",
+        rewindable: bool = False,
     ) -> None:
         super().__init__()
         self.name, self.state, self.version = name, state, version
         self.model, self.fallback, self.params = model, fallback, params or {}
         self.budget, self.idle_ttl, self.abort_on_error = budget, idle_ttl, abort_on_error
         self.sensitive, self.deps, self.on_busy = sensitive, deps, on_busy
+        self.rewindable = rewindable
         self.steps: list[Step[State, Any, Any]] = []
         self.memories: dict[str, MemoryPolicy] = {}
         self.events: dict[str, Tool[..., Any]] = {}

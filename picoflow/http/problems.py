@@ -19,7 +19,7 @@ _STATUS_BY_CODE = {
     "not_authorized": 403,
     "session_not_found": 404,
     **dict.fromkeys(("session_conflict", "session_ended", "session_full", "incompatible_session"), 409),
-    **dict.fromkeys(("stale_decision", "unsettled_effect", "request_in_progress"), 409),
+    **dict.fromkeys(("stale_decision", "unsettled_effect", "request_in_progress", "rewind_refused"), 409),
     **dict.fromkeys(("turn_cancelled", "budget_exceeded"), 409),
     "limit_exceeded": 413,
     **dict.fromkeys(("invalid_input", "request_mismatch", "model_refused"), 422),

@@ -15,6 +15,7 @@ from picoflow.document.cancellation import Cancellation
 from picoflow.document.head import Head
 from picoflow.document.records import Actor, Attachment, Record, Status, Usage
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.undone import is_shown_to_user, is_unheard
 from picoflow.errors import SessionNotFound
 from picoflow.events import Reply
 from picoflow.http.access import is_operator
@@ -161,11 +162,13 @@ def messages_since(
             data=message.data,
             card=message.card,
             attachments=list(message.attachments),
-            failed=commit.journal[0].failed,
+            failed=commit.journal[0].failed or is_unheard(message, snapshot.head.undone),
         )
         for commit in commits
         for message in commit.messages
-        if message.number >= start and message.revision > revision and message.spoken
+        if message.number >= start
+        and message.revision > revision
+        and is_shown_to_user(message, snapshot.head.undone)
     )
     return list(islice(found, limit))
 

@@ -7,13 +7,14 @@ that is running then loses its revision check and runs again on top of the chang
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from picoflow.actions import approvals, cancellation, claims, handover, timers
+from picoflow.actions import approvals, cancellation, claims, handover, rewind, timers
 from picoflow.actions.expiry import expire
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.change import Version
 from picoflow.document.draft import Draft
 from picoflow.document.journal import Kind
+from picoflow.document.json_values import as_text, size_of
 from picoflow.document.records import Actor, Usage
 from picoflow.document.schedule import EXPIRIES, due_work
 from picoflow.document.snapshot import Snapshot
@@ -70,6 +71,16 @@ class Commands:
 
         return await self._commit_at_once(session_id, "handback", by, edit)
 
+    async def rewind(self, session_id: str, revision: int, by: Actor | None, *, force: bool) -> Reply:
+        def edit(draft: Draft, flow: Flow | None) -> None:
+            if notice := rewind.rewind(
+                draft, revision, force=force, idle_ttl=flow.idle_ttl if flow else None
+            ):
+                draft.add_message("notice", notice, "engine", current_memory(flow, draft.head))
+            check_size(draft.base, size_of(as_text(draft.head.state)), self._config.limits)
+
+        return await self._commit_at_once(session_id, "rewind", by, edit)
+
     async def _commit_at_once(
         self, session_id: str, kind: Kind, by: Actor | None, edit: Callable[[Draft, Flow | None], None]
     ) -> Reply:
@@ -86,6 +97,8 @@ class Commands:
             return not draft.empty
 
         snapshot, has_changed = await self._repository.commit_with_retry(snapshot, kind, edit_as_actor)
+        if kind == "rewind":
+            self._locks.cancel_work_on(session_id)
         self._locks.notice(snapshot)
         reply = await self._repository.read(snapshot, EngineCall(snapshot.revision).reply)
         return reply if has_changed else reply.model_copy(update=_NOTHING_SAID)

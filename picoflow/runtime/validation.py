@@ -126,6 +126,12 @@ def choice(value: Any, what: str, allowed: Sequence[str]) -> None:
         raise InvalidInput(f"{what} must be one of: {', '.join(allowed)}.")
 
 
+def revision(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise InvalidInput(f"revision must be a whole number, not {type(value).__name__}.")
+    return value
+
+
 def seconds(value: object, what: str) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:  # NaN fails too.
         raise InvalidInput(f"{what} must be a number of seconds, 0 or more.")

@@ -6,12 +6,12 @@ import pytest
 
 from picoflow import Session, TurnFailed
 from picoflow.actions.proposals import digest_of
-from picoflow.operations import copies
 from picoflow.operations.explain import explain
 from picoflow.operations.migrate import MigrationReport, migrate
 from picoflow.operations.placeholders import Placeholders
 from picoflow.operations.purge import purge
 from picoflow.replay import redact
+from picoflow.sessions import copies
 from picoflow.store import Query
 from picoflow.testing import ScriptedModel
 from picoflow_stores.memory import MemoryStore

@@ -90,6 +90,7 @@ def _validate_options(flow: Flow) -> None:
     _validate_model_choice(flow.fallback, "fallback=")
     options.validate_whole_number(flow.version, "version=", 0)
     options.validate_flag(flow.abort_on_error, "abort_on_error=")
+    options.validate_flag(flow.rewindable, "rewindable=")
     options.validate_list_of_names(flow.sensitive, "sensitive")
     if flow.on_busy not in ("queue", "merge"):
         raise FlowError('on_busy= must be "queue" or "merge".')
