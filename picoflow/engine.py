@@ -5,6 +5,7 @@ and then run the effects that the turn made ready. docs/architecture.md walks th
 """
 
 import asyncio
+import copy
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
@@ -30,6 +31,7 @@ from picoflow.runtime.runtime import Runtime
 from picoflow.runtime.validation import IncomingMessage, RunOptions
 from picoflow.sessions.copies import save_copy
 from picoflow.sessions.inbox import Order, place_of
+from picoflow.sessions.profiles import load_profile
 from picoflow.sessions.queries import SessionQueries
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, Summary, open_store
@@ -343,6 +345,14 @@ class Engine:
         """
         await (await self._started()).commands.delete(check_name(session_id, "session_id"), force=force)
 
+    async def forget(self, owner: str, tenant: str | None = None) -> int:
+        """Delete all of an owner's sessions, whatever is open in them, and then their profile.
+
+        With `tenant=None` it is the owner who has no tenant. Return how many sessions were deleted.
+        """
+        owner, tenant = check_name(owner, "owner"), validation.optional_name(tenant, "tenant")
+        return await (await self._started()).commands.forget(owner, tenant)
+
     # Work that nobody is waiting for
 
     async def work(self) -> int:
@@ -364,6 +374,16 @@ class Engine:
         """Return a copy of the whole session. Changing it changes nothing that is stored."""
         await self._started()
         return await self.queries.session(session_id)
+
+    async def profile(self, owner: str, tenant: str | None = None) -> dict[str, Any] | None:
+        """Return the fields that flows have set in an owner's profile, as JSON, or None if they have none.
+
+        With `tenant=None` it is the owner who has no tenant.
+        """
+        owner, tenant = check_name(owner, "owner"), validation.optional_name(tenant, "tenant")
+        await self._started()
+        stored = await load_profile(self.store, owner, tenant)
+        return copy.deepcopy(stored.state) if stored else None
 
     async def sessions(
         self,
@@ -508,6 +528,8 @@ class SyncEngine:
         self.sessions = portal.blocking(engine.sessions)
         self.approvals = portal.blocking(engine.approvals)
         self.delete = portal.blocking(engine.delete)
+        self.profile = portal.blocking(engine.profile)
+        self.forget = portal.blocking(engine.forget)
         self._close = portal.blocking(engine.close)
 
     def close(self) -> None:

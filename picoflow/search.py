@@ -1,5 +1,6 @@
 """What a store can be asked to find, and what it answers. A store's author imports these from `store.py`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,6 +9,7 @@ from typing import Literal, NamedTuple, Self
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.head import Head, SessionFields, needs_operator
+from picoflow.document.json_values import canonical, digest
 from picoflow.document.records import Actor, Record, Status
 
 
@@ -153,6 +155,23 @@ def marks_of(head: Head) -> list[str]:
 
 MARKS = ("last_turn_failed", "needs_operator", "handed_over")
 """The filters that format 1 has no index for. Few sessions pass one, so a store indexes only those."""
+
+
+PROFILE_FLOW = "picoflow.profile"
+"""The `flow` of a head that holds a profile. No flow can have this name."""
+
+
+def profile_id(owner: str, tenant: str | None) -> str:
+    """Return the id under which a store is given an owner's profile."""
+    return f"{PROFILE_FLOW}.{digest(canonical([tenant, owner]))}"
+
+
+def is_profile_id(session_id: str) -> bool:
+    """Return whether this is the id of a profile, which a store may keep apart from its sessions."""
+    return session_id.startswith(PROFILE_FLOW) and bool(_PROFILE_ID.fullmatch(session_id))
+
+
+_PROFILE_ID = re.compile(rf"{re.escape(PROFILE_FLOW)}\.[0-9a-f]{{64}}")
 
 
 class Page(list[Summary]):

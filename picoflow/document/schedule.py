@@ -10,17 +10,12 @@ from typing import Literal, NamedTuple, Protocol
 
 from picoflow.document.action_index import ActionIndex, HoldsActions
 from picoflow.document.actions import Action, ApprovalRequest
-from picoflow.document.waiting import Handover, Timer, Unanswered
+from picoflow.document.waiting import Handover, ProfileChange, Timer, Unanswered
 
-WorkKind = Literal[
-    "expire session",
-    "expire approval",
-    "expire claim",
-    "run action",
-    "deliver outcome",
-    "fire timer",
-    "answer",
-]
+WorkKind = (
+    Literal["expire session", "expire approval", "expire claim"]
+    | Literal["run action", "deliver outcome", "fire timer", "answer", "update profile"]
+)
 
 EXPIRIES: tuple[WorkKind, ...] = ("expire session", "expire approval", "expire claim")
 """The kinds that run none of the application's code. They are applied before anything else is done."""
@@ -49,6 +44,10 @@ class Schedulable(HoldsActions, Protocol):
     def handover(self) -> Handover | None: ...
     @property
     def unanswered(self) -> Unanswered | None: ...
+    @property
+    def profile_change(self) -> ProfileChange | None: ...
+    @property
+    def origin(self) -> object: ...
 
 
 def scheduled_work(head: Schedulable) -> Iterator[ScheduledWork]:
@@ -61,7 +60,7 @@ def _goes_on_with_a_person(work: ScheduledWork) -> bool:
     """Return whether this work is done while a person has the session. It must run no turn and no effect."""
     if work.kind == "run action":
         return work.action is not None and work.action.kind == "job"
-    return work.kind in ("expire approval", "expire claim")
+    return work.kind in ("expire approval", "expire claim", "update profile")
 
 
 def _all_work(head: Schedulable) -> Iterator[ScheduledWork]:
@@ -77,6 +76,8 @@ def _all_work(head: Schedulable) -> Iterator[ScheduledWork]:
             )
         if action.deliver_at:
             yield ScheduledWork("deliver outcome", action.deliver_at, action)
+    if head.profile_change and not head.origin:
+        yield ScheduledWork("update profile", head.profile_change.at)
     if head.unanswered:
         yield ScheduledWork("answer", head.unanswered.due_at)
     for timer in head.timers:

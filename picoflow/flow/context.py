@@ -21,6 +21,7 @@ U = TypeVar("U")
 V = TypeVar("V")
 State = TypeVar("State", bound=BaseModel, default=Any, covariant=True)
 Deps = TypeVar("Deps", default=Any, covariant=True)
+Profile = TypeVar("Profile", default=Any, covariant=True)
 Own = TypeVar("Own", covariant=True)
 Output = TypeVar("Output", covariant=True)
 
@@ -98,10 +99,11 @@ class MemoryView(Protocol):
         """Stop showing the model the messages from before this turn. They stay in the document."""
 
 
-class Context(Protocol[State, Deps]):
+class Context(Protocol[State, Deps, Profile]):
     """The `ctx` that prompts, hooks, logic steps and tools are given: their view of the current turn.
 
-    Annotate it as `Context[State]` or `Context[State, Deps]` to type `ctx.state` and `ctx.deps`.
+    Annotate it as `Context[State]`, `Context[State, Deps]` or `Context[State, Deps, Profile]` to type
+    `ctx.state`, `ctx.deps` and `ctx.profile`.
 
     Prompts, hooks, logic steps and pure tools are *flow code*. They do no I/O, so that replay can run them
     again. Any other tool is *ordinary*: it has `deps`, and cannot use `call`, `run` or `gather`. A context
@@ -115,6 +117,14 @@ class Context(Protocol[State, Deps]):
     @property
     def deps(self) -> Deps:
         """The application's clients and connections. In flow code, reading this raises `FlowError`."""
+
+    @property
+    def profile(self) -> Profile:
+        """What all the owner's sessions share. Assign to its fields, which are saved if the turn commits.
+
+        Raises:
+            FlowError: The flow declares no `profile`, or the session has no owner.
+        """
 
     @property
     def session_id(self) -> str:

@@ -70,6 +70,8 @@ class Flow(FunctionRegistry[State]):
             for its own turn. With "merge" one turn answers both.
         rewindable: Whether a session's owner may rewind it over HTTP, to edit a message or get another
             answer. That also undoes what the state has counted, such as failed attempts.
+        profile: The class of `ctx.profile`, which all of one owner's sessions share. It is a pydantic model
+            with a default for each field.
     """
 
     def __init__(
@@ -88,13 +90,14 @@ class Flow(FunctionRegistry[State]):
         deps: Any = None,
         on_busy: Literal["queue", "merge"] = "queue",
         rewindable: bool = False,
+        profile: type[BaseModel] | None = None,
     ) -> None:
         super().__init__()
         self.name, self.state, self.version = name, state, version
         self.model, self.fallback, self.params = model, fallback, params or {}
         self.budget, self.idle_ttl, self.abort_on_error = budget, idle_ttl, abort_on_error
         self.sensitive, self.deps, self.on_busy = sensitive, deps, on_busy
-        self.rewindable = rewindable
+        self.rewindable, self.profile = rewindable, profile
         self.steps: list[Step[State, Any, Any]] = []
         self.memories: dict[str, MemoryPolicy] = {}
         self.events: dict[str, Tool[..., Any]] = {}
@@ -386,6 +389,10 @@ class Flow(FunctionRegistry[State]):
     def sensitive_names(self) -> list[str]:
         """List the names in the `sensitive` of this flow and of its sub-flows, each once."""
         return list(dict.fromkeys(name for each in self.with_inner_flows() for name in each.sensitive))
+
+    def profile_model(self) -> type[BaseModel] | None:
+        """Return the class of `ctx.profile`, which this flow or one of its sub-flows declares."""
+        return next(filter(None, [each.profile for each in self.with_inner_flows()]), None)
 
     def inner_flow(self, path: Sequence[str]) -> "Flow[Any] | None":
         """Return the flow that the sub-flows with these names lead to, or None if one is not declared."""

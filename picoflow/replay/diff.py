@@ -114,6 +114,7 @@ def _observe(flow: Flow, head: Head, commit: CommitRecords) -> dict[str, Any]:
             entry.id: {"state": entry.state, "step_states": dict(entry.step_states), "left": entry.left}
             for entry in head.subflows
         },
+        "profile changes": head.profile_change.fields if head.profile_change else {},
         "reply": join_texts(*[message.content for message in replies]),
         "data": [message.data for message in replies if message.data is not None],
         "cards": [message.card for message in replies if message.card is not None],

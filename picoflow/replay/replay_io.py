@@ -1,6 +1,7 @@
 """The `TurnIO` of a replay, which serves a turn its models, tools, times and ids from the record."""
 
 import asyncio
+import json
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -66,6 +67,13 @@ class ReplayIO:
 
     def new_id(self, branch: str) -> str:
         return self._reading("id", branch) or str(uuid.uuid4())
+
+    def profile(self) -> dict[str, Any]:
+        commits = [self.commit] if self.commit else reversed(self.history)
+        read = [r.value for commit in commits for r in commit.journal[0].readings if r.of == "profile"]
+        if self.commit and not (read and read[0] in self.prompts):
+            raise NoRecord("reading of the profile", [], "ctx.profile")
+        return dict(json.loads(self.prompts.get(read[0], "{}"))) if read else {}
 
     def _reading(self, of: str, branch: str) -> str | None:
         readings = self.commit.journal[0].readings if self.commit else ()

@@ -82,15 +82,17 @@ def _standing_after(
     snapshot: Snapshot, entries: list[JournalEntry]
 ) -> tuple[str, Status, list[ApprovalRequest], list[Action]]:
     """Return the step, the status, the pending approvals and the call's actions, as of its last commit."""
-    last = entries[-1]
-    if last.revision < snapshot.revision and last.archive and (standing := last.archive.standing):
+    # The commit that follows a profile's update changes none of these.
+    last = next(entry for entry in reversed(entries) if entry.kind != "profile" or entry is entries[0])
+    is_latest = entries[-1].revision == snapshot.revision
+    if not is_latest and last.archive and (standing := last.archive.standing):
         snapshot.require_keys(map(keys.for_archived, [*standing.approvals, *standing.actions]))
         approvals, actions = (
             [found.record for each in ids if (found := snapshot.archived(each, last.revision))]
             for ids in (standing.approvals, standing.actions)
         )
         return standing.step, standing.status, approvals, actions
-    if last.revision == snapshot.revision:
+    if is_latest:
         head, index = snapshot.head, snapshot.actions
     else:  # The call has no request id or was cut short, or its commit was imported or made in format 1.
         index = ActionIndex(head := snapshot.head_at(last.revision))

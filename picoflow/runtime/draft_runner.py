@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from picoflow.document.change import Change
 from picoflow.document.draft import Draft
@@ -19,6 +20,7 @@ from picoflow.runtime.reused_io import Answers, reusing
 from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span, spans_behind
 from picoflow.sessions.compatibility import identity_of
+from picoflow.sessions.profiles import load_profile
 from picoflow.tracing import SpanId, attributes_for, current_span, span
 from picoflow.turn import failure
 from picoflow.turn.allowance import Allowance, allowance_for_delivery
@@ -42,10 +44,14 @@ class DraftRunner:
     prompts: dict[str, str] = field(default_factory=dict)
     unused_states: UnusedStates = field(default_factory=dict)
     _latest: Turn | None = None
+    _profile: dict[str, Any] = field(default_factory=dict)
 
     async def run(self, snapshot: Snapshot, token: CancelToken) -> tuple[Change, Exception | None]:
         """Run the flow, and return the commit to save with the error that failed the turn, if one did."""
-        repository, answers = self.services.repository, Answers()
+        repository, answers, head = self.services.repository, Answers(), snapshot.head
+        if head.owner is not None and self.services.config.flow_of(head).profile_model():
+            profile = await load_profile(repository.store, head.owner, head.tenant)
+            self._profile = profile.state if profile else {}
         while True:
             draft = Draft(snapshot, self.trigger.kind, repository.now())
             try:
@@ -109,7 +115,9 @@ class DraftRunner:
                     token.interruptible(limits.turn_seconds, draft.base.head) as deadline,
                     config.open_deps(flow, identity) if own_deps is None else nullcontext(own_deps) as deps,
                 ):
-                    live = LiveIO(config.now, limits, config.model, deps, self.services.tool_threads)
+                    live = LiveIO(
+                        config.now, limits, config.model, deps, self.services.tool_threads, self._profile
+                    )
                     with reusing(live, draft, answers) as io:
                         stream, states = self.call.stream, self.unused_states
                         self._latest = Turn(flow, draft, io, limits, identity, stream, allowance, states)

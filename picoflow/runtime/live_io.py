@@ -32,12 +32,17 @@ class LiveIO:
     model: Model | str | None
     deps: Any = None
     threads: ThreadLimiter = field(default_factory=lambda: ThreadLimiter(1))
+    stored_profile: dict[str, Any] = field(default_factory=dict)
+    """Code reads the profile without `await`, so it is loaded before the turn."""
 
     def now(self, branch: str) -> datetime:
         return self.clock()
 
     def new_id(self, branch: str) -> str:
         return str(uuid.uuid4())
+
+    def profile(self) -> dict[str, Any]:
+        return self.stored_profile
 
     async def call_tool(self, invocation: ToolInvocation) -> Any:
         return await self.threads.call(invocation.fn, invocation.ctx, **invocation.values)

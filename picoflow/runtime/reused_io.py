@@ -56,6 +56,9 @@ class _ReusingIO:
     def new_id(self, branch: str) -> str:
         return self._noted(("id", branch), self._reuse(("id", branch)) or self.live.new_id(branch))
 
+    def profile(self) -> dict[str, Any]:
+        return self.live.profile()
+
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:

@@ -25,6 +25,7 @@ from picoflow.runtime.draft_runner import DraftRunner
 from picoflow.runtime.locks import CancelToken, Overtaken, overtakes
 from picoflow.runtime.services import Services
 from picoflow.runtime.validation import check_caller_identity
+from picoflow.sessions.profiles import apply_profile_change
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
 from picoflow.turn import failure
@@ -113,7 +114,9 @@ class TurnRunner:
         if error:
             actions = (await repository.read(committed, self.call.reply)).actions
             raise failure.error_for_caller(error, committed.head, actions) from error
-        return committed
+        return (
+            await apply_profile_change(repository, committed) if committed.head.profile_change else committed
+        )
 
     async def record_unheard_message(self, flow: Flow, caller: Identity) -> None:
         """Record that the caller left before its turn began, if the failure policy wants that."""

@@ -8,6 +8,7 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.document.tracked_state import UnusedStates
 from picoflow.flow.flow import Flow
 from picoflow.sessions.compatibility import check_compatible, migrate, needs_migration
+from picoflow.sessions.profiles import apply_profile_change
 from picoflow.sessions.repository import SessionRepository
 
 
@@ -19,6 +20,8 @@ async def upgrade_and_expire(
     Each of the two is a commit of its own, made only when it is needed. Raises `IncompatibleSession` if the
     session does not fit the flow. The states that were read to find that out are put in `states`.
     """
+    if snapshot.head.profile_change:  # The process that made it has not applied it, and may be gone.
+        snapshot = await apply_profile_change(repository, snapshot)
     if needs_migration(snapshot.head, flow):
         snapshot, _ = await repository.commit_with_retry(snapshot, "migration", partial(migrate, flow=flow))
     read = check_compatible(snapshot.head, flow)

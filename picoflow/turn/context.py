@@ -54,6 +54,15 @@ class FlowContext:
         raise self._branch.flow_error("ctx.state cannot be replaced. Assign to its fields.")
 
     @property
+    def profile(self) -> Any:
+        with self._lease:
+            return self._branch.states.profile.get().value
+
+    @profile.setter
+    def profile(self, value: Any) -> None:
+        raise self._branch.flow_error("ctx.profile cannot be replaced. Assign to its fields.")
+
+    @property
     def deps(self) -> Any:
         raise self._branch.flow_error(
             "flow code has no ctx.deps. Put the I/O in a tool, and use ctx.call(tool)."

@@ -50,6 +50,9 @@ class TurnIO(Protocol):
 
     def new_id(self, branch: str) -> str: ...
 
+    def profile(self) -> dict[str, Any]:
+        """Get the fields of the owner's profile, as JSON."""
+
     async def call_model(
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:

@@ -81,8 +81,8 @@ async def await_read_only(child: Branch, work: Awaitable[Any]) -> Any:
     result = await work
     for change in patch.diff(child.states.dump_as_read(), child.states.dump()):
         top, name = f"{change['path']}/".split("/")[1:3]
-        if top == "state" or name not in child.nested_steps_run:
+        if top != "step_states" or name not in child.nested_steps_run:
             raise child.flow_error(
-                "nested and gathered work cannot change its parent's state. Return a value."
+                "nested and gathered work cannot change its parent's state or the profile. Return a value."
             )
     return result

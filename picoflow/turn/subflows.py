@@ -1,5 +1,6 @@
 """Entering and leaving sub-flows, and moving their state between the head and a turn's scopes."""
 
+from functools import partial
 from typing import Any
 
 from picoflow.actions import cancellation
@@ -13,15 +14,18 @@ from picoflow.flow.routes import Route
 from picoflow.flow.subflow import SubFlow
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.context import FlowContext
+from picoflow.turn.profile import note_changes, read_profile
 from picoflow.turn.scopes import Scope
 from picoflow.turn.steps import exit_step
-from picoflow.turn.typed_state import TypedState
+from picoflow.turn.typed_state import LazyProfile, TypedState
 
 
 def read_scopes(turn: Turn) -> Scope:
     """Fill in `turn.scopes` from the head, and return the scope that the conversation is in."""
     head, depth = turn.draft.head, turn.limits.json_depth
-    current = Scope(turn.flow, TypedState(turn.flow, head.state, head.step_states, depth, turn.unused_states))
+    profile = LazyProfile(partial(read_profile, turn.flow, turn.draft, turn.io))
+    states = TypedState(turn.flow, head.state, head.step_states, depth, turn.unused_states, profile)
+    current = Scope(turn.flow, states)
     turn.scopes = {None: current}
     for entry in head.subflows:
         scope = _add_scope(turn, turn.flow.inner_flow(path_of(entry.id)), entry)
@@ -30,7 +34,8 @@ def read_scopes(turn: Turn) -> Scope:
 
 
 def _add_scope(turn: Turn, flow: Any, entry: SubFlowEntry) -> Scope:
-    states = TypedState(flow, entry.state, entry.step_states, turn.limits.json_depth, {})
+    profile = turn.scopes[None].states.profile
+    states = TypedState(flow, entry.state, entry.step_states, turn.limits.json_depth, {}, profile)
     turn.scopes[entry.id] = scope = Scope(flow, states, entry, turn.scopes[outer_scope(entry.id)])
     return scope
 
@@ -40,6 +45,8 @@ def write_scopes(turn: Turn) -> None:
     head, dumped = turn.draft.head, turn.scopes[None].states.dump_validated()
     if not all(patch.same(getattr(head, name), dumped[name]) for name in ("state", "step_states")):
         head.state, head.step_states = dumped["state"], dumped["step_states"]
+    if profile := turn.scopes[None].states.profile.tracked:
+        note_changes(turn.draft, profile.as_read, dumped["profile"])
     if len(turn.scopes) == 1:
         return
     busy = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,13 +21,37 @@ did differently within it, and so hide the difference.
 """
 
 
+class LazyProfile:
+    """The profile, which is read when code first asks for it. A turn's scopes share one."""
+
+    def __init__(self, read: Callable[[], TrackedState]) -> None:
+        self._read = read
+        self.tracked: TrackedState | None = None
+
+    def get(self) -> TrackedState:
+        self.tracked = self.tracked or self._read()
+        return self.tracked
+
+    def copy(self, dumped: dict[str, Any]) -> "LazyProfile":
+        if not (self.tracked and "profile" in dumped):
+            return LazyProfile(self._read)
+        return LazyProfile(partial(TrackedState, self.tracked.model, dumped["profile"], "profile"))
+
+
 class TypedState:
     """The state models of one branch. They are its own, and a step's is built when it is first asked for."""
 
     def __init__(
-        self, flow: Flow, state: Any, step_states: dict[str, Any], depth: int, unused: UnusedStates
+        self,
+        flow: Flow,
+        state: Any,
+        step_states: dict[str, Any],
+        depth: int,
+        unused: UnusedStates,
+        profile: LazyProfile,
     ) -> None:
         self._flow, self._stored, self._depth, self._unused = flow, step_states, depth, unused
+        self.profile = profile
         self._own = self._read(flow.state, state, "state")
         self._steps: dict[str, TrackedState] = {}
         self._tracked: dict[str, Any] = {}
@@ -52,7 +77,7 @@ class TypedState:
         return self._steps[name].value
 
     def dump(self) -> dict[str, Any]:
-        """The `state` and the `step_states`, as plain JSON."""
+        """The `state`, the `step_states` and the `profile` if it has been read, as plain JSON."""
         return self._each(TrackedState.dump)
 
     def dump_storable(self) -> dict[str, Any]:
@@ -75,7 +100,10 @@ class TypedState:
         for name, own in self._steps.items():
             if (written := write(own, self._depth)) is not self._stored.get(name):
                 step_states = step_states | {name: written}
-        return {"state": write(self._own, self._depth), "step_states": step_states}
+        written = {"state": write(self._own, self._depth), "step_states": step_states}
+        if profile := self.profile.tracked:
+            written["profile"] = write(profile, self._depth)
+        return written
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
@@ -97,6 +125,8 @@ class TypedState:
         That changes no value in the JSON, but flow code that holds the old object can tell the difference.
         """
         before, self._tracked = self._tracked, dumped or self.dump()
+        if self.profile.tracked:  # The tool may have been the first to read it.
+            before = {**before, "profile": before.get("profile", self.profile.tracked.as_read)}
         earlier_fields, self._tracked_fields = self._tracked_fields, self._fields()
         if not (changes := patch.diff(before, self._tracked, slack=_TOOL_PATCH_SLACK)):
             return changes
@@ -110,6 +140,7 @@ class TypedState:
     def _fields(self, of: Callable[[TrackedState], dict[str, Any]] = TrackedState.fields) -> dict[str, Any]:
         """The object that each field of each state holds, by its path in a patch."""
         states = {"/state": self._own} | {f"/step_states/{name}": own for name, own in self._steps.items()}
+        states |= {"/profile": self.profile.tracked} if self.profile.tracked else {}
         return {f"{path}/{name}": value for path, own in states.items() for name, value in of(own).items()}
 
     def apply(self, changes: patch.Patch) -> None:
@@ -119,6 +150,8 @@ class TypedState:
                 f"{each['path']}/".startswith(f"/step_states/{step.name}/") for each in changes
             ):
                 self.of_step(step.name)
+        if any(each["path"].startswith("/profile") for each in changes):
+            self.profile.get()
         before = self.dump()
         after = patch.apply(before, changes)
         moved = [change["path"].rpartition("/") for change in changes if change["op"] == "move"]
@@ -128,10 +161,15 @@ class TypedState:
         for name, own in self._steps.items():
             replaced = {field for at, _, field in moved if at == f"/step_states/{name}"}
             _update_state(own.value, before["step_states"][name], after["step_states"][name], replaced)
+        if profile := self.profile.tracked:
+            replaced = {field for at, _, field in moved if at == "/profile"}
+            _update_state(profile.value, before["profile"], after["profile"], replaced)
 
     def copy(self, dumped: dict[str, Any]) -> "TypedState":
         """Copy the states through the JSON that the caller has just `dumped`."""
-        return TypedState(self._flow, dumped["state"], dumped["step_states"], self._depth, {})
+        return TypedState(
+            self._flow, dumped["state"], dumped["step_states"], self._depth, {}, self.profile.copy(dumped)
+        )
 
     def copy_of_state(self, dumped: dict[str, Any] | None = None) -> Any:
         """The flow's state as the next turn would read it. As for `changes`, a caller may pass a dump."""

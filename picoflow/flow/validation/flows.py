@@ -75,6 +75,7 @@ def validate_flow(flow: Flow, *, needs_model: bool) -> None:
         actions = {function.name for function in functions if isinstance(function, ActionDefinition)}
         options.validate_names("effect or job", [each.name for each in functions if each.name in actions])
         _validate_server_names(flow)
+        _validate_profile(flow)
         _validate_confirmation_name(functions)
     except FlowError as error:
         raise FlowError(f"{place}: {error}") from None
@@ -108,6 +109,16 @@ def _validate_model_choice(model: Any, what: str) -> None:
         validate_hook(model, what, ["ctx"])
     else:
         options.validate_model(model, what)
+
+
+def _validate_profile(flow: Flow) -> None:
+    if (model := flow.profile) is not None:
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise FlowError("profile= must be a pydantic model class.")
+        if required := [name for name, field in model.model_fields.items() if field.is_required()]:
+            raise FlowError(f'a profile starts empty, so give its field "{required[0]}" a default.')
+    if len({each.profile for each in flow.with_inner_flows()} - {None}) > 1:
+        raise FlowError("it and its sub-flows declare different classes as profile=. Use one.")
 
 
 def _validate_server_names(flow: Flow) -> None:
