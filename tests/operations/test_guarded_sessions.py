@@ -199,7 +199,7 @@ class Mailer(ToolServer):
 
 async def test_a_servers_action_names_it_and_its_schema_is_redacted_as_its_listing_is(engines):
     flow = Flow("f", model=ScriptedModel(call("send", to="Zoë Brandt"), "Asked"), sensitive=["to"])
-    flow.step("only", tools=[Mailer()])
+    flow.step("only", tools=[Mailer("mail")])
     session = await talk(engines(flow), "go", flow="f")
     assert explain(session).chains[0].subject.endswith("on the server mail")
     clean = Session.from_json(redact(session).to_json())

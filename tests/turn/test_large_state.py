@@ -97,7 +97,10 @@ async def test_a_turn_converts_a_large_state_a_fixed_number_of_times(
 
 def test_a_state_that_was_read_from_another_revision_is_not_used():
     earlier = {"state": TrackedState(Ledger, {"rows": [], "customer": "kim"}, "state")}
-    assert TypedState(ledger_flow(), {"rows": [], "customer": "lee"}, {}, 64, earlier).state.customer == "lee"
+    assert (
+        TypedState(ledger_flow(), {"rows": [], "customer": "lee"}, {}, 64, earlier, None).state.customer
+        == "lee"
+    )
 
 
 def test_a_migration_changes_each_of_two_items_that_were_one_object():
