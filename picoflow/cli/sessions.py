@@ -1,7 +1,6 @@
 """`picoflow sessions`, the commands that list, read, copy, move and delete stored sessions."""
 
 import re
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +15,6 @@ from picoflow.errors import InvalidInput
 from picoflow.operations.migrate import migrate as migrate_sessions
 from picoflow.operations.purge import purge as purge_sessions
 from picoflow.operations.redaction import redact
-from picoflow.operations.session_file import read_session
 from picoflow.runtime import validation
 from picoflow.sessions import copies
 from picoflow.store import Query
@@ -119,16 +117,6 @@ async def export(
     for name in session.sensitive:
         if not re.search(rf'"{re.escape(name)}\\?":', document):
             warn(f'Nothing here is named "{name}", which the flow calls sensitive. Is that misspelled?')
-
-
-@app.command("import")
-@asynchronous
-async def import_session(file: Path, new_id: NewId = None, store: StoreUrl = None) -> None:
-    """Save an exported session as a copy, in which nothing that was open can run. Prints its id."""
-    session = read_session(file)
-    async with open_engine(store, create=True) as engine:
-        copy = await copies.save_copy(engine.store, session, "import", new_id or session.id, engine.clock())
-        show(copy.id)
 
 
 @app.command()
