@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from picoflow.cli import approvals, cancel, chat, demo, explain, replay, sessions, worker
+from picoflow.cli import approvals, cancel, chat, demo, explain, importing, replay, sessions, worker
 from picoflow.cli.terminal import warn
 from picoflow.errors import PicoflowError
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(chat.chat)
 app.command()(demo.demo)
 app.command()(worker.worker)
+sessions.app.command("import")(importing.import_sessions)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(approvals.app, name="approvals")
 app.command()(cancel.cancel)
