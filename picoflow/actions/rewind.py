@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from picoflow.actions import cancellation, unanswered
-from picoflow.actions.lifecycle import update_action
+from picoflow.actions.lifecycle import update_action, update_approval
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head, Window
 from picoflow.document.journal import JournalEntry
+from picoflow.document.subflows import request_key
 from picoflow.document.undone import Undone
 from picoflow.document.waiting import Timer
 from picoflow.errors import InvalidInput, RewindRefused
@@ -87,12 +88,27 @@ def _bring_back(draft: Draft, then: Head) -> None:
     known = {entry.id for entry in then.subflows}
     later = [entry.model_copy(update={"left": True}) for entry in head.subflows if entry.id not in known]
     head.subflows = [*then.subflows, *later]
+    _bring_back_jobs(draft, then)
     head.memories = {name: then.memories.get(name, Window()) for name in head.memories}
     head.undone = [*then.undone, *([unanswered.as_undone(then.unanswered)] if then.unanswered else [])]
     if then.revision < base.revision:
         head.undone.append(Undone(first=then.revision + 1, last=base.revision, rewound=True))
     had_begun = any(base.records_at(revision).sequence for revision in range(1, then.revision + 1))
     head.before_entry = then.before_entry or not had_begun
+
+
+def _bring_back_jobs(draft: Draft, then: Head) -> None:
+    """Put back the requests and the jobs' results that left the head with their sub-flow."""
+    for key, request in then.requests.items():
+        if key not in draft.head.requests:
+            own = [each for each in draft.actions.all() if request_key(each.scope, each.name) == key]
+            # A version that a later action had must not come to stand for another value.
+            latest = max([request.version, *[each.request_version for each in own]])
+            version = latest + 1 if latest > request.version else latest
+            draft.head.requests = draft.head.requests | {key: request.model_copy(update={"version": version})}
+            for action in own:
+                if action.kind == "job" and action.status == "succeeded":
+                    update_action(draft, action)
 
 
 def _reset_what_the_model_knows(draft: Draft, then: Head) -> None:
@@ -105,3 +121,5 @@ def _reset_what_the_model_knows(draft: Draft, then: Head) -> None:
             told = None if action.kind == "effect" and action.claims else action.status
         if action.told != told:
             update_action(draft, action, told=told)
+            if approval := draft.actions.approval(action.approval_id):
+                update_approval(draft, approval)  # It comes back into the head with its action.

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any
 
 from picoflow.document.snapshot import Snapshot
@@ -58,12 +59,10 @@ class Conversations:
             while True:
                 snapshot = await merging.answer(services, call, snapshot, token)
                 snapshot = await self._dispatcher.run_awaited_effects(call, snapshot, token)
-                waiting = snapshot.head.unanswered
-                is_owed = await services.repository.read(snapshot, call.is_unanswered)
-                if not (waiting and is_owed):
+                newer = await services.repository.read(snapshot, partial(merging.message_in_the_way, call))
+                if newer is None:
                     return await services.repository.read(snapshot, call.reply)
-                # A newer message holds the effect that this reply waits for, so its answer is this reply too.
-                call.first_revision = waiting.revisions[-1]
+                call.first_revision = newer
 
     async def stream_message(self, incoming: IncomingMessage) -> AsyncGenerator[Event, None]:
         """`take_message` as events. It runs in a task of its own, so it goes on if the listener leaves."""

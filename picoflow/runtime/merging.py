@@ -42,6 +42,18 @@ async def answer(services: Services, call: EngineCall, snapshot: Snapshot, token
     raise error
 
 
+def message_in_the_way(call: EngineCall, snapshot: Snapshot) -> int | None:
+    """Return the revision of a newer message that held the effect for which this call's reply was waiting.
+
+    That message's answer decides what becomes of the effect, and so is this call's reply too.
+    """
+    if not call.is_unanswered(snapshot):
+        return None
+    last = snapshot.records_of_call(call.first_revision)[-1].journal[0].revision
+    later = snapshot.entries_since(last + 1)
+    return next((each.revision for each in later if (each.kind, each.result) == ("message", "stored")), None)
+
+
 def _failure(snapshot: Snapshot, entry: JournalEntry) -> TurnFailed:
     kinds = {kind.code: kind for kind in TurnFailed.__subclasses__()}
     kind = kinds.get(entry.error.code or "", TurnFailed) if entry.error else TurnFailed
