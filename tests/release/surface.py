@@ -13,6 +13,7 @@ import picoflow
 from picoflow.cli import app
 from picoflow.flow.context import Log, MemoryView
 from picoflow.flow.functions import Effect, Job
+from picoflow.flow.lookups import FlowLookups
 from picoflow.flow.step import Step
 from picoflow.http.app import all_endpoints
 from picoflow.operations.explain import Explanation
@@ -41,22 +42,10 @@ HANDED_OUT += [
         [name for name in ("head", "commits", "head_json", "rows") if hasattr(picoflow.store.Change, name)],
     )
 ]
-ENGINES_OWN = {
-    "find_step",
-    "require_step",
-    "functions",
-    "find_action",
-    "require_action",
-    "keeps_guards_of",
-    "servers",
-    "definition_of",
-    "may_ask_in_words",
-    "hooks",
-    "exclusive_key",
-    "of",
-}
+ENGINES_OWN = {name for name in vars(FlowLookups) if not name.startswith("_")}
+ENGINES_OWN |= {"keeps_guards_of", "may_ask_in_words", "hooks", "exclusive_key", "of"}
 ENGINES_OWN |= {"to_change", "by_commit", "whole_head", "from_change", "stop_count", "total"}
-HIDDEN_FIELDS = {"target"}
+HIDDEN_FIELDS = {"target", "_scope"}
 
 
 def parameters(name, function):
@@ -71,6 +60,9 @@ def parameters(name, function):
 
 def members(name, kind):
     yield name
+    if kind is picoflow.SubFlow:  # What it inherits from `Step` is refused when an engine is built.
+        yield from (f"{name}.name", *parameters(f"{name}.on_finish", kind.on_finish))
+        return
     if issubclass(kind, BaseModel):
         yield from (f"{name}.{field}" for field in kind.model_fields)
     elif typing.is_typeddict(kind):

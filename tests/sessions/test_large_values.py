@@ -12,8 +12,8 @@ from picoflow import Attachment, Flow, Limits, Session, TurnFailed, say
 from picoflow.document import prompts
 from picoflow.document.journal import PromptEdit
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded, SessionFull
-from picoflow.sessions.copies import save_copy
 from picoflow.replay import redact
+from picoflow.sessions.copies import save_copy
 from picoflow.testing import FunctionModel
 from picoflow_stores.memory import MemoryStore
 from tests.kit import replay_here
