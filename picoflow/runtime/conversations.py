@@ -15,7 +15,7 @@ from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.runtime.validation import IncomingMessage
-from picoflow.sessions.compatibility import new_session_draft
+from picoflow.sessions.creation import check_began_with, try_create
 from picoflow.turn.reply_stream import ReplyStream
 from picoflow.turn.scopes import entered_flows
 
@@ -42,6 +42,8 @@ class Conversations:
                 token.update_from(snapshot)
                 snapshot = snapshot or await self._create(incoming, call)
                 validation.check_caller_identity(snapshot.head, incoming.flow, incoming.identity)
+                if incoming.history is not None:
+                    await check_began_with(services.repository, snapshot, incoming.history)
                 snapshot = await runner.run(snapshot, token)
                 if not merges:
                     return await self._finish(call, snapshot, token)
@@ -101,10 +103,10 @@ class Conversations:
 
     async def _create(self, incoming: IncomingMessage, call: EngineCall) -> Snapshot:
         """Start the session if the caller allows that. If another process starts it first, load theirs."""
-        repository = self._services.repository
+        repository, limits = self._services.repository, self._services.config.limits
         if incoming.may_create and not call.expected_revision:
-            draft = new_session_draft(incoming.flow, incoming.identity, repository.now())
-            if created := await repository.try_commit(draft.base, draft.build_commit()):
+            created = await try_create(repository, incoming.flow, incoming.identity, incoming.history, limits)
+            if created:
                 if call.expected_revision == 0:  # The caller expected no session, and there was none.
                     call.expected_revision = created.revision
                 return created

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, get_args
 
+from pydantic import BaseModel
+
 from picoflow.document.attachments import size_of_attachments
 from picoflow.document.draft import random_id
 from picoflow.document.head import Head
@@ -17,6 +19,7 @@ from picoflow.exception_log import logger
 from picoflow.flow.flow import Flow
 from picoflow.limits import Limits, attachment_allowance
 from picoflow.models.protocol import Identity
+from picoflow.models.transcript import Transcript, read_transcript
 from picoflow.store import Query
 from picoflow.turn.triggers import SystemEvent, UserMessage
 
@@ -40,6 +43,10 @@ class RunOptions(TypedDict, total=False):
     """False refuses a session that does not exist, with `SessionNotFound`."""
     attachments: Sequence[Attachment]
     """The images and files that come with the message."""
+    history: Sequence[Mapping[str, Any] | BaseModel] | None
+    """Earlier messages in OpenAI's chat format, with which a new session begins. Nothing in them runs, and
+    `on_message` does not see them. An existing session refuses any history but the one that it began with.
+    """
     deps: Any
     """What the tools that run within this call get as `ctx.deps`, in place of the engine's. It is never
     stored, so effects and jobs get the engine's.
@@ -57,6 +64,7 @@ class IncomingMessage:
     expected_revision: int | None
     may_create: bool
     deps: Any
+    history: Transcript | None
 
 
 def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: Limits) -> IncomingMessage:
@@ -82,7 +90,19 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
         expected_revision=options.get("expected_revision"),
         may_create=options.get("create", True),
         deps=options.get("deps"),
+        history=None if (given := options.get("history")) is None else history(given, "history", limits),
     )
+
+
+def history(value: object, what: str, limits: Limits) -> Transcript:
+    transcript = read_transcript(value, what, limits)
+    for message in transcript.messages:
+        try:
+            if message.role != "tool" or message.attachments:
+                _user_message("" if message.role == "tool" else message.content, message.attachments, limits)
+        except LimitExceeded as error:
+            raise LimitExceeded(f"A message in {what} is too large. {error}") from None
+    return transcript
 
 
 def text(value: object, what: str, limit: int) -> str:

@@ -20,10 +20,16 @@ from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
 from picoflow.flow.policies import Migration
 from picoflow.models.protocol import Identity
+from picoflow.models.transcript import Transcript
+from picoflow.turn.scopes import current_memory
+
+NOT_SCREENED = "The flow's on_message hooks do not see a history, so its text is stored as it was given."
 
 
-def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
-    """The draft that creates a session."""
+def new_session_draft(
+    flow: Flow, identity: Identity, now: datetime, history: Transcript | None = None
+) -> Draft:
+    """The draft that creates a session. A history goes into the memory of its first step."""
     head = Head(
         id=identity.session_id,
         flow=flow.name,
@@ -41,7 +47,21 @@ def new_session_draft(flow: Flow, identity: Identity, now: datetime) -> Draft:
         sensitive=flow.sensitive_names(),
         usage=Usage(),
     )
-    return Draft(Snapshot.empty(head), "create", now)
+    draft = Draft(Snapshot.empty(head), "create", now)
+    if history and history.messages:
+        _add_history(draft, flow, history)
+    return draft
+
+
+def _add_history(draft: Draft, flow: Flow, history: Transcript) -> None:
+    place = {"memory": current_memory(flow, draft.head), "revision": draft.revision}
+    for number, message in enumerate(history.messages):
+        author = (draft.head.owner or "user") if message.role == "user" else message.author
+        draft.messages.append(message.model_copy(update={**place, "number": number, "author": author}))
+    for warning, positions in history.warnings.items():
+        draft.log("warning", warning, {"positions": list(positions)})
+    if flow.hooks.on_message:
+        draft.log_engine_event("warning", NOT_SCREENED)
 
 
 def identity_of(head: Head) -> Identity:
