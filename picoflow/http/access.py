@@ -19,16 +19,23 @@ from picoflow.document.records import Actor
 from picoflow.errors import NotAuthorized, SessionNotFound
 from picoflow.store import Summary
 
-Operation = Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
+Operation = (
+    Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
+    | Literal["take_over", "post", "hand_back", "rewind"]
+)
 
 # Anyone who is signed in may "create". Who may "decide" depends on the approval, and the engine checks it.
 _ALLOWED_ROLES: dict[Operation, set[str]] = {
-    "read": {"owner", "operator"},
+    "read": {"owner", "operator", "agent"},
     "message": {"owner"},
     "cancel": {"owner", "operator"},
     "inspect": {"operator"},
     "resolve": {"operator"},
     "delete": {"operator"},
+    "take_over": {"operator", "agent"},
+    "post": {"holder"},
+    "hand_back": {"operator", "agent"},  # The engine refuses an agent if another person has the session.
+    "rewind": {"owner", "operator"},  # `Service.rewind` narrows what an owner may do.
 }
 
 
@@ -66,17 +73,9 @@ class AuthenticatedRequest:
     context_hook: ContextHook | None
     deps_hook: DepsHook | None
 
-    def roles_on(self, head: Head) -> set[str]:
-        """Return which of "owner" and "operator" the actor is to a session. Neither crosses tenants."""
-        if head.tenant != self.actor.tenant:
-            return set()
-        roles = {"owner": head.owner == self.actor.id, "operator": is_operator(self.actor)}
-        return {role for role, held in roles.items() if held}
-
     async def may(self, operation: Operation, head: Head) -> bool:
         """Return whether both the built-in rules and the `authorize` hook allow an operation."""
-        has_role = bool(self.roles_on(head) & _ALLOWED_ROLES[operation])
-        return has_role and await self.hook_allows(operation, head)
+        return rules_allow(operation, head, self.actor) and await self.hook_allows(operation, head)
 
     async def require(self, operation: Operation, head: Head) -> None:
         """Refuse an operation that the actor may not do.
@@ -85,7 +84,7 @@ class AuthenticatedRequest:
             SessionNotFound: The actor has no role on the session, and so must not learn that it exists.
             NotAuthorized: The actor's role does not allow the operation, or the hook refused it.
         """
-        if not self.roles_on(head):
+        if not roles_on(head, self.actor):
             raise SessionNotFound(head.id)
         if not await self.may(operation, head):
             raise refusal(operation)
@@ -95,7 +94,9 @@ class AuthenticatedRequest:
         names.
         """
         approvals = ActionIndex(head).all_approvals()
-        return bool(self.roles_on(head)) or any(may_decide(head, each, self.actor) for each in approvals)
+        return bool(roles_on(head, self.actor)) or any(
+            may_decide(head, each, self.actor) for each in approvals
+        )
 
     async def require_decider(self, head: Head) -> None:
         """Do what `require` does, for deciding an approval."""
@@ -142,6 +143,27 @@ class AuthenticatedRequest:
             request=self.request,
         )
         return bool(await call_hook(self.authorize, access))
+
+
+def roles_on(head: Head, actor: Actor) -> set[str]:
+    """Return what the actor is to a session. None of these crosses tenants.
+
+    An "agent" has the role that its handover asks for, and the "holder" is the agent or operator who has
+    taken it. Both last only as long as the handover.
+    """
+    if head.tenant != actor.tenant:
+        return set()
+    roles = {"owner": head.owner == actor.id, "operator": is_operator(actor)}
+    if (handover := head.handover) and not roles["owner"]:
+        has_taken_it = handover.taken_by is not None and handover.taken_by.id == actor.id
+        roles["agent"] = has_taken_it if handover.role is None else handover.role in actor.roles
+        roles["holder"] = has_taken_it and (roles["agent"] or roles["operator"])
+    return {role for role, held in roles.items() if held}
+
+
+def rules_allow(operation: Operation, head: Head, actor: Actor) -> bool:
+    """Return whether the built-in rules allow an operation. The `authorize` hook is not asked."""
+    return bool(roles_on(head, actor) & _ALLOWED_ROLES[operation])
 
 
 def is_operator(actor: Actor) -> bool:

@@ -98,7 +98,9 @@ def create_app(
     async def serve_endpoint(by_method: dict[str, Endpoint], request: Request) -> Response:
         auth = AuthenticatedRequest(request, await _identify(authenticate, request), authorize, context, deps)
         endpoint = by_method.get(request.method) or by_method["GET"]  # Starlette routes HEAD here too.
-        parsed = await parse_input(request, endpoint.request_model, engine.limits)
+        parsed = await parse_input(
+            request, endpoint.request_model, engine.limits, optional_body=endpoint.optional_body
+        )
         return await endpoint.handler(Service(engine, auth, request_tasks), request, parsed)
 
     async def serve_health(request: Request) -> Response:

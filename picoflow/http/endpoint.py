@@ -26,6 +26,8 @@ class Endpoint:
     """The model of a POST's body, or of any other method's query string."""
     response_model: type[BaseModel] | None
     """The model of the JSON response, if there is one."""
+    optional_body: bool = False
+    """Whether a method other than POST also takes its input as a body, which keeps it out of access logs."""
     status: int = 200
     """The status of a successful response."""
     headers: Sequence[str] = ()

@@ -15,8 +15,10 @@ from picoflow.limits import Limits, attachment_allowance
 M = TypeVar("M", bound=BaseModel)
 
 
-async def parse_input(request: Request, model: type[M], limits: Limits) -> M:
+async def parse_input(request: Request, model: type[M], limits: Limits, *, optional_body: bool) -> M:
     """Validate a POST's body, or any other request's query string, as `model`.
+
+    With `optional_body`, that other request may have a body instead.
 
     Raises:
         InvalidInput: The input does not fit the model.
@@ -24,6 +26,11 @@ async def parse_input(request: Request, model: type[M], limits: Limits) -> M:
         HTTPException: The body is not JSON, or is not labelled as JSON.
     """
     data = await _read_json(request, limits) if request.method == "POST" else _read_query(request, model)
+    has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+    if optional_body and has_body:
+        if data:
+            raise InvalidInput("Give the input in the body or in the query string, not in both.")
+        data = await _read_json(request, limits)
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -1,6 +1,7 @@
 """What each audience is shown, whatever the protocol. A field that is not listed here is never sent.
 
 The audiences are a session's owner, an operator, and a reviewer, who may decide an approval and nothing else.
+A person to whom a session is handed over is shown what its owner is.
 The models' names and docstrings are published in the OpenAPI description.
 """
 
@@ -16,6 +17,7 @@ from picoflow.document.head import Head
 from picoflow.document.records import Actor, Attachment, Record, Status, Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.undone import is_shown_to_user, is_unheard
+from picoflow.document.waiting import Handover
 from picoflow.errors import SessionNotFound
 from picoflow.events import Reply
 from picoflow.http.access import is_operator
@@ -178,6 +180,19 @@ def cancellation_for(actor: Actor, cancellation: Cancellation) -> Cancellation:
     return cancellation if is_operator(actor) else cancellation.model_copy(update={"receipts": {}})
 
 
+class HandoverView(Record):
+    """The session is with the person whose id is `taken_by`, or else waits for someone with the `role`."""
+
+    role: str | None
+    since: datetime
+    taken_by: str | None
+
+    @classmethod
+    def of(cls, handover: Handover) -> "HandoverView":
+        person = handover.taken_by
+        return cls(role=handover.role, since=handover.since, taken_by=person.id if person else None)
+
+
 class SessionView(Record):
     """Where a session stands, without its state or its messages."""
 
@@ -193,6 +208,7 @@ class SessionView(Record):
     approvals: list[ApprovalView]
     actions: list[ActionView]
     cancellation: Cancellation | None
+    handover: HandoverView | None
 
     @classmethod
     def of(cls, head: Head, actor: Actor) -> "SessionView":
@@ -203,11 +219,32 @@ class SessionView(Record):
             | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in index.all_approvals()]}
             | {"actions": [ActionView.of(action) for action in index.all()]}
             | {"cancellation": cancellation_for(actor, Cancellation.of(head)) if head.stops else None}
+            | {"handover": HandoverView.of(head.handover) if head.handover else None}
         )
 
 
 class Update(Record):
-    """The session as it is now, and the messages that were committed since the last update."""
+    """The session as it is now, and the messages that were committed since the last update.
+
+    If earlier messages have changed, `replaces_after` is a revision. Drop the messages that you have from
+    later revisions: `messages` has all of those that still stand.
+    """
 
     session: SessionView
     messages: list[MessageView]
+    replaces_after: int | None = None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, seen: int, actor: Actor) -> "Update":
+        """Show what has changed for a listener who has seen the revision `seen`."""
+        after = seen
+        for entry in snapshot.entries_since(seen + 1):
+            if entry.kind == "rewind":  # It may also bring back what an earlier rewind took.
+                after = 0
+            elif entry.closed and entry.closed.how not in ("answered", "handed_over"):
+                after = min(after, entry.closed.revisions[0] - 1)  # Those messages are now `failed`.
+        return cls(
+            session=SessionView.of(snapshot.whole_head(), actor),
+            messages=messages_since(snapshot, after),
+            replaces_after=after if after < seen else None,
+        )

@@ -33,6 +33,10 @@ TABLE = {  # nobody, owner, stranger, reviewer, operator; from another tenant, e
     "POST /sessions/{s}/cancel {}": [401, 200, 404, 404, 200],
     'POST /sessions/{s}/approvals/{approval} {"decision":"reject"}': [401, 403, 404, 200, 403],
     'POST /sessions/{s}/actions/{action}/resolve {"resolution":"failed"}': [401, 403, 404, 404, 409],
+    "POST /sessions/{s}/takeover {}": [401, 403, 404, 404, 200],
+    "DELETE /sessions/{s}/takeover": [401, 403, 404, 404, 409],
+    'POST /sessions/{s}/posts {"message":"hi"}': [401, 403, 404, 404, 403],
+    'POST /sessions/{s}/rewind {"revision":1}': [401, 403, 404, 404, 200],
     "DELETE /sessions/{s}": [401, 403, 404, 404, 204],
 }
 

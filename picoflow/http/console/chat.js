@@ -47,6 +47,10 @@ export function chat(api, { settings }) {
       try {
         for await (const { data } of api.events(`${sessionPath(id)}/events?after=${session?.revision ?? 0}`, { signal })) {
           session = data.session;
+          if (data.replaces_after !== null) {
+            messages = messages.filter(({ revision }) => revision <= data.replaces_after);
+            fill(saved, messages.map(bubble));
+          }
           messages.push(...data.messages);
           saved.append(...data.messages.map(bubble));
           // The saved text may not be what was typed, because the flow can rewrite it or withhold it.
@@ -128,6 +132,7 @@ export function chat(api, { settings }) {
       id && !session && !draft && !error && h("p.empty", {}, "Loading…"),
       session?.approvals.filter((approval) => approval.status === "pending").filter(({ in_chat: inChat }) => !(inChat && draft)).map(approvalCard),
       stopped && h("p.note", {}, STOPS[session.cancellation.status]),
+      session?.handover && h("p.note", {}, session.handover.taken_by ? `${session.handover.taken_by} has this conversation.` : "Waiting for a person."),
       ended && h("p.note", {}, `This conversation is ${session.status}.`),
       error && failure(error));
     fill(activity, actions.filter((action) => action.kind === "effect" || action.status !== "succeeded").slice(-5).map((action) => badge(action.held ? "held" : action.status, `${action.name}: ${action.held ? "held" : STATUSES[action.status] ?? action.status}`)));

@@ -15,7 +15,7 @@ from picoflow.http.rest.schemas import Health
 def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
     """Return the OpenAPI document of an app that serves `endpoints` and is mounted at the path `prefix`."""
     models: list[Any] = [Problem, Health, *(e.response_model for e in endpoints if e.response_model)]
-    models += [each.request_model for each in endpoints if each.method == "POST"]
+    models += [each.request_model for each in endpoints if each.method == "POST" or each.optional_body]
     models += [model for each in endpoints for model in each.events.values()]
     references, schemas = models_json_schema(
         [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
@@ -43,8 +43,11 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
                 "default": problem,
             },
         }
-        if each.method == "POST":
-            operation["requestBody"] = {"required": True, "content": content(each.request_model)}
+        if each.method == "POST" or each.optional_body:
+            operation["requestBody"] = {
+                "required": not each.optional_body,
+                "content": content(each.request_model),
+            }
         paths.setdefault(each.path, {})[each.method.lower()] = operation
     return {
         "openapi": "3.1.0",

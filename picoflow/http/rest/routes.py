@@ -62,6 +62,17 @@ def endpoints() -> list[Endpoint]:
             events=sse.UPDATE_EVENTS,
         ),
         Endpoint("POST", f"{session}/cancel", cancel_session, schemas.StopRequest, Cancellation),
+        Endpoint("POST", f"{session}/takeover", take_over_session, schemas.NoInput, ReplyView),
+        Endpoint(
+            "DELETE",
+            f"{session}/takeover",
+            hand_back_session,
+            schemas.HandBack,
+            ReplyView,
+            optional_body=True,
+        ),
+        Endpoint("POST", f"{session}/posts", post_message, schemas.NewPost, ReplyView),
+        Endpoint("POST", f"{session}/rewind", rewind_session, schemas.Rewind, ReplyView),
         Endpoint("GET", "/approvals", list_approvals, schemas.ApprovalPage, schemas.Approvals),
         Endpoint("POST", session + "/approvals/{approval_id}", decide_approval, schemas.Decision, ReplyView),
         Endpoint("GET", f"{session}/document", get_document, schemas.DocumentOptions, Session),
@@ -99,7 +110,7 @@ async def send_message(service: Service, request: Request, body: schemas.NewMess
 
 
 async def list_sessions(service: Service, request: Request, query: schemas.SessionFilters) -> Response:
-    """The caller's sessions, or for an operator the tenant's, the latest first."""
+    """The caller's sessions, or for an operator the tenant's. `handed_over` adds those for their role."""
     after = cursors.session_in(query.cursor) if query.cursor else None
     found = await service.list_sessions(after=after, **query.model_dump(exclude={"cursor"}))
     cursor = cursors.after_session(found[-1]) if len(found) == query.limit else None
@@ -141,6 +152,30 @@ async def cancel_session(service: Service, request: Request, body: schemas.StopR
     return json_response(await service.cancel(_session_id(request), reason=body.reason, end=body.end))
 
 
+async def take_over_session(service: Service, request: Request, body: schemas.NoInput) -> Response:
+    """For the handover's role and operators: take the session. Its flow is silent until it is handed back."""
+    reply = await service.take_over(_session_id(request))
+    return json_response(reply, revision=reply.revision)
+
+
+async def hand_back_session(service: Service, request: Request, body: schemas.HandBack) -> Response:
+    """Give the session back to its flow, and withdraw the effects that were not yet claimed."""
+    reply = await service.hand_back(_session_id(request), note=body.note)
+    return json_response(reply, revision=reply.revision)
+
+
+async def post_message(service: Service, request: Request, body: schemas.NewPost) -> Response:
+    """For the person who has taken the session over: write to the user."""
+    reply = await service.post(_session_id(request), body.message)
+    return json_response(reply, revision=reply.revision)
+
+
+async def rewind_session(service: Service, request: Request, body: schemas.Rewind) -> Response:
+    """Go back to a revision. An owner may only if the flow is rewindable, and never with `force`."""
+    reply = await service.rewind(_session_id(request), body.revision, force=body.force)
+    return json_response(reply, revision=reply.revision)
+
+
 async def list_approvals(service: Service, request: Request, query: schemas.ApprovalPage) -> Response:
     """The pending approvals that the caller may decide."""
     after = cursors.approval_in(query.cursor) if query.cursor else None
@@ -170,7 +205,7 @@ async def get_explanation(service: Service, request: Request, query: schemas.NoI
 
 
 async def resolve_action(service: Service, request: Request, body: schemas.Resolution) -> Response:
-    """For operators: settle an unknown effect, or deliver a parked outcome again."""
+    """For operators: settle an unknown effect, a parked outcome, or a parked timer by its id."""
     reply = await service.resolve(_session_id(request), request.path_params["action_id"], **dict(body))
     return json_response(reply, revision=reply.revision)
 

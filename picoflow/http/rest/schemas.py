@@ -5,7 +5,7 @@ The names of the bodies and pages are published in the OpenAPI description, so c
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, StrictBool
+from pydantic import AwareDatetime, Field, StrictBool, StrictInt
 
 from picoflow.actions import approvals, claims
 from picoflow.document.records import Attachment, Record, Status
@@ -52,6 +52,19 @@ class Resolution(Record):
     note: Remark = ""
 
 
+class NewPost(Record):
+    message: str
+
+
+class HandBack(Record):
+    note: Remark = Field(default="", description="What the model is told. The user does not see it.")
+
+
+class Rewind(Record):
+    revision: StrictInt = Field(ge=1)
+    force: StrictBool = False
+
+
 # Query strings
 
 
@@ -63,6 +76,7 @@ class SessionFilters(Record):
     has_errors: bool = False
     last_turn_failed: bool = False
     needs_operator: bool = False
+    handed_over: bool = False
     updated_after: AwareDatetime | None = None
     updated_before: AwareDatetime | None = None
     cursor: str | None = Field(default=None, description="The `next` of the page before.")

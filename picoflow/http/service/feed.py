@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionNotFound
-from picoflow.http.views import SessionView, Update, messages_since
+from picoflow.http.access import rules_allow
+from picoflow.http.views import Update
 from picoflow.sessions.queries import SessionQueries
 
 _POLL_SECONDS = 0.25
@@ -27,14 +28,13 @@ class SessionFeed:
         The feed ends so that the client must reconnect, which checks its access again.
 
         Raises:
-            SessionNotFound: The session was deleted.
+            SessionNotFound: The session was deleted, or the handover that let the actor read it has ended.
         """
         snapshot, seen, deadline = self._snapshot, after, time.monotonic() + seconds
         session_id = snapshot.head.id
 
         def update(latest: Snapshot) -> Update:
-            session = SessionView.of(latest.whole_head(), self._actor)
-            return Update(session=session, messages=messages_since(latest, seen))
+            return Update.of(latest, seen, self._actor)
 
         while True:
             if snapshot.revision > seen:
@@ -46,4 +46,6 @@ class SessionFeed:
             snapshot = await self._queries.snapshot(session_id)
             # The id may now name a new session, which may be someone else's.
             if not snapshot.is_same_session(self._snapshot):
+                raise SessionNotFound(session_id)
+            if not rules_allow("read", snapshot.head, self._actor):
                 raise SessionNotFound(session_id)

@@ -11,20 +11,22 @@ from picoflow.actions.approvals import Decision
 from picoflow.actions.claims import Resolution
 from picoflow.document.cancellation import Cancellation
 from picoflow.document.draft import random_id
-from picoflow.document.head import Head
+from picoflow.document.head import OPTIONAL_FIELDS, Head
 from picoflow.document.json_values import canonical, digest
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.engine import Engine
-from picoflow.errors import SessionNotFound, TurnFailed
+from picoflow.errors import NotAuthorized, RewindRefused, SessionNotFound, TurnFailed
+from picoflow.events import Reply
 from picoflow.http import views
-from picoflow.http.access import AuthenticatedRequest, Operation, is_operator
+from picoflow.http.access import AuthenticatedRequest, Operation, is_operator, rules_allow
 from picoflow.http.service.feed import SessionFeed
 from picoflow.http.service.turns import AuthorizedTurn, ChatThread
 from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
 from picoflow.runtime.tasks import BackgroundTasks
 from picoflow.runtime.validation import RunOptions
+from picoflow.sessions.heads import head_of
 from picoflow.sessions.inbox import Order
 from picoflow.store import PendingApproval, Summary
 
@@ -108,9 +110,11 @@ class Service:
     ) -> list[Summary]:
         """Return a page of the actor's sessions, or of the tenant's for an operator.
 
-        The arguments are those of `Engine.sessions`. A page that is shorter than `limit` is the last.
+        With `handed_over`, it also has those that are handed over to one of the actor's roles. The arguments
+        are those of `Engine.sessions`. A page that is shorter than `limit` is the last.
         """
-        if not is_operator(self._actor):
+        by_role = bool(filters.get("handed_over") and self._actor.roles) and not is_operator(self._actor)
+        if not (by_role or is_operator(self._actor)):
             if owner not in (None, self._actor.id):
                 return []
             owner = self._actor.id
@@ -119,11 +123,16 @@ class Service:
         # The hook may hide some of the store's page, so it can take several to fill ours.
         while len(visible) < limit:
             page = await self._engine.sessions(**filters, after=after)
-            visible += [summary for summary in page if await self._auth.hook_allows("read", summary)]
+            own = [summary for summary in page if not by_role or await self._rules_let_read(summary)]
+            visible += [summary for summary in own if await self._auth.hook_allows("read", summary)]
             if len(page) < limit:
                 break
             after = page[-1]
         return visible[:limit]
+
+    async def _rules_let_read(self, summary: Summary) -> bool:
+        head = await head_of(self._engine.store, summary)
+        return head is not None and rules_allow("read", head, self._actor)
 
     async def get_session(self, session_id: str) -> views.SessionView:
         return views.SessionView.of(await self._whole_head(session_id), self._actor)
@@ -133,7 +142,9 @@ class Service:
         head = await self._whole_head(session_id)
         fields = views.SessionView.of(head, self._actor).model_dump(mode="json")
         if await self._auth.may("inspect", head):
-            fields = head.model_dump(mode="json") | fields
+            # While one of these is empty, it is left out of the head's JSON.
+            empty = {name: Head.model_fields[name].default for name in sorted(OPTIONAL_FIELDS)}
+            fields = empty | head.model_dump(mode="json") | fields
         return Versioned(fields, head.revision)
 
     async def list_messages(
@@ -228,15 +239,55 @@ class Service:
     async def resolve(
         self, session_id: str, action_id: str, resolution: Resolution, *, result: Any, note: str
     ) -> views.ReplyView:
-        """Settle an action. An operator whom the hook does not let read is shown only the actions."""
+        """Settle an action or a parked timer."""
         head = (await self._load_authorized("resolve", session_id)).head
         reply = await self._tasks.run_shielded(
             self._engine.resolve(session_id, action_id, resolution, by=self._actor, result=result, note=note)
         )
+        return await self._show(reply, head)
+
+    async def take_over(self, session_id: str) -> views.ReplyView:
+        head = (await self._load_authorized("take_over", session_id)).head
+        call = self._engine.take_over(session_id, by=self._actor)
+        return await self._show(await self._tasks.run_shielded(call), head)
+
+    async def post(self, session_id: str, text: str) -> views.ReplyView:
+        head = (await self._load_authorized("post", session_id)).head
+        call = self._engine.post(session_id, text, by=self._actor)
+        return await self._show(await self._tasks.run_shielded(call), head)
+
+    async def hand_back(self, session_id: str, *, note: str) -> views.ReplyView:
+        head = (await self._load_authorized("hand_back", session_id)).head
+        call = self._engine.hand_back(session_id, by=self._actor, note=note)
+        return await self._show(await self._tasks.run_shielded(call), head)
+
+    async def rewind(self, session_id: str, revision: int, *, force: bool) -> views.ReplyView:
+        """Rewind a session. Only an actor who may inspect it is told what stands in the way."""
+        head = (await self._load_authorized("rewind", session_id)).head
+        if not is_operator(self._actor):
+            flow = self._engine.flows.get(head.flow)
+            if not (flow and flow.rewindable):
+                raise NotAuthorized("Only an operator may rewind this session.")
+            if force:
+                raise NotAuthorized("Only an operator may force a rewind.")
+            if head.handover:  # It would hide from that person what the owner has written to them.
+                raise RewindRefused("The session cannot go back while it is handed over to a person.")
+        try:
+            call = self._engine.rewind(session_id, revision, by=self._actor, force=force)
+            return await self._show(await self._tasks.run_shielded(call), head)
+        except RewindRefused:
+            if await self._auth.may("inspect", head):
+                raise
+            raise RewindRefused(
+                "Something has happened since that revision which cannot be undone."
+            ) from None
+
+    async def _show(self, reply: Reply, head: Head) -> views.ReplyView:
+        """Show the reply to a change. An actor whom the hook does not let read is shown only the actions."""
         view = views.ReplyView.of(reply, head.owner, self._actor)
         if await self._auth.may("read", head):
             return view
-        return views.ReplyView(session_id=session_id, revision=reply.revision, actions=view.actions)
+        return views.ReplyView(session_id=head.id, revision=reply.revision, actions=view.actions)
 
     async def delete(self, session_id: str) -> None:
         await self._load_authorized("delete", session_id)
