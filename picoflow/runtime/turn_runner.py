@@ -51,6 +51,8 @@ class TurnRunner:
     """Set once nothing has refused the trigger. From then on, `run` records any failure itself."""
     was_taken: bool = False
     """Set if another process, or an earlier request, turns out to have taken this turn."""
+    _began_on: int | None = None
+    """The revision on which the turn first ran."""
     _saving: Head | None = None
     """The head of the latest commit that was sent to the store."""
     _failed_try_arrived_at: float = math.inf
@@ -76,7 +78,7 @@ class TurnRunner:
                     check_running(snapshot.head)
                 if self.began and self.call.stream:
                     self.call.stream.restart()
-                self.began = True
+                self.began, self._began_on = True, self._began_on or snapshot.revision
                 size = await repository.read(snapshot, self._size_of_trigger)
                 check_size(snapshot, size, limits, uses_reserve=uses_reserve)
                 with suppress(Overtaken):
@@ -202,7 +204,11 @@ class TurnRunner:
             if self._saving and draft.base.includes(self._saving.revision, self._saving.commit_id):
                 return  # The caller left during the turn's own save, and that save landed.
             self._drafts.fill_metadata(draft)
-            self._drafts.record_interruption(draft, error)
+            if self._began_on and failure.was_rewound(draft.base, self.trigger, self._began_on):
+                self._drafts.record_interruption(draft, failure.cancelled_error(draft.head.id))
+                failure.take_back(draft)
+            else:
+                self._drafts.record_interruption(draft, error)
 
         repository = self.services.repository
         with suppress(PicoflowError):  # The caller is better served by the first error.

@@ -22,6 +22,7 @@ from picoflow.document.failure import Failure
 from picoflow.document.head import Head
 from picoflow.document.records import Message
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.undone import Undone
 from picoflow.errors import (
     BudgetExceeded,
     ModelError,
@@ -97,6 +98,16 @@ def record_interrupted_turn(draft: Draft, flow: Flow, trigger: Trigger, error: E
         draft.add_message("user", trigger.text or "", author, memory, trigger.attachments)
     _record(draft, flow, trigger, error)
     draft.result = "interrupted"
+
+
+def was_rewound(snapshot: Snapshot, trigger: Trigger, began_on: int) -> bool:
+    """Whether a rewind came while this message's turn was running, and so before the message was saved."""
+    return is_users_text(trigger) and any(e.kind == "rewind" for e in snapshot.entries_since(began_on + 1))
+
+
+def take_back(draft: Draft) -> None:
+    """Keep the draft's message out of the transcript, as the rewind would have if it had come later."""
+    draft.head.undone = [*draft.head.undone, Undone(first=draft.revision, last=draft.revision, rewound=True)]
 
 
 def leaves_only_its_usage(trigger: Trigger, error: Exception) -> bool:

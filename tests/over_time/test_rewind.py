@@ -107,6 +107,30 @@ async def test_it_ends_the_turn_in_flight(engines, store, same_engine):
     with pytest.raises(TurnCancelled):
         await turn
     assert (await write(engine, "b")).text == "a+b"
+    assert await transcript(engine) == ["a", "a", "b", "a+b"]
+    await assert_replays(flow, engine)
+
+
+@pytest.mark.parametrize("caller_leaves", [False, True])
+async def test_a_message_in_flight_that_is_edited_neither_shows_nor_holds_the_edits_effect(
+    engines, store, caller_leaves
+):
+    flow, step, _ = noting(clerk())
+    cancelling(step, cancelled := [])
+    first = await write(engine := engines(flow, store=store, dispatch="worker"), "hi")
+    slow = engines(flow, store=holding(store, "message", gate := Gate()), limits=Limits(cache_bytes=0))
+    turn = await started(write(slow, "cancel 1"), gate)
+    await engine.rewind("s", first.revision)
+    await write(engine, "cancel 3")
+    edited = await transcript(engine)
+    if caller_leaves:
+        turn.cancel()
+    gate.open()
+    await asyncio.gather(turn, return_exceptions=True)
+    assert (await transcript(engine), (await engine.get("s")).messages[-1].content) == (edited, "cancel 1")
+    await engine.work()
+    assert cancelled == ["3"]
+    await assert_replays(flow, engine)
 
 
 async def test_it_withdraws_what_is_open_and_tells_the_model_only_of_what_it_knew(engines, store):
