@@ -9,27 +9,53 @@ from decimal import Decimal
 
 from pydantic import BaseModel
 
-from picoflow import ActionContext, Approval, Context, Flow, Outcome, Retry, Route, finish, goto, say
+from picoflow import (
+    Action,
+    ActionContext,
+    Approval,
+    Context,
+    Flow,
+    Outcome,
+    Retry,
+    Route,
+    goto,
+    hand_over,
+    say,
+)
 from picoflow_flows.shop.back_office import Address, BackOffice, Customer, Order, OrderStatus
 from picoflow_flows.shop.card_numbers import mask_card_numbers
+from picoflow_flows.shop.identity import get_a_person, identify
 from picoflow_flows.shop.offline import offline
 
 __all__ = ["shop"]
 
 LONGEST_MESSAGE = 4_000
-SIGN_IN_TRIES = 3
+SILENCE = timedelta(minutes=10)
 RETURN_DAYS = 30
 LARGE_REFUND = Decimal(200)
 
 
 class Case(BaseModel):
     customer: Customer | None = None
-    failed_sign_ins: int = 0
     orders: dict[str, Order] = {}
     """The customer's own orders by id, as they stood when they were last looked up."""
 
 
-shop = Flow("shop", state=Case, model=offline, deps=BackOffice(), sensitive=["postcode", "address"])
+class Preferences(BaseModel):
+    """What is remembered from one chat to the next. It is the owner's, whichever account they sign in to."""
+
+    reminders: bool = True
+
+
+shop = Flow(
+    "shop",
+    state=Case,
+    profile=Preferences,
+    model=offline,
+    deps=BackOffice(),
+    sensitive=["address"],
+    on_busy="merge",  # "Cancel A-1001" and, a moment later, "sorry, A-1002" get one answer.
+)
 
 
 @shop.on_message
@@ -41,23 +67,15 @@ def keep_card_numbers_out(ctx: Context[Case], text: str) -> str:
 
 # Who is the customer?
 
-identify = shop.step(
-    "identify",
-    prompt="You are a shop's support desk. Before anything else, ask for the email address and the postcode "
-    "of the customer's account, and call sign_in. Never ask for a card number.",
-)
+verify = shop.subflow("verify", identify)
 
 
-@identify.tool(when=lambda ctx: ctx.state.customer is None and ctx.state.failed_sign_ins < SIGN_IN_TRIES)
-async def sign_in(ctx: Context[Case, BackOffice], email: str, postcode: str) -> Route | str:
-    """Find the customer's account, with exactly the details that they gave."""
-    if customer := await ctx.deps.find_customer(email, postcode):
-        ctx.state.customer = customer
-        return goto(desk, f"Signed in as {customer.name}.")
-    ctx.state.failed_sign_ins += 1
-    if ctx.state.failed_sign_ins == SIGN_IN_TRIES:
-        return finish("I could not find your account, so I have to end this chat.")
-    return "No account has that email address and postcode."
+@verify.on_finish
+def admit(ctx: Context[Case], customer: Customer | None) -> Route:
+    if customer is None:
+        return hand_over("A colleague will help you to sign in.")
+    ctx.state.customer = customer
+    return goto(desk, f"Signed in as {customer.name}.")
 
 
 # What do they want done?
@@ -68,6 +86,7 @@ desk = shop.step(
     "answer about one or change one. If it is not clear which order they mean or what they want, ask. To "
     "make a change, call its tool at once: the customer is then asked to confirm it. Never say that a change "
     "or a refund is made until you are told that it succeeded. Never ask for a card number.",
+    tools=[get_a_person],
 )
 
 
@@ -178,7 +197,7 @@ def start_refund(ctx: Context[Case], outcome: Outcome[Order]) -> Route | None:
     if outcome.status != "succeeded":
         return None
     order = ctx.state.orders[outcome.result.id] = outcome.result
-    waits = ctx.propose(refund, order_id=order.id, amount=order.total).status == "proposed"
+    waits = ask_for_refund(ctx, order).status == "proposed"
     wait = f" Two supervisors must approve your refund of €{order.total}." if waits else ""
     return say(f"The return of order {order.id} is booked.{wait}")
 
@@ -202,13 +221,56 @@ async def refund(ctx: ActionContext[BackOffice], order_id: str, amount: Decimal)
     return await ctx.deps.refund(ctx.idempotency_key, order_id, amount)
 
 
+def ask_for_refund(ctx: Context[Case], order: Order) -> Action:
+    """Propose the refund, unless it is open already, and look at it again tomorrow."""
+    ctx.schedule("refund_owed", after=timedelta(days=1), data=order.id, key=order.id)
+    return ctx.propose(refund, order_id=order.id, amount=order.total)
+
+
+@shop.tool
+async def fetch_order(ctx: Context[Case, BackOffice], order_id: str) -> Order:
+    return await ctx.deps.order(order_id)
+
+
+@shop.on_event("refund_owed")
+async def chase_refund(ctx: Context[Case], order_id: str) -> None:
+    """A colleague who hands the chat back withdraws a waiting refund, whether or not they have paid it."""
+    order = await ctx.call(fetch_order, order_id)
+    if order.status == "returned":
+        ask_for_refund(ctx, order)
+
+
 @refund.on_outcome
 def report_refund(ctx: Context[Case], outcome: Outcome[Order]) -> Route | None:
     order = ctx.state.orders[outcome.action.args["order_id"]]
+    if outcome.status == "expired":  # Nobody said no, so it is still owed.
+        ask_for_refund(ctx, order)
+        return say(f"Your refund for order {order.id} is still waiting, so I have asked for it again.")
+    ctx.unschedule(order.id)
     if outcome.status == "succeeded":
         ctx.state.orders[order.id] = outcome.result
         return say(f"I have refunded €{order.total} for order {order.id}.")
-    if outcome.status == "expired":  # Nobody said no, so it is still owed.
-        ctx.propose(refund, order_id=order.id, amount=order.total)
-        return say(f"Your refund for order {order.id} is still waiting, so I have asked for it again.")
     return None
+
+
+# A customer who leaves without confirming may think that the change is made.
+
+
+@shop.on_message
+def wait_for_silence(ctx: Context[Case], text: str) -> None:
+    ctx.schedule("silence", after=SILENCE)  # Each message replaces the timer of the one before.
+
+
+@shop.on_event("silence")
+def nudge(ctx: Context[Case, BackOffice, Preferences], data: None) -> Route | None:
+    # Only an owner is asked to confirm, so a session that gets past the first test has a profile.
+    if any(approval.in_chat for approval in ctx.approvals) and ctx.profile.reminders:
+        return say("Are you still there? I need your answer before I can go on.")  # The question follows.
+    return None
+
+
+@desk.tool(pure=True, when=lambda ctx: ctx.owner is not None)
+def set_reminders(ctx: Context[Case, BackOffice, Preferences], wanted: bool) -> Route:
+    """Remember, for later chats too, whether the customer wants to be reminded of an open question."""
+    ctx.profile.reminders = wanted
+    return say(f"Reminders are {'on' if wanted else 'off'}, in this chat and in later ones.")

@@ -5,6 +5,7 @@ A rule that changes or confirms anything must match the whole message. Any other
 
 import json
 import re
+from itertools import takewhile
 
 from picoflow.models import Call, ModelRequest
 from picoflow.testing import FunctionModel, call
@@ -14,8 +15,8 @@ _SIGN_IN = (
     'your account? Try "ann@example.com, 10115".'
 )
 _ASK = (
-    'What would you like, for one order at a time? Try "where is A-1003?", "cancel A-1001", "return A-1005" '
-    'or "send A-1002 to 5 Elm Street, Westford 30159".'
+    'What would you like, for one order at a time? Try "where is A-1003?", "cancel A-1001", "return A-1005", '
+    '"send A-1002 to 5 Elm Street, Westford 30159", "reminders off" or "talk to a person".'
 )
 _ORDER_ID = r"\b[a-z]-\d{4}\b"
 _PLEASE = r"(?:(?:please|sorry|actually|i want to|i would like to|i['’]d like to)[ ,]+)*"
@@ -27,6 +28,9 @@ _REQUESTS = {
     "return_order": rf"{_PLEASE}return {_ORDER}{_END}",
     "change_address": rf"{_PLEASE}(?:send|change the address of) {_ORDER} to {_ADDRESS}{_END}",
 }
+_CORRECTION = rf"(?:sorry|actually)[ ,]+(?:i meant )?{_ORDER}{_END}"
+_PERSON = rf"{_PLEASE}(?:(?:talk|speak) to |i want |get me )?an? (?:person|human){_END}"
+_REMINDERS = rf"{_PLEASE}(?:turn )?reminders (on|off){_END}"
 _YES = rf"(?:yes|y|yep|ok|okay|sure|confirm|go ahead)(?:[ ,]+(?:go ahead|do it))?{_END}"
 _NO = rf"(?:no|n|nope|(?:no[ ,]+)?(?:don['’]t|do not)(?: do it)?){_END}"
 _OUTCOMES = {
@@ -41,13 +45,16 @@ _OUTCOMES = {
 
 def _reply(request: ModelRequest) -> str | Call | list[Call]:
     last = request.messages[-1] if request.messages else None
-    heard = next((each.content for each in reversed(request.messages) if each.role == "user"), "")
-    text = " ".join(heard.split())
-    if request.step == "identify":
-        return last.content if last and last.role == "tool" else _sign_in(text)
+    heard = [" ".join(each.content.split()) for each in request.messages if each.role == "user"]
+    unanswered = len([*takewhile(lambda each: each.role == "user", reversed(request.messages))])
+    if unanswered == 1 and re.fullmatch(_PERSON, heard[-1], re.I):
+        return call("get_a_person")
+    if request.step != "desk":
+        new = heard[len(heard) - unanswered :]
+        return last.content if last and last.role == "tool" else _sign_in(" ".join(new))
     if last is None or last.role == "user":
-        return _answer(text, request)
-    if last.author == "sign_in":
+        return _answer(heard, unanswered, request)
+    if last.content.startswith("Signed in"):
         return call("look_up_orders")
     if last.content.startswith("Error: "):
         unfit = "I cannot use that address." if last.author == "change_address" else _ASK
@@ -67,25 +74,48 @@ def _sign_in(text: str) -> str | Call:
     return _SIGN_IN
 
 
-def _answer(text: str, request: ModelRequest) -> str | Call | list[Call]:
-    confirming = next((tool for tool in request.tools if tool.name == "record_confirmation"), None)
-    waiting = confirming.parameters["properties"]["approval_id"]["enum"] if confirming else []
-    if waiting and re.fullmatch(_NO, text, re.IGNORECASE):
-        return [call("record_confirmation", approval_id=each, agreed=False) for each in waiting]
-    if waiting and re.fullmatch(_YES, text, re.IGNORECASE):
-        if len(waiting) > 1:
-            return 'I cannot tell which you mean. Say "no", and then ask for one change at a time.'
-        return call("record_confirmation", approval_id=waiting[0], agreed=True)
-    order_ids = set(re.findall(_ORDER_ID, text.lower()))
+def _change_in(text: str) -> Call | None:
     for name, pattern in _REQUESTS.items():
-        if len(order_ids) == 1 and (found := re.fullmatch(pattern, text, re.IGNORECASE)):
+        if len(re.findall(_ORDER_ID, text.lower())) == 1 and (found := re.fullmatch(pattern, text, re.I)):
             address = found.groupdict()
             order_id = address.pop("order_id").upper()
             return call(name, order_id=order_id, **({"address": address} if address else {}))
-    if len(order_ids) < 2 and not re.search("cancel|return|send|change", text, re.IGNORECASE):
+    return None
+
+
+def _corrected(texts: list[str]) -> str:
+    """Read "cancel A-1001" and then "sorry, A-1002" as "cancel A-1002". Give "" for any other sequence."""
+    text, *later = texts
+    for each in later:
+        if not (_change_in(text) and (found := re.fullmatch(_CORRECTION, each, re.I))):
+            return ""
+        text = re.sub(_ORDER_ID, found["order_id"], text, flags=re.I)
+    return text
+
+
+def _answer(heard: list[str], unanswered: int, request: ModelRequest) -> str | Call | list[Call]:
+    confirming = next((tool for tool in request.tools if tool.name == "record_confirmation"), None)
+    waiting = confirming.parameters["properties"]["approval_id"]["enum"] if confirming else []
+    text = _corrected(heard[-unanswered:]) if unanswered else ""
+    if waiting and re.fullmatch(_CORRECTION, text, re.I):  # It came too late to be merged.
+        text = _corrected(heard[-2:])
+    if waiting and re.fullmatch(_NO, text, re.I):
+        return [call("record_confirmation", approval_id=each, agreed=False) for each in waiting]
+    if waiting and re.fullmatch(_YES, text, re.I):
+        if len(waiting) > 1:
+            return 'I cannot tell which you mean. Say "no", and then ask for one change at a time.'
+        return call("record_confirmation", approval_id=waiting[0], agreed=True)
+    if change := _change_in(text):
+        return change
+    if found := re.fullmatch(_REMINDERS, text, re.I):
+        if not any(tool.name == "set_reminders" for tool in request.tools):
+            return "I cannot remember that for a chat that has no owner."
+        return call("set_reminders", wanted=found[1].lower() == "on")
+    order_ids = set(re.findall(_ORDER_ID, text.lower()))
+    if len(order_ids) < 2 and not re.search("cancel|return|send|change", text, re.I):
         if order_ids:
             return call("look_up_orders", order_id=order_ids.pop().upper())
-        if re.search(r"\b(orders?|refund)\b", text, re.IGNORECASE):
+        if re.search(r"\b(orders?|refund)\b", text, re.I):
             return call("look_up_orders")
     return "I am not sure what you mean, so I have changed nothing. " + (
         "Please answer yes or no." if waiting else _ASK
