@@ -20,7 +20,7 @@ from picoflow.sessions.compatibility import NOT_SCREENED
 
 @asynchronous
 async def import_sessions(
-    file: Annotated[Path | None, Argument(help="An exported session.")] = None,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="An exported session.")] = None,
     new_id: Annotated[str | None, Option("--id", help="The copy's id.")] = None,
     transcripts: Annotated[
         Path | None,

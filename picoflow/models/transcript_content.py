@@ -4,6 +4,7 @@
 """
 
 import base64
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from picoflow.document.records import Attachment
 from picoflow.errors import InvalidInput
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)((?:;[^;,]*)*),", re.IGNORECASE)
+_KEYWORD = re.compile(r"\s{0,4}(?:[^\W\d][\w.-]{0,39})?\s{0,4}")
 _WEB_URL = re.compile(r"https?://(?=\S)", re.IGNORECASE)
 _IMAGE_EXTENSION = re.compile(r"[^?#]*\.(png|gif|webp)(?:[?#]|$)", re.IGNORECASE)
 
@@ -43,8 +45,10 @@ def as_string(value: object, where: str) -> str:
 
 def quoted_keyword(value: object) -> str:
     """Quote a role, a type or a field's name for a message, unless it looks like someone's own text."""
-    is_keyword = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]{1,40}", value)
-    return f'"{value}"' if is_keyword else "null" if value is None else "something else"
+    if not isinstance(value, str):
+        return _type_name(value)
+    # JSON's escapes show a letter or a space that only looks like the right one.
+    return json.dumps(value) if _KEYWORD.fullmatch(value) else f"a text of {len(value):,} characters"
 
 
 def read_part(value: object, where: str) -> str | Attachment:

@@ -57,6 +57,8 @@ def _records(lines: Iterator[str]) -> Iterator[FileRecord]:
 
 
 def _is_whole_value(line: str) -> bool:
+    if not line.startswith(("{", "[")):  # An indented value is part of a larger one.
+        return False
     try:
         value = json.loads(line)
     except (ValueError, RecursionError):

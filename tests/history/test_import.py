@@ -5,8 +5,10 @@ import json
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from picoflow.errors import StoreUnavailable
+from picoflow.cli import app as command_line
+from picoflow.errors import InvalidInput, StoreUnavailable
 from picoflow.operations.transcript_file import open_records
 from picoflow.operations.transcripts import TranscriptImporter
 from tests.history.kit import ORDER, app, desk, user
@@ -53,6 +55,17 @@ async def test_each_layout_of_a_file_gives_the_same_sessions(engines, text, enco
 async def test_a_conversation_needs_no_record_around_it(engines, value, indent):
     [found] = await load(engine := engines(app), json.dumps(value, indent=indent))
     assert len((await engine.get(found.session_id)).messages) == len(ORDER)
+
+
+async def test_a_small_value_on_a_line_of_its_own_does_not_make_json_look_like_json_lines(engines):
+    text = """{
+      "messages": [
+        { "role": "user", "content": [
+          { "type": "text", "text": "a" }
+        ] }
+      ]
+    }"""
+    assert [each.status for each in await load(engines(app), text)] == ["imported"]
 
 
 async def test_a_record_gives_the_session_its_identity_and_other_fields_are_named(engines):
@@ -149,7 +162,6 @@ async def test_the_command_imports_reports_and_leaves_sessions_that_replay(engin
     assert json.loads(cli("replay", "7.json", "--app", APP, "--json").stdout)["status"] == "same"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
@@ -165,4 +177,12 @@ async def test_the_command_imports_reports_and_leaves_sessions_that_replay(engin
 )
 def test_a_mistaken_command_says_what_is_wrong(arguments, error):
     Path("empty").touch()
-    assert error in cli("sessions", "import", *arguments.split(), expect=2).stderr
+    with pytest.raises(InvalidInput, match=error):
+        CliRunner().invoke(command_line, f"sessions import {arguments}", catch_exceptions=False)
+
+
+def test_the_help_names_both_ways_to_import():
+    done = CliRunner().invoke(command_line, "sessions import --help")
+    assert done.exit_code == 0
+    for words in ("An exported session.", "--transcripts FILE", "--app", "--flow", "--id", "--json"):
+        assert words in done.output

@@ -90,8 +90,9 @@ def test_an_sdk_object_and_its_dump_with_null_fields_read_as_the_plain_message()
     assert not plain.warnings
 
 
-def test_a_field_that_is_not_kept_is_named():
-    assert warned(read(user("a"), user("b") | {"name": "kim"}), '"name"') == [[1]]
+@pytest.mark.parametrize("name", ["name", "x-trace-id", "gpt4.score"])
+def test_a_field_that_is_not_kept_is_named(name):
+    assert warned(read(user("a"), user("b") | {name: "kim"}), f'"{name}"') == [[1]]
 
 
 def test_a_legacy_function_call_is_answered_by_name():
@@ -177,7 +178,10 @@ def test_in_any_order_each_call_has_its_own_id_and_one_result_and_no_result_is_l
     [
         ("SECRET", "history[1] must be an object, not str"),
         ({"content": "SECRET"}, "history[1].role must be one of"),
-        ({"role": "SECRET 1"}, "not something else"),
+        ({"role": "SECRET 1"}, "not a text of 8 characters"),
+        ({"role": 7}, "not int"),
+        ({"role": "user "}, 'not "user "'),
+        ({"role": "us\u00e9r"}, 'not "us\\u00e9r"'),
         ({"role": "human"}, 'not "human"'),
         (user({"text": "SECRET"}), "history[1].content must be a string, a list of parts or null"),
         (user([{"type": "text"}]), "history[1].content[0].text must be a string, not null"),

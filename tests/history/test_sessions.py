@@ -7,12 +7,12 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from picoflow import Engine, Flow, Limits, Session, finish, goto
+from picoflow import Approval, Engine, Flow, Limits, Session, finish, goto
 from picoflow.errors import InvalidInput, LimitExceeded, NotAuthorized
 from picoflow.replay import redact
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from tests.history.kit import ORDER, assistant, calling, desk, image, result, user
-from tests.kit import PlainStore, Tampered, replay_here
+from tests.kit import Gate, PlainStore, Tampered, replay_here
 
 COLD = Limits(cache_bytes=0)
 SHOWN = 'Cancel A1, please.||{"refund": 5}|It is cancelled.'
@@ -32,6 +32,64 @@ async def test_the_model_sees_the_history_and_nothing_in_it_runs(engines, store,
     assert [each.content for each in session.transcript[:2]] == ["Cancel A1, please.", "It is cancelled."]
     assert Session.from_json(session.to_json()) == session
     assert (await replay_here(flow, session)).status == "same"
+
+
+async def test_no_hook_tool_job_or_approval_hears_of_the_history(engines):
+    flow, ran = Flow("f", model=ScriptedModel("New.")), []
+    step = flow.step("only", prompt="Help.")
+    step.tool(name="find")(lambda ctx: ran.append("find"))
+    step.job(name="report")(lambda ctx: ran.append("report"))
+    step.effect(name="pay", depends_on=None, approval=Approval(in_chat=True, summary=lambda: "Pay?"))(
+        lambda ctx: ran.append("pay")
+    )
+    flow.on_message(lambda ctx, text: ran.append(text))
+    flow.on_reply(lambda ctx, text: ran.append(text))
+    names = ("find", "report", "pay", "record_confirmation")
+    history = [user("Old"), assistant("Pay?", *[calling(name, name) for name in names])]
+    engine = engines(flow)
+    await engine.run("f", "yes", session_id="s", owner="ann", history=history)
+    await engine.work()
+    session = await engine.get("s")
+    assert (ran, session.actions, session.approvals) == (["yes", "New."], [], [])
+
+
+async def test_merged_messages_that_both_bring_the_history_store_it_once(engines, store):
+    async def reply(request):
+        if request.messages[-1].content == "a":
+            await gate.passing()
+        return "|".join(each.content for each in request.messages)
+
+    gate, (flow, _) = Gate(), desk(FunctionModel(reply), on_busy="merge")
+    one, two = (engines(flow, store=store, limits=COLD) for _ in range(2))
+    first = asyncio.ensure_future(one.run("desk", "a", session_id="s", history=ORDER))
+    await gate.reached()
+    second = await two.run("desk", "b", session_id="s", history=ORDER)
+    gate.open()
+    assert (await first).text == second.text == f"{SHOWN}|a|b"
+    assert (await replay_here(flow, await one.get("s"))).status == "same"
+
+
+@pytest.mark.parametrize("window", range(2, 9))
+async def test_a_window_never_begins_between_an_old_call_and_its_result(engines, window):
+    flow, _ = desk(model := ScriptedModel("New."))
+    flow.memory(window=window)
+    exchange = [assistant(None, calling("a", "f"), calling("b", "f")), result("a", "A"), result("b", "B")]
+    engine = engines(flow)
+    await engine.run("desk", session_id="s", history=[user("u"), *exchange * 4])
+    shown = model.requests[0].messages
+    assert [each.id for message in shown for each in message.calls] == [m.call_id for m in shown if m.call_id]
+    assert 0 < len(shown) < 13
+    assert (await replay_here(flow, await engine.get("s"))).status == "same"
+
+
+async def test_odd_text_in_any_field_is_stored_and_recognised_again(engines, store):
+    odd = "$a.b\x00\ud83d\x1b[32m👩‍💻"
+    history = [user(odd), assistant(odd, calling(odd, odd, {odd: [odd, 2**70, 1.0]})), result(odd, odd)]
+    engine = engines(flow := desk()[0], store=store, limits=COLD)
+    for _ in range(2):
+        reply = await engine.run("desk", "a", session_id="s", history=history)
+    assert reply.text.split("|")[:3] == [odd.replace("\ud83d", "\ufffd")] * 3
+    assert (await replay_here(flow, await engine.get("s"))).status == "same"
 
 
 async def test_a_store_with_five_methods_takes_a_history(engines):
