@@ -5,6 +5,7 @@ from typing import Any
 
 from picoflow.document.actions import Action, ApprovalRequest, Transition
 from picoflow.document.draft import Draft
+from picoflow.document.waiting import Handover
 from picoflow.store import (
     ApprovalQuery,
     DueQuery,
@@ -207,3 +208,23 @@ class SearchContract:
         assert {"failed c", "failed D", "stuck c", "stuck D"} <= {*await _candidates(store, schema_version=1)}
         await store.delete("both")
         assert "both" not in await _candidates(store, needs_operator=True)
+
+    @on_its_own_loop
+    async def test_a_session_that_is_with_a_person_is_found_whenever_it_is(self, store: Store) -> None:
+        handover = Handover(role="agent", since=START)
+        await save(store, first_draft("old"), format_1=True)
+        await save(store, first_draft("a", 1, owner="ann", handover=handover))
+        await save(store, failed(first_draft("B", 1, handover=handover)))
+        draft = Draft(await save(store, first_draft("c")), "takeover", at(2))
+        draft.head.handover = handover
+        touched = await save(store, Draft(await save(store, draft), "post", at(3)))
+        assert {*"aBc"} <= {*await _candidates(store, handed_over=True)}
+        assert await _candidates(store, handed_over=True, owner="ann") == ["a"]
+        assert "B" in await _candidates(store, handed_over=True, last_turn_failed=True)
+        draft = Draft(touched, "handback", at(4))
+        draft.head.handover = None
+        await save(store, draft)
+        await store.delete("a")
+        found = await _candidates(store, handed_over=True)
+        assert "B" in found
+        assert "a" not in found
