@@ -11,6 +11,7 @@ from picoflow.document.actions import ApprovalRequest
 from picoflow.document.head import Head, SessionFields, needs_operator
 from picoflow.document.json_values import canonical, digest
 from picoflow.document.records import Actor, Record, Status
+from picoflow.errors import InvalidInput
 
 
 class Summary(Record):
@@ -159,6 +160,7 @@ MARKS = ("last_turn_failed", "needs_operator", "handed_over")
 
 PROFILE_FLOW = "picoflow.profile"
 """The `flow` of a head that holds a profile. No flow can have this name."""
+PROFILE_STEP = "profile"
 
 
 def profile_id(owner: str, tenant: str | None) -> str:
@@ -169,6 +171,12 @@ def profile_id(owner: str, tenant: str | None) -> str:
 def is_profile_id(session_id: str) -> bool:
     """Return whether this is the id of a profile, which a store may keep apart from its sessions."""
     return session_id.startswith(PROFILE_FLOW) and bool(_PROFILE_ID.fullmatch(session_id))
+
+
+def check_not_a_profile(session_id: str) -> None:
+    """Raise `InvalidInput` if a session with this id could be taken for a profile."""
+    if is_profile_id(session_id.lower().strip()):  # A user's database may compare ids so loosely.
+        raise InvalidInput(f'The id "{session_id}" is reserved for a profile, so no session can have it.')
 
 
 _PROFILE_ID = re.compile(rf"{re.escape(PROFILE_FLOW)}\.[0-9a-f]{{64}}")

@@ -7,7 +7,16 @@ from typing import Protocol, TypeGuard
 from picoflow.document.change import Change, Excerpt, Selection, Version
 from picoflow.errors import InvalidInput, StoreUnavailable, suggest
 from picoflow.search import MARKS as MARKS
-from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary, decider_of, marks_of
+from picoflow.search import (
+    PROFILE_FLOW,
+    ApprovalQuery,
+    DueQuery,
+    PendingApproval,
+    Query,
+    Summary,
+    decider_of,
+    marks_of,
+)
 from picoflow.search import Page as Page
 
 __all__ = [
@@ -46,6 +55,10 @@ class Store(Protocol):
     which never changes. A `Change` carries both, as models and as JSON text. Every method raises
     `StoreUnavailable` if the database cannot be reached. `picoflow.testing.StoreContract` tests an
     implementation.
+
+    An owner's profile goes through the same methods, as a head whose `flow` is "picoflow.profile". A store
+    may treat it as any session. Or it may keep only its head, load no commits for it, and find it only for a
+    `Query` with that `flow`, as the bundled stores do.
     """
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
@@ -145,14 +158,18 @@ def open_store(url: str) -> Store:
 async def search_all(
     store: Store, query: Query, unreadable: dict[str, str] | None = None
 ) -> AsyncIterator[Summary]:
-    """Yield every result of a search, page by page. Rows that were left out are added to `unreadable`."""
+    """Yield every result of a search, page by page. Rows that were left out are added to `unreadable`.
+
+    A store may list profiles among its sessions. They are left out, unless the query names their flow.
+    """
     query = replace(query, limit=200)
     while True:
         page = await store.search(query)
         if unreadable is not None and isinstance(page, Page):
             unreadable.update(page.unreadable)
         for summary in page:
-            yield summary
+            if (summary.flow == PROFILE_FLOW) == (query.flow == PROFILE_FLOW):
+                yield summary
         if len(page) < query.limit:
             return
         query = replace(query, after=(page[-1].updated_at, page[-1].id))

@@ -94,6 +94,7 @@ def mongo_url(_mongo_database):
     url, database = _mongo_database
     database.sessions.delete_many({})
     database.sessions_parts.delete_many({})
+    database.sessions_profiles.delete_many({})
     return url
 
 
@@ -125,10 +126,8 @@ def _postgres_database():
 
 @pytest.fixture
 def postgres_url(_postgres_database):
-    sql(
-        _postgres_database,
-        "DO $$ BEGIN DELETE FROM picoflow_sessions; EXCEPTION WHEN undefined_table THEN END $$",
-    )
+    empty = "BEGIN DELETE FROM picoflow_{}; EXCEPTION WHEN undefined_table THEN END;"
+    sql(_postgres_database, f"DO $$ BEGIN {empty.format('sessions')} {empty.format('profiles')} END $$")
     return _postgres_database
 
 

@@ -1,10 +1,12 @@
-"""Copying every session from one store to another. This is unrelated to migrating a flow's version."""
+"""Copying every session and profile to another store. This is unrelated to migrating a flow's version."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from picoflow.document.change import Change, Version
 from picoflow.errors import IncompatibleSession, InvalidDocument
+from picoflow.search import PROFILE_FLOW
+from picoflow.sessions.profiles import descends_from, load_profile_by_id, save_profile
 from picoflow.store import Query, Store, search_all
 
 
@@ -15,12 +17,14 @@ class MigrationReport:
     copied: int = 0
     already_there: int = 0
     verified: int = 0
+    profiles: int = 0
+    """How many profiles the target now has as the source does. The other counts leave them out."""
     problems: dict[str, str] = field(default_factory=dict)
-    """What went wrong, by session id."""
+    """What went wrong, by the id of the session or the profile."""
 
 
 async def migrate(source: Store, target: Store, progress: Callable[[str, int, int], None]) -> MigrationReport:
-    """Copy every session unchanged, and then check that the two stores agree.
+    """Copy every session and profile unchanged, and then check that the two stores agree.
 
     It is safe to run again, and then copies only what the target lacks. After each session, `progress` is
     called with the name of the stage, the number of sessions done and their total.
@@ -38,7 +42,28 @@ async def migrate(source: Store, target: Store, progress: Callable[[str, int, in
             except (IncompatibleSession, InvalidDocument) as error:
                 report.problems[session_id] = str(error)
             progress(stage, done, len(ids))
+    await _copy_profiles(source, target, report)
     return report
+
+
+async def _copy_profiles(source: Store, target: Store, report: MigrationReport) -> None:
+    unreadable: dict[str, str] = {}
+    for stored_id in [each.id async for each in search_all(source, Query(flow=PROFILE_FLOW), unreadable)]:
+        try:
+            if (profile := await load_profile_by_id(source, stored_id)) is None:
+                continue
+            earlier = await load_profile_by_id(target, stored_id)
+            if earlier is None or descends_from(profile, earlier):
+                await save_profile(target, profile, earlier)
+            if await load_profile_by_id(target, stored_id) == profile:
+                report.profiles += 1
+            else:
+                report.problems[stored_id] = (
+                    "The target has another version of this profile. Delete that one to copy this."
+                )
+        except (IncompatibleSession, InvalidDocument) as error:
+            report.problems[stored_id] = str(error)
+    report.problems |= {name: f"It was not copied, because {why}." for name, why in unreadable.items()}
 
 
 def _check_whole(session_id: str, whole: Change) -> None:

@@ -26,11 +26,10 @@ from picoflow.runtime.call import EngineCall
 from picoflow.runtime.dispatcher import Dispatcher
 from picoflow.runtime.live_io import LiveIO
 from picoflow.runtime.services import Services
-from picoflow.search import profile_id
 from picoflow.sessions.compatibility import identity_of
+from picoflow.sessions.forget import forget_owner
 from picoflow.sessions.size import check_running, check_size, fits_in_reserve
 from picoflow.sessions.upgrade import upgrade_and_expire
-from picoflow.store import Query, search_all
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import validate_correction
 from picoflow.turn.scopes import current_memory
@@ -228,11 +227,4 @@ class Commands:
                 return
 
     async def forget(self, owner: str, tenant: str | None) -> int:
-        store, deleted = self._repository.store, 0
-        query = Query(owner=owner, tenant=tenant or "")
-        # A session that is written to moves in the order of a search, so this searches until none is found.
-        while found := [s async for s in search_all(store, query) if (s.owner, s.tenant) == (owner, tenant)]:
-            for summary in found:
-                deleted += await self._repository.delete(summary.id)
-        await store.delete(profile_id(owner, tenant))
-        return deleted
+        return await forget_owner(self._repository, owner, tenant)

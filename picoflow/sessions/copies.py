@@ -11,6 +11,7 @@ from picoflow.document.json_values import check_name
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionConflict
+from picoflow.search import check_not_a_profile
 from picoflow.store import Store
 
 
@@ -25,6 +26,7 @@ async def save_copy(
     draft = Draft(base, "copy", now)
     draft.head.schema_version = SCHEMA_VERSION
     draft.head.id = check_name(session_id, "The session's id")
+    check_not_a_profile(session_id)
     cancellation.mark_as_copy(
         draft, Origin(kind=kind, session_id=session.id, revision=session.revision, at=now)
     )

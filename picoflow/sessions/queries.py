@@ -8,6 +8,7 @@ from picoflow.document.records import Actor
 from picoflow.document.session import Session
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput, SessionNotFound
+from picoflow.search import PROFILE_FLOW, check_not_a_profile
 from picoflow.sessions import loader
 from picoflow.sessions.heads import has_marks
 from picoflow.sessions.inbox import Inbox, InboxItem, Order
@@ -31,7 +32,7 @@ class SessionQueries:
 
     async def session(self, session_id: str) -> Session:
         """A copy of the whole session, which shares nothing with the cache."""
-        check_name(session_id, "session_id")
+        check_not_a_profile(check_name(session_id, "session_id"))
         stored = await self._repository.store.load(session_id)
         if stored is None:
             raise SessionNotFound(session_id)
@@ -48,11 +49,15 @@ class SessionQueries:
     async def search(self, query: Query) -> list[Summary]:
         """One page of the sessions that match. Only the last page is shorter than the query's limit."""
         store = self._repository.store
-        if not (query.last_turn_failed or query.needs_operator or query.handed_over):
-            return list(await store.search(query))
+        if query.flow == PROFILE_FLOW:
+            return []
+        if not (wants_marks := query.last_turn_failed or query.needs_operator or query.handed_over):
+            page = await store.search(query)
+            if all(summary.flow != PROFILE_FLOW for summary in page):
+                return list(page)
         found: list[Summary] = []
         async for summary in search_all(store, query):
-            if await has_marks(store, summary, query):
+            if not wants_marks or await has_marks(store, summary, query):
                 found.append(summary)
                 if len(found) == query.limit:
                     break

@@ -12,6 +12,7 @@ from picoflow.document.history import NotLoaded
 from picoflow.document.journal import Kind
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, SessionConflict, SessionNotFound, StoreUnavailable
+from picoflow.search import check_not_a_profile
 from picoflow.sessions import loader
 from picoflow.sessions.cache import SnapshotCache
 from picoflow.store import Store, StoreTimeout, offers
@@ -48,6 +49,7 @@ class SessionRepository:
             keys: The keys of commits that the caller is about to read, to save a second visit to the store.
                 If there is such a commit, the messages may be left out.
         """
+        check_not_a_profile(session_id)
         known = self._cache.get(session_id) or known
         if offers(store := self.store, "load_excerpt"):
             keys = () if known and known.is_whole else keys
@@ -92,7 +94,7 @@ class SessionRepository:
         if not offers(store := self.store, "load_excerpt"):  # Then every commit was loaded.
             raise InvalidDocument(f'Stored session "{snapshot.head.id}" refers to a commit that it lacks.')
         # A fetch may come after a model was paid or a commit was saved, so one blip must not undo the call.
-        await _despite_blips(partial(loader.fetch, store, snapshot, missing))
+        await despite_blips(partial(loader.fetch, store, snapshot, missing))
         if cached := self._cache.get(snapshot.head.id):
             self._cache.put(cached)  # It may share the history, which has grown.
 
@@ -103,7 +105,7 @@ class SessionRepository:
         """
         head = change.head
         # A save that failed may have landed, or may yet. The same change can land only once, so it is resent.
-        if await _despite_blips(
+        if await despite_blips(
             partial(self.store.save, change, expected=base.version if base.revision else None)
         ):
             return self._cache.put(base.extend(change))
@@ -144,12 +146,13 @@ class SessionRepository:
         """Remove a session, if it is at `expected` when that is given. False means that nothing was
         removed.
         """
+        check_not_a_profile(session_id)
         if deleted := await self.store.delete(session_id, expected=expected):
             self._cache.evict(session_id)
         return deleted
 
 
-async def _despite_blips(send: Callable[[], Awaitable[T]]) -> T:
+async def despite_blips(send: Callable[[], Awaitable[T]]) -> T:
     """Send a request again if the store fails at once. One that has used up its time is not resent."""
     for failures in range(_MOST_SENDS - 1):
         try:

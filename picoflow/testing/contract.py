@@ -12,6 +12,7 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.store import Query, Store
 from picoflow.testing.excerpt_contract import ExcerptContract
 from picoflow.testing.fixtures import START, first_draft, next_draft, on_its_own_loop, save
+from picoflow.testing.profile_contract import ProfileContract
 from picoflow.testing.search_contract import SearchContract
 
 AWKWARD_JSON = {
@@ -28,7 +29,7 @@ async def _stored(store: Store, session_id: str = "s") -> Session | None:
     return Session.from_change(change) if change else None
 
 
-class StoreContract(ExcerptContract, SearchContract):
+class StoreContract(ExcerptContract, ProfileContract, SearchContract):
     """The pytest tests that every `Store` must pass.
 
     Subclass it, and give it a fixture `store` that returns an empty store. Each test closes the store.

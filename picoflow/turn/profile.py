@@ -11,12 +11,15 @@ from pydantic_core import from_json
 from picoflow.document import patch
 from picoflow.document.draft import Draft
 from picoflow.document.journal import Reading
-from picoflow.document.json_values import as_text
+from picoflow.document.json_values import as_text, size_of
 from picoflow.document.tracked_state import TrackedState
 from picoflow.document.waiting import ProfileChange
-from picoflow.errors import FlowError
+from picoflow.errors import FlowError, LimitExceeded
 from picoflow.flow.flow import Flow
 from picoflow.turn.io import TurnIO
+
+_MOST_BYTES = 64_000
+"""Every turn loads the profile, and each one that reads a new value of it stores that in its session."""
 
 
 def read_profile(flow: Flow, draft: Draft, io: TurnIO) -> TrackedState:
@@ -48,7 +51,17 @@ def note_changes(draft: Draft, as_read: dict[str, Any], now: dict[str, Any]) -> 
         name: now.get(name) for name in as_read | now if not patch.same(as_read.get(name), now.get(name))
     }
     if fields:
+        _check_size(as_read, now)
         earlier = draft.head.profile_change.fields if draft.head.profile_change else {}
         draft.head.profile_change = ProfileChange(
             revision=draft.revision, at=draft.now, fields=earlier | fields
+        )
+
+
+def _check_size(as_read: dict[str, Any], now: dict[str, Any]) -> None:
+    """Sessions that each add a field can pass the limit together, so a turn may always make it smaller."""
+    if (size := size_of(as_text(now))) > max(_MOST_BYTES, size_of(as_text(as_read))):
+        raise LimitExceeded(
+            f"ctx.profile would take {size:,} bytes as JSON, and the most is {_MOST_BYTES:,}. "
+            "Keep less in it, such as an id in place of the data."
         )

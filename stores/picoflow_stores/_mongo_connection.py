@@ -33,8 +33,8 @@ except ImportError:
 
 T = TypeVar("T")
 Document = dict[str, Any]
-Place = Literal["sessions", "parts"]
-"""One of the store's two collections."""
+Place = Literal["sessions", "parts", "profiles"]
+"""One of the store's three collections."""
 Order = Sequence[tuple[str, int]]
 
 _UNAUTHORIZED, _AUTHENTICATION_FAILED, _THROTTLED = 13, 18, 16500
@@ -50,7 +50,7 @@ class Index(NamedTuple):
 
 
 class Connection:
-    """The store's two collections, which are connected to at first use on each event loop."""
+    """The store's three collections, which are connected to at first use on each event loop."""
 
     def __init__(self, source: Any, timeout: Callable[[], float]) -> None:
         self._source, self._timeout = source, timeout
@@ -90,11 +90,11 @@ class Connection:
     async def update(self, where: Document, update: Document) -> bool:
         return bool((await self._run("sessions", lambda each: each.update_one(where, update))).matched_count)
 
-    async def replace(self, where: Document, new: Document) -> bool:
-        return bool((await self._run("sessions", lambda each: each.replace_one(where, new))).matched_count)
+    async def replace(self, where: Document, new: Document, place: Place = "sessions") -> bool:
+        return bool((await self._run(place, lambda each: each.replace_one(where, new))).matched_count)
 
-    async def delete_one(self, where: Document) -> bool:
-        return bool((await self._run("sessions", lambda each: each.delete_one(where))).deleted_count)
+    async def delete_one(self, where: Document, place: Place = "sessions") -> bool:
+        return bool((await self._run(place, lambda each: each.delete_one(where))).deleted_count)
 
     async def delete_many(self, place: Place, where: Document) -> int:
         return int((await self._run(place, lambda each: each.delete_many(where))).deleted_count)
@@ -206,6 +206,7 @@ class Connection:
         return {
             "sessions": database.get_collection(name, **options),
             "parts": database.get_collection(f"{name}_parts", **options),
+            "profiles": database.get_collection(f"{name}_profiles", **options),
         }
 
 

@@ -9,8 +9,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from picoflow.document.head import Head
 from picoflow.errors import StoreUnavailable
 from picoflow.exception_log import logger
+from picoflow.search import profile_id
 from picoflow_stores._mongo_connection import Connection, Document
 from picoflow_stores._mongo_parts import listed_part_ids
 
@@ -30,6 +32,18 @@ def reservation_mark(seconds: float | None = None) -> Document:
 async def remove_orphans_of(connection: Connection, session_id: str) -> None:
     """Remove a session's orphans, after its document was deleted. A namesake's parts are spared."""
     parts = await connection.find("parts", {"session": session_id}, _ORIGIN)
+    await remove_orphans(connection, parts, headless_before=float("inf"))
+
+
+def owner_mark(head: Head) -> Document:
+    """Return the field by which an owner's parts and reservations are found without their sessions."""
+    return {} if head.owner is None else {"_profile": profile_id(head.owner, head.tenant)}
+
+
+async def remove_orphans_of_owner(connection: Connection, profile: str) -> None:
+    """Remove the reservations and the orphans of the owner whose profile has this id."""
+    await connection.delete_many("sessions", {"_tags": "reserved", "revision": 0, "_profile": profile})
+    parts = await connection.find("parts", {"_profile": profile}, _ORIGIN)
     await remove_orphans(connection, parts, headless_before=float("inf"))
 
 

@@ -22,7 +22,11 @@ from picoflow_stores._mongo_connection import Connection, Document, Index
 from picoflow_stores._mongo_document import COMMITS_AT_ONCE
 from picoflow_stores._side_rows import hashed
 
-PART_INDEXES = (Index("part_session", [("session", 1)]), Index("part_keys", [("keys", 1)]))
+PART_INDEXES = (
+    Index("part_session", [("session", 1)]),
+    Index("part_keys", [("keys", 1)]),
+    Index("part_profile", [("_profile", 1)]),
+)
 
 _CHARACTERS_IN_A_PART = 400_000
 """At four bytes for a character, a part still stays under the 2 MB that Azure Cosmos DB allows."""

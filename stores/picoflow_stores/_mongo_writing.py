@@ -37,7 +37,7 @@ from picoflow_stores._mongo_document import (
     whole_document,
     windows_of,
 )
-from picoflow_stores._mongo_orphans import remove_orphans, reservation_mark
+from picoflow_stores._mongo_orphans import owner_mark, remove_orphans, reservation_mark
 from picoflow_stores._mongo_parts import PART_INDEXES, seal
 from picoflow_stores._mongo_reading import EVERY_REVISION
 from picoflow_stores._mongo_search import search_fields
@@ -123,6 +123,7 @@ async def _create_sealed(connection: Connection, change: Change) -> bool:
         "memories": {},
         "_incarnation": secrets.token_hex(12),
         **reservation_mark(),
+        **owner_mark(head),
     }
     if not await connection.insert("sessions", stored):
         await connection.update(reserved, {"$set": reservation_mark()})
@@ -151,7 +152,8 @@ async def _rewrite(connection: Connection, change: Change, stored: Document) -> 
     }
     await connection.create_indexes("parts", PART_INDEXES)
     for part in parts:
-        await connection.insert("parts", part)  # If it is there, an earlier send of this change wrote it.
+        # If it is there, an earlier send of this change wrote it.
+        await connection.insert("parts", part | owner_mark(head))
     # An error leaves the parts alone, because the write may have landed, or may yet.
     if await connection.replace(unchanged, document):
         return True

@@ -11,10 +11,10 @@ from picoflow_stores._side_rows import SideRows
 
 # Every write ends in this, which divides by zero and so undoes the write if the caller's time has run out.
 # Unlike statement_timeout, it counts the time spent in a network, in a pooler or in a frozen server.
-_IN_TIME = "RETURNING 1 / (date_part('epoch', clock_timestamp()) < ${}::float8)::integer"
+IN_TIME = "RETURNING 1 / (date_part('epoch', clock_timestamp()) < ${}::float8)::integer"
 
 DELETE = f"""
-    DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) {_IN_TIME.format(3)}
+    DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) {IN_TIME.format(3)}
 """
 LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = $1
@@ -66,7 +66,7 @@ def save_sql(change: Change, expected: Version | None, side: SideRows) -> tuple[
         for revision, (commit, row) in enumerate(zip(change.commits, change.rows, strict=True), first)
     ]
     append = _insert("picoflow_commits", _table(commits, "integer text text", parameter))
-    in_time = _IN_TIME.format(len(parameter.values) + 1)
+    in_time = IN_TIME.format(len(parameter.values) + 1)
     return f"WITH saved AS ({head} RETURNING id){''.join(steps)} {append} {in_time}", parameter.values
 
 

@@ -8,10 +8,12 @@ from typing import Self
 
 from picoflow.document.head import window_starts
 from picoflow.document.keys import keys_of
-from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary
+from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary, is_profile_id
 from picoflow.store import Change, Excerpt, Selection, Version
 from picoflow_stores._memory_indexes import MemoryIndexes
 from picoflow_stores._messages import Run, runs_of
+from picoflow_stores._pages import PageReader
+from picoflow_stores._profiles import MemoryProfiles, asks_for_profiles
 
 __all__ = ["MemoryStore"]
 
@@ -59,6 +61,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._sessions: dict[str, _StoredSession] = {}
         self._indexes = MemoryIndexes()
+        self._profiles = MemoryProfiles()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -68,6 +71,8 @@ class MemoryStore:
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         """Return the session's head and its commits since `after`, or None. See `Store.load`."""
         await asyncio.sleep(0)  # Yield as real I/O would, so that tasks interleave with this store too.
+        if is_profile_id(session_id):
+            return await self._profiles.load(session_id)
         stored = self._sessions.get(session_id)
         if stored is None:
             return None
@@ -96,6 +101,8 @@ class MemoryStore:
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
+        if is_profile_id(change.head.id):
+            return await self._profiles.save(change, expected)
         session_id = change.head.id
         stored = self._sessions.get(session_id)
         if not (stored.is_at(expected) if stored and expected else stored is None and expected is None):
@@ -109,6 +116,8 @@ class MemoryStore:
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session, and say whether it was removed. See `Store.delete`."""
+        if is_profile_id(session_id):
+            return await self._profiles.delete(session_id, expected)
         stored = self._sessions.get(session_id)
         if stored is None or (expected and not stored.is_at(expected)):
             return False
@@ -118,6 +127,8 @@ class MemoryStore:
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
+        if asks_for_profiles(query):
+            return await PageReader().read(query, self._profiles.rows)
         return self._indexes.sessions(query)
 
     async def search_due(self, query: DueQuery) -> Sequence[Summary]:

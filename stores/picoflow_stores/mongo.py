@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from picoflow.errors import InvalidInput
+from picoflow.search import is_profile_id
 from picoflow.store import (
     MARKS,
     ApprovalQuery,
@@ -23,9 +24,11 @@ from picoflow_stores import _mongo_search as format_2
 from picoflow_stores._columns import COLUMNS
 from picoflow_stores._mongo_connection import Connection, Document
 from picoflow_stores._mongo_orphans import ABANDONED_SECONDS, Sweeper, remove_orphans_of
+from picoflow_stores._mongo_profiles import MongoProfiles
 from picoflow_stores._mongo_reading import read_change, read_excerpt
 from picoflow_stores._mongo_writing import at_version, save
 from picoflow_stores._pages import PageReader
+from picoflow_stores._profiles import asks_for_profiles
 from picoflow_stores._queries import conditions
 
 __all__ = ["MongoStore"]
@@ -37,8 +40,8 @@ class MongoStore:
     """A `Store` in MongoDB, with one document for each session.
 
     Once a session's history passes 256 KB, the older part of it is sealed into a second collection, whose
-    name ends in "_parts". Writes are journalled by a majority, and reads go to the primary. Indexes are
-    created at first use.
+    name ends in "_parts". Profiles are in a third, whose name ends in "_profiles". Writes are journalled by a
+    majority, and reads go to the primary. Indexes are created at first use.
 
     Args:
         source: A URL, or a collection from PyMongo's async client, Motor or mongomock-motor. With a URL, the
@@ -53,10 +56,13 @@ class MongoStore:
         self._timeout = timeout
         self._connection = Connection(source, lambda: self._timeout)
         self._sweeper, self._pages = Sweeper(self._connection), PageReader()
+        self._profiles = MongoProfiles(self._connection)
         self._last_upkeep = time.monotonic()
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         """Return the session's head and its commits since `after`, or None. See `Store.load`."""
+        if is_profile_id(session_id):
+            return await self._profiles.load(session_id)
         return await read_change(self._connection, session_id, after)
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
@@ -65,12 +71,16 @@ class MongoStore:
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
+        if is_profile_id(change.head.id):
+            return await self._profiles.save(change, expected)
         if expected is None:
             await self._create_indexes()
         return await save(self._connection, change, expected)
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session and then its parts, and say whether it was removed. See `Store.delete`."""
+        if is_profile_id(session_id):
+            return await self._profiles.delete(session_id, expected)
         where = at_version(session_id, expected) if expected else {"_id": session_id}
         removed = await self._connection.delete_one(where)
         # Even if there was no session, an earlier delete may have been interrupted at this point.
@@ -79,6 +89,8 @@ class MongoStore:
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
+        if asks_for_profiles(query):
+            return await self._pages.read(query, self._profiles.rows)
         await self._create_indexes()
         has_old = await format_1.are_present(self._connection)
         page = await self._pages.read(query, partial(self._session_rows, has_old))

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import Any
 
 from picoflow.errors import MissingExtra
+from picoflow.search import is_profile_id
 from picoflow.store import (
     ApprovalQuery,
     Change,
@@ -25,8 +26,9 @@ from picoflow_stores._columns import approval_of
 from picoflow_stores._excerpts import excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds, unavailable
 from picoflow_stores._pages import PageReader
-from picoflow_stores._postgres_statements import DELETE, DIALECT, LOAD, save_sql
+from picoflow_stores._postgres_statements import DELETE, DIALECT, IN_TIME, LOAD, save_sql
 from picoflow_stores._postgres_url import parse_url
+from picoflow_stores._profiles import SQLProfiles, asks_for_profiles
 from picoflow_stores._queries import approvals_sql, due_sql, search_sql
 from picoflow_stores._side_rows import side_rows_of
 
@@ -40,8 +42,8 @@ __all__ = ["PostgresStore"]
 _ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
 
 _HAS_TABLES = """
-    SELECT true FROM pg_views
-    WHERE viewname = 'picoflow_format_2'
+    SELECT true FROM pg_views JOIN pg_tables USING (schemaname)
+    WHERE viewname = 'picoflow_format_2' AND tablename = 'picoflow_profiles'
         AND coalesce(schemaname = $1::text, schemaname = ANY (current_schemas(false)))
 """
 
@@ -73,9 +75,12 @@ class PostgresStore:
         self._lacks_tables = False
         """Whether the tables were last seen missing or out of date."""
         self._pages = PageReader()
+        self._profiles = SQLProfiles("$", self._read, self._write)
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         """Return the session's head and its commits since `after`, or None. See `Store.load`."""
+        if is_profile_id(session_id):
+            return await self._profiles.load(session_id)
         rows = await self._fetch(LOAD, session_id, *((after.revision, after.commit_id) if after else (0, "")))
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
@@ -85,6 +90,8 @@ class PostgresStore:
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
+        if is_profile_id(change.head.id):
+            return await self._profiles.save(change, expected)
         if (side := await side_rows_of(change, expected, self)) is None:
             return False
         sql, values = save_sql(change, expected, side)
@@ -92,10 +99,14 @@ class PostgresStore:
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session, and say whether it was removed. See `Store.delete`."""
+        if is_profile_id(session_id):
+            return await self._profiles.delete(session_id, expected)
         return bool(await self._fetch(DELETE, session_id, expected and expected.commit_id, writes=True))
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
+        if asks_for_profiles(query):
+            return await self._pages.read(query, self._profiles.rows)
         return await self._pages.read(query, lambda wider: self._read(*search_sql(wider, "$")))
 
     async def search_due(self, query: DueQuery) -> Sequence[Summary]:
@@ -120,6 +131,9 @@ class PostgresStore:
 
     async def _read(self, sql: str, values: Sequence[Any]) -> list[Any]:
         return await self._fetch(sql, *values)
+
+    async def _write(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return await self._fetch(f"{sql} {IN_TIME.format(len(values) + 1)}", *values, writes=True)
 
     async def _fetch(self, sql: str, *values: Any, writes: bool = False) -> list[Any]:
         """Run one statement. One that `writes` is given its deadline as its last parameter."""
@@ -187,8 +201,12 @@ class PostgresStore:
                 endpoint.setsockopt(*option)
 
     async def _create_tables(self, connection: Any) -> None:
-        view = f"{self._schema}.picoflow_format_2" if self._schema else "picoflow_format_2"
-        self._lacks_tables = not await connection.fetchval("SELECT to_regclass($1::text)::text", view)
+        prefix = f"{self._schema}." if self._schema else ""
+        self._lacks_tables = not await connection.fetchval(
+            "SELECT to_regclass($1::text)::text || to_regclass($2::text)::text",
+            f"{prefix}picoflow_format_2",
+            f"{prefix}picoflow_profiles",
+        )
         if not self._lacks_tables:
             return
         script = files("picoflow_stores").joinpath("postgres.sql").read_text()

@@ -75,6 +75,13 @@ CREATE TABLE IF NOT EXISTS picoflow_listings (
 );
 CREATE INDEX IF NOT EXISTS picoflow_by_list ON picoflow_listings (list, at, session_id, item);
 
+-- A row for each owner's profile. The id is a hash of the tenant and the owner.
+CREATE TABLE IF NOT EXISTS picoflow_profiles (
+    id text COLLATE "C" PRIMARY KEY, revision integer NOT NULL, commit_id text NOT NULL,
+    updated_at bigint NOT NULL, head text NOT NULL
+);
+CREATE INDEX IF NOT EXISTS picoflow_profiles_by_updated ON picoflow_profiles (updated_at, id);
+
 -- Each session as an export has it. An action, an approval or a stop is taken from the head if that keeps it,
 -- and otherwise from the latest commit that archived it. The json operators refuse NUL too, so the view hides
 -- it behind a marker while it works.
@@ -122,6 +129,6 @@ SELECT s.id, replace((
 ), '\u0001picoflow-nul', '\u0000') AS document
 FROM picoflow_sessions s;
 
--- The store runs this script unless this view exists.
+-- The store runs this script unless this view and picoflow_profiles both exist.
 CREATE OR REPLACE VIEW picoflow_format_2 AS
     SELECT id FROM picoflow_sessions WHERE substr(head, 1, 20) = '{"schema_version":2,';

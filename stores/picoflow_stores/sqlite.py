@@ -13,6 +13,7 @@ from typing import Any, Self
 from pydantic_core import to_json
 
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
+from picoflow.search import is_profile_id
 from picoflow.store import (
     ApprovalQuery,
     Change,
@@ -29,6 +30,7 @@ from picoflow_stores._columns import approval_of, columns_of
 from picoflow_stores._excerpts import Dialect, excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds
 from picoflow_stores._pages import PageReader
+from picoflow_stores._profiles import SQLProfiles, asks_for_profiles
 from picoflow_stores._queries import approvals_sql, due_sql, search_sql
 from picoflow_stores._side_rows import side_rows_of
 from picoflow_stores._sqlite_thread import ConnectionThread, is_busy
@@ -38,6 +40,7 @@ __all__ = ["SQLiteStore"]
 
 _SAVE = "INSERT INTO picoflow_save_2 VALUES "
 _DELETE = "DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) RETURNING 1"
+_MARKERS = "SELECT count(*) FROM sqlite_master WHERE name IN ('picoflow_format_2', 'picoflow_profiles')"
 _LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = ?1
     UNION ALL
@@ -89,6 +92,11 @@ class SQLiteStore:
         # Reads have a connection of their own, or they would queue behind a writer that is busy.
         self._threads: dict[str, ConnectionThread] = {}
         self._pages = PageReader()
+        self._profiles = SQLProfiles(
+            "?",
+            partial(self._execute, "reader"),
+            lambda sql, values: self._execute("writer", f"{sql} RETURNING 1", values),
+        )
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -104,6 +112,8 @@ class SQLiteStore:
 
     async def load(self, session_id: str, *, after: Version | None = None) -> Change | None:
         """Return the session's head and its commits since `after`, or None. See `Store.load`."""
+        if is_profile_id(session_id):
+            return await self._profiles.load(session_id)
         known = (after.revision, after.commit_id) if after else (0, "")
         rows = await self._execute("reader", _LOAD, (session_id, *known))
         if not all(isinstance(revision, int) and isinstance(text, str) for revision, text in rows):
@@ -121,6 +131,8 @@ class SQLiteStore:
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
         """Write `change` if the session is at `expected`, and say whether it was. See `Store.save`."""
+        if is_profile_id(change.head.id):
+            return await self._profiles.save(change, expected)
         if (side := await side_rows_of(change, expected, self)) is None:
             return False
         base = (expected.revision, expected.commit_id) if expected else (None, None)
@@ -135,11 +147,15 @@ class SQLiteStore:
 
     async def delete(self, session_id: str, *, expected: Version | None = None) -> bool:
         """Remove the session, and say whether it was removed. See `Store.delete`."""
+        if is_profile_id(session_id):
+            return await self._profiles.delete(session_id, expected)
         values = (session_id, expected.commit_id if expected else None)
         return bool(await self._execute("writer", _DELETE, values))
 
     async def search(self, query: Query) -> Sequence[Summary]:
         """Return one page of the sessions that match `query`. See `Store.search`."""
+        if asks_for_profiles(query):
+            return await self._pages.read(query, self._profiles.rows)
         return await self._pages.read(query, lambda wider: self._execute("reader", *search_sql(wider, "?")))
 
     async def search_due(self, query: DueQuery) -> Sequence[Summary]:
@@ -214,7 +230,7 @@ def _connect(path: str) -> sqlite3.Connection:
         # A commit of 2 KB would waste half of a larger page.
         connection.execute("PRAGMA page_size = 2048")
         connection.execute("PRAGMA journal_mode = WAL")
-        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'picoflow_format_2'").fetchall():
+        if connection.execute(_MARKERS).fetchall() != [(2,)]:
             connection.executescript(files("picoflow_stores").joinpath("sqlite.sql").read_text())
     except BaseException:
         connection.close()

@@ -118,6 +118,13 @@ CREATE TRIGGER IF NOT EXISTS picoflow_save_2 INSTEAD OF INSERT ON picoflow_save_
         FROM json_each(NEW.listings);
 END;
 
+-- A row for each owner's profile. The id is a hash of the tenant and the owner.
+CREATE TABLE IF NOT EXISTS picoflow_profiles (
+    id TEXT PRIMARY KEY, revision INTEGER NOT NULL, commit_id TEXT NOT NULL, updated_at INTEGER NOT NULL,
+    head TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS picoflow_profiles_by_updated ON picoflow_profiles (updated_at, id);
+
 -- Each session as an export has it. An action, an approval or a stop is taken from the head if that keeps it,
 -- and otherwise from the latest commit that archived it.
 DROP VIEW IF EXISTS picoflow_documents;
@@ -168,7 +175,7 @@ SELECT s.id, json_set(json_remove(s.head, '$.outline'),
 ) AS document
 FROM picoflow_sessions s;
 
--- The store runs this script unless this view exists.
+-- The store runs this script unless this view and picoflow_profiles both exist.
 CREATE VIEW IF NOT EXISTS picoflow_format_2 AS
     SELECT id FROM picoflow_sessions WHERE substr(head, 1, 20) = '{"schema_version":2,';
 

@@ -7,6 +7,7 @@ from motor.motor_asyncio import AsyncIOMotorClient
 from picoflow.testing import StoreContract
 from picoflow_stores.memory import MemoryStore
 from picoflow_stores.mongo import MongoStore
+from tests.stores.dict_store import DictStore
 
 
 class TestBundledStores(StoreContract):
@@ -19,6 +20,12 @@ class TestMongomock(StoreContract):
     @pytest.fixture
     def store(self):
         return MongoStore(AsyncMongoMockClient().test.sessions)
+
+
+class TestFiveMethods(StoreContract):
+    @pytest.fixture
+    def store(self):
+        return DictStore()
 
 
 class TestMotor(StoreContract):
