@@ -14,7 +14,8 @@ from picoflow.flow.validation.callables import validate_hook
 from picoflow.models.protocol import Identity
 
 Headers = Mapping[str, str]
-HeadersOption = Headers | Callable[[Identity], Headers | Awaitable[Headers]]
+# mypy types no lambda from a union inside a union, so `Headers | HeadersFunction` has no alias.
+HeadersFunction = Callable[[Identity], Headers | Awaitable[Headers]]
 Command = Sequence[str | os.PathLike[str]]
 
 _SHORTEST_SECRET = 8
@@ -24,7 +25,9 @@ _SHORTEST_SECRET = 8
 class Address:
     """A URL with its headers, or a command with its environment. Raises `FlowError` for a mistake in them."""
 
-    def __init__(self, server: str | Command, headers: HeadersOption | None, env: Headers | None) -> None:
+    def __init__(
+        self, server: str | Command, headers: Headers | HeadersFunction | None, env: Headers | None
+    ) -> None:
         self.url = _checked_url(server) if isinstance(server, str) else None
         self.command = [] if self.url else _checked_command(server)
         if self.url and env is not None:
@@ -34,7 +37,7 @@ class Address:
         self.env = _checked_strings({} if env is None else env, "env=", r"[^=\0]+", r"[^\0]*")
         if callable(headers):
             validate_hook(headers, "headers=", ["identity"])
-            self._headers: HeadersOption = headers
+            self._headers: Headers | HeadersFunction = headers
         else:
             self._headers = _checked_headers({} if headers is None else headers)
 

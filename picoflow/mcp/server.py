@@ -18,7 +18,7 @@ from picoflow.flow.functions import DeclaredFunction, Effect, EffectFailed, Tool
 from picoflow.flow.options import validate_duration
 from picoflow.flow.servers import ToolServer
 from picoflow.flow.validation.functions import validate_function
-from picoflow.mcp.address import Address, Command, HeadersOption
+from picoflow.mcp.address import Address, Command, Headers, HeadersFunction
 from picoflow.mcp.listing import LARGEST_LISTING, ListedTool, name_for_models, read_listing, write_listing
 from picoflow.mcp.policy import ApprovalOption, Policy
 from picoflow.mcp.remote import ErrorResult, Remote
@@ -66,7 +66,7 @@ class MCP(ToolServer):
         trust_hints: bool = False,
         approval: ApprovalOption = None,
         errors: Literal["unknown", "failed"] = "unknown",
-        headers: HeadersOption | None = None,
+        headers: Headers | HeadersFunction | None = None,
         env: Mapping[str, str] | None = None,
         prefix: str = "",
         name: str | None = None,

@@ -13,14 +13,16 @@ from picoflow import Engine, Flow, TurnFailed
 from picoflow.errors import FlowError
 from picoflow.testing import ScriptedModel, call
 from tests.kit import ROOT
-from tests.typing import good, unseen
+from tests.typing import good, over_time, unseen
 
 HERE = Path(__file__).parent
 PYRIGHT = HERE / "node_modules/.bin/pyright"
 FILES = [
-    *(HERE / f"{name}.py" for name in ("good", "unseen", "mistakes_in_steps", "mistakes_in_guards")),
+    *(HERE / f"{name}.py" for name in ("good", "over_time", "unseen")),
+    *HERE.glob("mistakes_*.py"),
     *ROOT.glob("examples/*.py"),
     *ROOT.glob("flows/picoflow_flows/*/__init__.py"),
+    ROOT / "flows/picoflow_flows/shop/identity.py",
 ]
 
 
@@ -56,7 +58,7 @@ def test_mypy_and_pyright_report_each_marked_line_and_no_other():
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
         if line.endswith("# wrong")
     }
-    assert len(marked) > 50
+    assert len(marked) > 85
     with ThreadPoolExecutor() as pool:
         runs = {"mypy": pool.submit(mypy_errors), "pyright": pool.submit(pyright_errors)}
     surprises = [
@@ -67,8 +69,9 @@ def test_mypy_and_pyright_report_each_marked_line_and_no_other():
     assert not surprises, "\n".join(surprises)
 
 
-def test_an_engine_accepts_the_program_that_the_checkers_accept():
-    assert list(Engine([good.shop]).flows) == ["shop"]
+@pytest.mark.parametrize("program", [good, over_time])
+def test_an_engine_accepts_the_program_that_the_checkers_accept(program):
+    assert list(Engine([program.shop]).flows) == ["shop"]
 
 
 def flow_with(mistake):

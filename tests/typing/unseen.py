@@ -1,10 +1,12 @@
 """Mistakes that both checkers accept. Each function makes one on the flow that it is given."""
 
 from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
 
 from pydantic import BaseModel
 
-from picoflow import ActionContext, Approval, Context, Flow, NextTool
+from picoflow import ActionContext, Approval, Context, Flow, NextTool, finish, goto
 from picoflow.mcp import MCP
 from picoflow.models import Call
 
@@ -27,7 +29,41 @@ def reads_a_trip(ctx: Context[Trip], order_id: str) -> None:
     print(ctx.state.nights)
 
 
+def takes_a_trip(ctx: Context[Case], trip: Trip) -> None: ...
+
+
+def reads_a_profile(ctx: Context[Case, Any, Trip]) -> None:
+    print(ctx.profile.nights)
+
+
 Mistake = Callable[[Flow[Case]], object]
+
+
+def with_timer(event: str, after: timedelta | None = None, data: object = None) -> Mistake:
+    return lambda flow: (
+        flow.on_event("leave")(takes_a_trip),
+        flow.steps[0].on_enter(lambda ctx: ctx.schedule(event, after=after, data=data)),
+    )
+
+
+def finishes_with_other_data(flow: Flow[Case]) -> None:
+    inner = Flow("plan")
+    inner.logic(name="only")(lambda ctx: finish(data="two nights"))
+    plan = flow.subflow("plan", inner)
+    plan.on_finish(takes_a_trip)
+    flow.steps[0].on_enter(lambda ctx: goto(plan))
+
+
+def goes_to_the_inner_flow_itself(flow: Flow[Case]) -> None:
+    inner = Flow("inner")
+    inner.step("only")
+    flow.subflow("plan", inner)
+    flow.steps[0].on_enter(lambda ctx: goto(inner))
+
+
+def misspells_the_profile_in_a_lambda(flow: Flow[Case]) -> None:
+    flow.profile = Trip
+    flow.steps[0].on_enter(lambda ctx: ctx.log.info(ctx.profile.nihgts))
 
 
 def with_approval(approval: Approval) -> Mistake:
@@ -57,6 +93,13 @@ FAIL_THEIR_TURN: dict[str, Mistake] = {
     "no attribute 'custmer'": with_approval(Approval(when=lambda ctx, order_id: ctx.state.custmer == "")),
     "no attribute 'uper'": with_approval(Approval(summary=lambda order_id: order_id.uper())),
     "no attribute 'nights'": lambda flow: flow.steps[0].job(cancel).validate(reads_a_trip),
+    'Did you mean "leave"': with_timer("laeve", timedelta(days=1), Trip()),
+    "either after=": with_timer("leave", data=Trip()),
+    "trip.nights: Input should be a valid integer": with_timer("leave", timedelta(days=1), {"nights": "two"}),
+    "trip: Input should be an object": finishes_with_other_data,
+    '"inner", which is not a step': goes_to_the_inner_flow_itself,
+    "has no ctx.profile": lambda flow: flow.steps[0].on_enter(reads_a_profile),
+    "no attribute 'nihgts'": misspells_the_profile_in_a_lambda,
     "around_tool returned None": lambda flow: (
         flow.steps[0].effect(cancel),
         flow.around_tool(returns_nothing),
