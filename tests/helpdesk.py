@@ -4,12 +4,15 @@ A message is a word and an argument, such as "remind Zelda". Its model makes the
 Whatever is secret is in a field named `pin` or `nickname`.
 """
 
+from contextlib import suppress
 from datetime import timedelta
 
 from pydantic import BaseModel
 
-from picoflow import Approval, Flow, finish, goto, hand_over, say
+from picoflow import Approval, Engine, Flow, TurnFailed, finish, goto, hand_over, say
 from picoflow.testing import FunctionModel, call
+from tests.kit import OPERATOR, Clock, Gate
+from tests.over_time.kit import ALEX, started
 
 
 class Case(BaseModel):
@@ -106,3 +109,43 @@ def helpdesk(name="helpdesk", during=None, **options):
 
 
 flow = helpdesk()
+
+
+async def use_everything():
+    """Return one session that has used every feature, and still has timers, a sub-flow and a handover."""
+    clock, gate = Clock(), Gate()
+    async with Engine([helpdesk(during=lambda ctx: gate.passing())], clock=clock) as engine:
+
+        async def write(*texts):
+            for text in texts:
+                reply = await engine.run("helpdesk", text, session_id="s", owner="ann")
+            return reply
+
+        async def wait(hours):
+            for _ in range(hours):
+                clock.advance(hours=1)
+                await engine.work()
+
+        await write("call_me adleZ", "language", "greet_later", "remind nitneuQ", "later reorder 60")
+        await wait(1)
+        await write("later nudge 60", "refuse Xavier", "later broken")
+        await wait(3)
+        [parked] = (await engine.get("s")).timers
+        await engine.resolve("s", parked.id, "failed", by=OPERATOR, note="For Zelda")
+        slow = await started(write("slow"), gate)
+        before = await write("sorry")
+        await slow
+        with suppress(TurnFailed):
+            await write("slow trouble")
+        await write("note a mistake")
+        await engine.rewind("s", before.revision, by=OPERATOR)
+        await write("ship it")
+        await engine.rewind("s", before.revision, by=OPERATOR, force=True)
+        await write("verify", "pin acirsu", "done", "wrap it", "human")
+        await engine.take_over("s", by=ALEX)
+        await write("Anyone?")
+        await engine.post("s", "Hello Zelda.", by=ALEX)
+        await engine.hand_back("s", by=ALEX, note='Call\nZelda on "+44 20 7946 0958".')
+        await write("remind adnaloY", "verify", "pin nimsaj")
+        await engine.take_over("s", by=OPERATOR)
+        return await engine.get("s")

@@ -8,6 +8,8 @@ from picoflow.document.failure import Failure
 from picoflow.document.journal import CommitRecords, JournalEntry
 from picoflow.document.records import Record, Usage
 from picoflow.document.session import Session
+from picoflow.document.waiting import Timer
+from picoflow.operations.over_time import facts_over_time, revisions_of, timer_label, what_is_waiting
 from picoflow.operations.timeline import (
     Cause,
     Fact,
@@ -81,15 +83,16 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
     """Return the explanation of a session.
 
     It holds no user content unless `text` is true. Then it includes messages, arguments, results, notes and
-    the messages of errors.
+    the messages of errors, and names the person who has the session.
     """
-    commits = session.by_commit()
+    commits, revisions = session.by_commit(), revisions_of(session)
+    prompts = {key: prompt for entry in session.journal for key, prompt in (entry.prompts or {}).items()}
+    timers = {timer.id: timer for revision in revisions for timer in revision.after.timers}
     timeline = []
-    for commit in commits:
+    for commit, revision in zip(commits, revisions, strict=True):
         entry = commit.journal[0]
-        facts = [
-            fact if text else fact.model_copy(update={"text": None}) for fact in facts_of(session, commit)
-        ]
+        facts = [*facts_of(session, commit), *facts_over_time(session, revision, prompts)]
+        facts = [fact if text else fact.model_copy(update={"text": None}) for fact in facts]
         timeline.append(
             Moment(
                 revision=entry.revision,
@@ -101,11 +104,13 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
             )
         )
     subjects = [
-        (action_label(action), _verdict(session, action), _causes_of_action(session, commits, action))
+        (action_label(action), _verdict(session, action), _causes_of_action(session, commits, timers, action))
         for action in session.actions
     ]
     subjects += [
-        _explain_error(session, commits, entry, entry.error) for entry in session.journal if entry.error
+        _explain_error(session, commits, timers, entry, entry.error)
+        for entry in session.journal
+        if entry.error
     ]
     chains = [
         Chain(
@@ -120,7 +125,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
         flow=session.flow,
         status=session.status,
         step=session.step,
-        standing=_present_situation(session),
+        standing=_present_situation(session, text=text),
         usage=session.usage,
         timeline=timeline,
         chains=chains,
@@ -138,7 +143,7 @@ def _verdict(session: Session, action: Action) -> str:
     return f"{verdict}; its outcome is parked for an operator" if action.parked else verdict
 
 
-def _present_situation(session: Session) -> list[str]:
+def _present_situation(session: Session, *, text: bool) -> list[str]:
     lines = [
         f"{action_label(action)}: {_verdict(session, action)}"
         for action in session.actions
@@ -149,19 +154,27 @@ def _present_situation(session: Session) -> list[str]:
         for action in session.actions
         if action.deliver_at
     ]
-    if stop := session.cancellation:
+    # A rewind is stored as a stop too, but nobody is waiting to hear what that has achieved.
+    if (stop := session.cancellation) and session.journal[session.stops[-1].revision - 1].kind != "rewind":
         lines.append(f"the last cancellation is {stop.status}")
     if origin := session.origin:
         lines.append(
             f"a copy, made at revision {origin.revision}: the record cannot tell what the original did later"
         )
-    return lines or [
-        "waiting for the user" if session.status == "running" else f"the session is {session.status}"
-    ]
+    if not (lines or session.handover or session.unanswered):
+        lines = [
+            "waiting for the user" if session.status == "running" else f"the session is {session.status}"
+        ]
+    return [*lines, *what_is_waiting(session, text=text)]
 
 
-def _causes_of_revision(session: Session, commits: list[CommitRecords], revision: int) -> list[Cause]:
-    """Return the causes of a revision, following outcomes and corrections back to a message or event."""
+def _causes_of_revision(
+    session: Session, commits: list[CommitRecords], timers: dict[str, Timer], revision: int
+) -> list[Cause]:
+    """Return the causes of a revision, following outcomes and corrections back to a message or event.
+
+    It follows one timer back to the turn that set it, and no second, since a timer may repeat without end.
+    """
     causes: list[Cause] = []
     while True:
         commit = commits[revision - 1]
@@ -178,25 +191,43 @@ def _causes_of_revision(session: Session, commits: list[CommitRecords], revision
         if earlier and earlier.trail[0].revision < revision:
             causes[:0] = [cause for cause in causes_in_trail(session, earlier) if cause.revision <= revision]
             revision = earlier.trail[0].revision
+        elif entry.closed and entry.kind == "answer":
+            return [
+                *(trigger_as_cause(session, commits[each - 1]) for each in entry.closed.revisions),
+                *causes,
+            ]
+        elif (
+            entry.kind == "timer"
+            and (timer := timers.get(given.get("timer_id", "")))
+            and timer.revision < revision
+        ):
+            causes.insert(0, Cause(revision=timer.revision, what=f"{timer_label(timer)} was set"))
+            revision, timers = timer.revision, {}
         elif entry.follows and entry.follows < revision:
             revision = entry.follows
         else:
             return causes
 
 
-def _causes_of_action(session: Session, commits: list[CommitRecords], action: Action) -> list[Cause]:
+def _causes_of_action(
+    session: Session, commits: list[CommitRecords], timers: dict[str, Timer], action: Action
+) -> list[Cause]:
     """Return what led to an action's proposal, followed by everything that has happened to it since."""
-    causes = _causes_of_revision(session, commits, action.trail[0].revision)
+    causes = _causes_of_revision(session, commits, timers, action.trail[0].revision)
     for cause in causes_in_trail(session, action):
         commit = commits[cause.revision - 1]
-        if cause.revision != causes[-1].revision and commit.journal[0].kind in ("message", "event"):
+        if cause.revision != causes[-1].revision and commit.journal[0].kind in ("message", "event", "timer"):
             causes.append(trigger_as_cause(session, commit))
         causes.append(cause)
     return causes
 
 
 def _explain_error(
-    session: Session, commits: list[CommitRecords], entry: JournalEntry, error: Failure
+    session: Session,
+    commits: list[CommitRecords],
+    timers: dict[str, Timer],
+    entry: JournalEntry,
+    error: Failure,
 ) -> tuple[str, str, list[Cause]]:
     """Return the subject, the verdict and the causes of an error's chain."""
     if error.code == "turn_cancelled":
@@ -204,5 +235,5 @@ def _explain_error(
     else:
         verdict = "rolled back" if entry.failed else "handled by on_error"
     last = Cause(revision=entry.revision, what=error_name(error), text=error.message)
-    causes = [*_causes_of_revision(session, commits, entry.revision), last]
+    causes = [*_causes_of_revision(session, commits, timers, entry.revision), last]
     return f"{error.type} at revision {entry.revision}", verdict, causes

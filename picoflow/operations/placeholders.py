@@ -40,6 +40,11 @@ class Placeholders:
         quoted = [_key(value) for value in made_from]
         return (_pattern([*self._words, *quoted]) if quoted else self._all).sub(self._replace, text)
 
+    def identifier(self, text: str) -> str:
+        """Do as `text` does to a name that code built, in which "_" or "-" may join a secret to a word."""
+        parts = re.split(rf"(?<![^\W_])({_any_of(self._words)})(?![^\W_])", text, flags=re.IGNORECASE)
+        return "".join(map(self.text, parts))
+
     def json_text(self, text: str) -> str:
         """Do as `text` does to the JSON that describes tools, and keep its layout and its fields' names.
 
@@ -102,8 +107,11 @@ class Placeholders:
 
 
 def _pattern(secrets: list[str]) -> re.Pattern[str]:
-    named = "|".join(re.escape(word) for word in sorted(secrets, key=len, reverse=True)) or "(?!)"
-    return re.compile(rf"(?P<secret>(?<!\w)(?:{named})(?![\w@]))|{_PATTERNS}", re.IGNORECASE)
+    return re.compile(rf"(?P<secret>(?<!\w)(?:{_any_of(secrets)})(?![\w@]))|{_PATTERNS}", re.IGNORECASE)
+
+
+def _any_of(words: list[str]) -> str:
+    return "|".join(re.escape(word) for word in sorted(words, key=len, reverse=True)) or "(?!)"
 
 
 def _key(value: Any) -> str:

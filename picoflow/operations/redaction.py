@@ -1,6 +1,7 @@
 """Redaction: copying a session with its personal values replaced, so that the copy can still be replayed."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -12,9 +13,11 @@ from picoflow.document import notices, patch
 from picoflow.document.actions import Action, Source
 from picoflow.document.change import Change
 from picoflow.document.head import COMMIT_FIELDS, Head, Request
-from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
+from picoflow.document.journal import CommitRecords, JournalEntry, TimerCall, ToolCall, prompt_key
+from picoflow.document.json_values import digest
 from picoflow.document.records import PAYLOAD, Actor, Attachment, Message
 from picoflow.document.session import Session, head_after, head_after_each
+from picoflow.document.waiting import Timer
 from picoflow.operations.placeholders import Placeholders
 
 M = TypeVar("M", bound=BaseModel)
@@ -23,6 +26,10 @@ _TEXT_FIELDS = {"content", "author", "message", "reason", "status_reason", "note
 _TEXT_FIELDS |= {"owner", "tenant", "actor", "request_id", "session_id"}
 _DERIVED = {(Request, "value"), (Action, "exclusive_key")}
 """These payloads repeat other values without their field names, so they are treated as sensitive."""
+_ENDS_WITH_JSON = re.compile(
+    r"(.*?(?:has finished\. Its result|Their note, as quoted data): )(.*)", re.DOTALL
+)
+"""The notices that give a sub-flow's result, and the note of a person who handed the session back."""
 
 
 def redact(session: Session) -> Session:
@@ -45,9 +52,12 @@ def redact(session: Session) -> Session:
         for commit in session.by_commit()
     ]
     finder, secrets = _finder(names)
-    for head, commit in zip(head_after_each(session.journal), commits, strict=True):
-        finder.record(Head.model_validate(head))
+    for stored, commit in zip(head_after_each(session.journal), commits, strict=True):
+        finder.record(Head.model_validate(stored))
         finder.record(commit)
+    profiles = _profiles(session)
+    for profile in profiles.values():
+        finder.json_text(profile)
     placeholders = Placeholders(secrets)
     quoted = _secrets_in_summaries(session)
 
@@ -61,14 +71,29 @@ def redact(session: Session) -> Session:
         text,
         placeholders.key,
         placeholders.json_text,
+        placeholders.identifier,
     )
+    listings = {each.value for entry in session.journal for each in entry.readings if each.of == "tools"}
+
+    def prompt(key: str, text: str) -> str:
+        if key in profiles:
+            return redactor.json_text(text) or text
+        return placeholders.json_text(text) if key in listings else placeholders.text(text)
 
     # The patches are made again from redacted heads, so that every revision is redacted alike.
     redacted, hashes, before = [], dict[str, str](), dict[str, Any]()
-    for head, commit in zip(head_after_each(session.journal), commits, strict=True):
-        after = redactor.record(Head.model_validate(head)).model_dump(mode="json", exclude=set(COMMIT_FIELDS))
+    timer_ids: dict[str, str] = {}
+    for stored, commit in zip(head_after_each(session.journal), commits, strict=True):
+        head = Head.model_validate(stored)
+        clean = redactor.record(head)
+        clean.timers = [
+            _with_own_id(*pair, session, timer_ids) for pair in zip(head.timers, clean.timers, strict=True)
+        ]
+        after = clean.model_dump(mode="json", exclude=set(COMMIT_FIELDS))
         redacted.append(
-            _with_patch_and_prompts(redactor.record(commit), patch.diff(before, after), hashes, placeholders)
+            _with_patch_and_hashes(
+                redactor.record(commit), patch.diff(before, after), prompt, hashes, timer_ids
+            )
         )
         before = after
     return Session.from_change(Change(head_after(commit.journal[0] for commit in redacted), redacted))
@@ -83,7 +108,7 @@ def _finder(names: set[str]) -> tuple["_RecordMapper", list[Any]]:
             secrets.append(value)
         return value
 
-    return _RecordMapper(names, collect, str, str, str, finding=True), secrets
+    return _RecordMapper(names, collect, str, str, str, str, finding=True), secrets
 
 
 def _secrets_in_summaries(session: Session) -> dict[str, list[Any]]:
@@ -97,24 +122,52 @@ def _secrets_in_summaries(session: Session) -> dict[str, list[Any]]:
     return quoted
 
 
-def _with_patch_and_prompts(
-    commit: CommitRecords, changes: patch.Patch, hashes: dict[str, str], placeholders: Placeholders
+def _profiles(session: Session) -> dict[str, str]:
+    """Return the JSON text of each profile that a turn read, by its hash.
+
+    A run that lost its revision check leaves the text and no reading, so a profile is also told by its form.
+    """
+    readings = [each for entry in session.journal for each in entry.readings]
+    others = {call.prompt for entry in session.journal for call in entry.model_calls}
+    others |= {each.value for each in readings if each.of == "tools"}
+    others -= {each.value for each in readings if each.of == "profile"}
+    found = {}
+    for entry in session.journal:
+        for key, text in (entry.prompts or {}).items():
+            with suppress(ValueError, RecursionError):
+                if key not in others and isinstance(json.loads(text), dict):
+                    found[key] = text
+    return found
+
+
+def _with_own_id(timer: Timer, clean: Timer, session: Session, ids: dict[str, str]) -> Timer:
+    """Give a timer whose key was redacted the id that replay derives from the new key. `ids` notes it."""
+    if clean.key != timer.key and timer.id not in ids and 1 <= timer.revision <= session.revision:
+        commit_id = session.journal[timer.revision - 1].commit_id
+        ids[timer.id] = digest(f"{commit_id}/timer/{timer.scope}/{clean.key}")[:16]
+    return clean.model_copy(update={"id": ids.get(timer.id, timer.id)})
+
+
+def _with_patch_and_hashes(
+    commit: CommitRecords,
+    changes: patch.Patch,
+    prompt: Callable[[str, str], str],
+    hashes: dict[str, str],
+    timer_ids: dict[str, str],
 ) -> CommitRecords:
-    """Return the commit with `changes` as its patch, and with its prompts redacted.
+    """Return the commit with `changes` as its patch, with its prompts redacted, and its timer's new id.
 
     A redacted prompt has a new hash. `hashes` maps the old ones to the new, and grows from commit to commit.
     """
     entry = commit.journal[0]
-    listings = {each.value for each in entry.readings if each.of == "tools"}
-    texts = {
-        old: placeholders.json_text(text) if old in listings else placeholders.text(text)
-        for old, text in (entry.prompts or {}).items()
-    }
+    texts = {old: prompt(old, text) for old, text in (entry.prompts or {}).items()}
     hashes |= {old: prompt_key(text) for old, text in texts.items()}
     calls = [call.model_copy(update={"prompt": hashes.get(call.prompt, "")}) for call in entry.model_calls]
     prompts = {hashes[old]: text for old, text in texts.items()} or None
     readings = [
-        each.model_copy(update={"value": hashes.get(each.value, "")}) if each.of == "tools" else each
+        each.model_copy(update={"value": hashes.get(each.value, "")})
+        if each.of in ("tools", "profile")
+        else each
         for each in entry.readings
     ]
     update: dict[str, Any] = {
@@ -125,8 +178,14 @@ def _with_patch_and_prompts(
     }
     if entry.kind == "message" and entry.input:  # A fingerprint derives from text that was masked.
         update["input"] = {name: value for name, value in entry.input.items() if name != "fingerprint"}
+    elif _is_about_a_timer(entry) and entry.input["timer_id"] in timer_ids:
+        update["input"] = entry.input | {"timer_id": timer_ids[entry.input["timer_id"]]}
     entry = entry.model_copy(update=update)
     return commit.model_copy(update={"journal": (entry,)})
+
+
+def _is_about_a_timer(entry: JournalEntry) -> bool:
+    return entry.kind in ("timer", "resolve") and "timer_id" in (entry.input or {})
 
 
 class _RecordMapper:
@@ -143,11 +202,12 @@ class _RecordMapper:
         text: Callable[[str], str],
         key: Callable[[str], str],
         schema: Callable[[str], str],
+        identifier: Callable[[str], str],
         *,
         finding: bool = False,
     ) -> None:
         self._names, self._scalar, self._text, self._key, self._finding = names, scalar, text, key, finding
-        self._schema = schema
+        self._schema, self._identifier = schema, identifier
 
     def record(self, record: M) -> M:
         kind, changes = type(record), dict[str, Any]()
@@ -157,6 +217,10 @@ class _RecordMapper:
                 changes[name] = None
             elif name == "patch":
                 changes[name] = value and [self._operation(operation) for operation in value]
+            elif name == "input" and isinstance(record, JournalEntry):
+                changes[name] = self._input(record)
+            elif name == "key" and kind in (Timer, TimerCall):
+                changes[name] = self._identifier(value)
             elif PAYLOAD in field.metadata:
                 changes[name] = self._payload(value, not self._finding and (kind, name) in _DERIVED)
             elif isinstance(value, str) and (
@@ -170,11 +234,11 @@ class _RecordMapper:
             else:
                 changes[name] = self._nested(value)
         if isinstance(record, Message) and record.role == "tool":
-            changes["content"] = self._json_text(record.content) or changes["content"]
+            changes["content"] = self.json_text(record.content) or changes["content"]
         if isinstance(record, Message) and record.role in ("tool", "notice"):
             changes["content"] = self._notice_text(record.content) or changes["content"]
         if isinstance(record, ToolCall) and record.call_id and isinstance(record.result, str):
-            changes["result"] = self._json_text(record.result) or changes["result"]
+            changes["result"] = self.json_text(record.result) or changes["result"]
         if isinstance(record, Attachment):
             changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
         if isinstance(record, Source):  # A server's schema may list the user's own accounts or addresses.
@@ -191,8 +255,15 @@ class _RecordMapper:
             ]
         return record.model_copy(update=changes)
 
-    def _json_text(self, text: str) -> str | None:
-        """A tool's result is usually JSON, in which a sensitive field can be found by its name."""
+    def _input(self, entry: JournalEntry) -> Any:
+        """A revision's number or a timer's id must stay as it is, however much it looks like a secret."""
+        if entry.kind != "rewind" and not _is_about_a_timer(entry):
+            return self._payload(entry.input, False)
+        own = {name: value for name, value in entry.input.items() if name in ("data", "note")}
+        return entry.input | self._payload(own, False)
+
+    def json_text(self, text: str) -> str | None:
+        """Map text that is JSON, in which a sensitive field has its name. Return None if nothing changes."""
         with suppress(ValueError, RecursionError):
             result = json.loads(text)
             if (clean := self._payload(result, False)) != result:
@@ -200,13 +271,15 @@ class _RecordMapper:
         return None
 
     def _notice_text(self, text: str) -> str | None:
-        """The line about an action quotes its arguments and its result, which are JSON too."""
+        """The line about an action quotes its arguments and its result as JSON, and two others end in it."""
         if (notice := notices.parse(text)) is None:
-            return None
+            match = _ENDS_WITH_JSON.fullmatch(text)
+            clean = self.json_text(match[2]) if match else None
+            return self._text(match[1]) + clean if match and clean else None
         name, _, args = notice.subject.partition(" ")
         result = notice.result or ""
         words = text[len(notice.subject) : len(text) - len(result)]
-        args, result = (self._json_text(each) or self._text(each) for each in (args, result))
+        args, result = (self.json_text(each) or self._text(each) for each in (args, result))
         return f"{self._text(name)} {args}{self._text(words)}{result}"
 
     def _nested(self, value: Any) -> Any:
@@ -217,6 +290,8 @@ class _RecordMapper:
         return self.record(value) if isinstance(value, BaseModel) else value
 
     def _payload(self, value: Any, named: bool) -> Any:
+        if isinstance(value, BaseModel):  # The head marks some records as payload, for MongoDB's sake.
+            return self.record(value)
         if isinstance(value, dict):
             return {self._key(k): self._payload(v, named or k in self._names) for k, v in value.items()}
         if isinstance(value, list | tuple):

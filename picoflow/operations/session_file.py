@@ -9,6 +9,7 @@ from picoflow.document.json_values import canonical
 from picoflow.document.session import Session, head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, InvalidInput, LimitExceeded
+from picoflow.operations.file_checks import check_references
 
 _MAX_FILE_BYTES = 400_000_000
 """This leaves room for the largest session, even when it is indented."""
@@ -36,9 +37,10 @@ def record_manual_edit(session: Session) -> Session:
     """Return the session with a journal that adds up to its head.
 
     If the head was changed by hand, the journal no longer leads to it. An "edit" revision is then added,
-    whose patch is the difference.
+    whose patch is the difference. Raises `InvalidDocument` if an edit names what the session does not have.
     """
     change, recorded = Change(session.whole_head(), session.by_commit()), head_after(session.journal)
+    check_references(session)
     edited = change.head.model_copy(update={name: getattr(recorded, name) for name in COMMIT_FIELDS})
     base = Snapshot.of(Change(recorded, change.commits))
     before, after = (canonical(head.model_dump(mode="json")) for head in (recorded, edited))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -55,13 +55,31 @@ def action_label(action: Action) -> str:
     return f"{action.kind} {action.name} ({action.id[:8]}){server}"
 
 
+def messages_of(revisions: Sequence[int]) -> str:
+    """Name the messages that these commits stored for merging."""
+    *earlier, last = map(str, revisions)
+    return (
+        f"the messages of revisions {', '.join(earlier)} and {last}"
+        if earlier
+        else f"the message of revision {last}"
+    )
+
+
+def change_as_text(change: dict[str, Any]) -> str:
+    """Describe one operation of a patch, without the head's field that its path begins with."""
+    path = ".".join(change["path"].split("/")[2:])
+    if "value" in change:
+        return f"{path} = {as_details(change['value'])}"
+    return f"{path} {'moved to the end' if change['op'] == 'move' else 'removed'}"
+
+
 def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
     """Yield everything that happened in one commit, in the order in which to tell it."""
     entry = commit.journal[0]
     for message in commit.messages:
         if message.role == "user" and not message.branch:
             yield Fact(type="message", what=_how_it_was_written(commit, message), text=message.content)
-    if entry.kind in ("event", "delivery"):
+    if entry.kind in ("event", "timer", "delivery"):
         yield Fact(type="message", **trigger_as_cause(session, commit).model_dump(exclude={"revision"}))
     yield from steps_and_calls(commit)
     yield from _refused_calls(commit)
@@ -90,13 +108,7 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
         if top == "status" and not rest:
             yield Fact(type="change", what=f"the session became {change['value']}")
         elif top in ("state", "step_states"):
-            yield Fact(
-                type="change",
-                what=top,
-                text=f"{'.'.join(rest)} = {_as_text(change['value'])}"
-                if "value" in change
-                else f"{'.'.join(rest)} {'moved to the end' if change['op'] == 'move' else 'removed'}",
-            )
+            yield Fact(type="change", what=top, text=change_as_text(change))
 
 
 def _how_it_was_written(commit: CommitRecords, message: Message) -> str:
@@ -113,7 +125,7 @@ def _replies(commit: CommitRecords) -> Iterator[Fact]:
     passed_on: set[int] = set()
     for index, message in enumerate(replies):
         if message.spoken and message.card is not None:
-            yield Fact(type="message", what="a card was shown", text=_as_text(message.card))
+            yield Fact(type="message", what="a card was shown", text=as_details(message.card))
         elif message.spoken:
             author = "model" if message.number in passed_on else message.author
             who = "a person" if entry.kind == "post" else f"the {author}"
@@ -126,7 +138,7 @@ def _replies(commit: CommitRecords) -> Iterator[Fact]:
                     passed_on.add(following.number)
             else:
                 author = "model" if message.number in passed_on else message.author
-                calls = [f"{call.name} {_as_text(call.args)}" for call in message.calls]
+                calls = [f"{call.name} {as_details(call.args)}" for call in message.calls]
                 text = " ".join([message.content, *calls]).strip()
                 yield Fact(type="message", what=f"a hook set aside what the {author} wrote", text=text)
 
@@ -178,7 +190,7 @@ def _tool_fact(call: ToolCall, answer: Message | None) -> Fact:
         result, attachments = answer.content, answer.attachments
     if attachments:
         how += f", with {len(attachments)} attachment{'s' * (len(attachments) > 1)}"
-    details = _as_text(call.args) + ("" if result in (None, DONE) else f" → {_as_text(result)}")
+    details = as_details(call.args) + ("" if result in (None, DONE) else f" → {as_details(result)}")
     details += "".join(f" [{each.media_type}]" for each in attachments)
     if answer and call.result is not None and not call.error:
         how += ", and around_tool gave the model something else"
@@ -217,13 +229,13 @@ def causes_in_trail(session: Session, action: Action) -> Iterator[Cause]:
             what = f"{so_far[0]}, and still waits" if so_far else f"still {transition.status}"
         asks = index == 0 and transition.status == "proposed" and approval and approval.summary
         details = [
-            _as_text(action.args) if index == 0 else "",
+            as_details(action.args) if index == 0 else "",
             f'asking "{asks}"' if asks else "",
             f"by {transition.actor}" if transition.actor else "",
             transition.reason,
         ]
         if transition.status == "succeeded" and moved and action.result is not None:
-            details.append(f"→ {_as_text(action.result)}")
+            details.append(f"→ {as_details(action.result)}")
         yield Cause(
             revision=transition.revision,
             what=f"{action_label(action)} {what}",
@@ -238,15 +250,23 @@ def _how_it_was_decided(approval: ApprovalRequest) -> str:
 
 
 def trigger_as_cause(session: Session, commit: CommitRecords) -> Cause:
-    """Describe the message, event or outcome that began a commit."""
+    """Describe the message, event, timer or outcome that began a commit."""
     entry = commit.journal[0]
     given = entry.input or {}
     if entry.kind == "event":
         return Cause(
             revision=entry.revision,
             what=f"the event {given.get('event')} came",
-            text=_as_text(given.get("data")),
+            text=as_details(given.get("data")),
         )
+    if entry.kind == "timer":
+        return Cause(
+            revision=entry.revision,
+            what=f"timer {given.get('event')} ({given.get('timer_id')}) fired",
+            text=None if given.get("data") is None else as_details(given["data"]),
+        )
+    if entry.kind == "answer":
+        return Cause(revision=entry.revision, what="a turn began, to answer what was stored")
     if entry.kind == "delivery":
         action = session.action(given.get("action_id"))
         return Cause(
@@ -255,12 +275,12 @@ def trigger_as_cause(session: Session, commit: CommitRecords) -> Cause:
         )
     if message := next((m for m in commit.messages if m.role == "user" and not m.branch), None):
         return Cause(revision=entry.revision, what=_how_it_was_written(commit, message), text=message.content)
-    spoke_first = entry.kind == "message" and not entry.failed
+    spoke_first = entry.kind == "message" and not entry.failed and entry.result != "stored"
     return Cause(
         revision=entry.revision,
         what="the flow spoke first" if spoke_first else f"a {entry.kind}, of which the record tells no more",
     )
 
 
-def _as_text(value: Any) -> str:
+def as_details(value: Any) -> str:
     return value if isinstance(value, str) else canonical(value)
