@@ -1,0 +1,93 @@
+"""Other processes on the same store, which stand still before and after each save until they are let on.
+
+They are forked from one that has imported everything, so each starts in milliseconds.
+"""
+
+import asyncio
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import signal
+import sys
+from unittest.mock import patch
+
+from picoflow import Engine, PicoflowError
+from picoflow.store import open_store
+from picoflow.testing import FunctionModel
+from tests.kit import Tampered
+from tests.over_time.orders import FLOWS
+
+THINKING, DONE = "thinking", "done"
+_FORKS = multiprocessing.get_context("forkserver")
+_PRELOADED = ["pytest", __name__, "tests.over_time.warm_up"]
+
+
+def around(saves):
+    """The points at which a call stands still, if it makes saves of these kinds."""
+    return [f"{moment} {kind}" for kind in saves.split() for moment in ("before", "after")]
+
+
+class Process:
+    """Makes one call on an engine of its own. With `thinks`, its model never answers."""
+
+    def __init__(self, url, now, call, *, thinks=False):
+        _FORKS.set_forkserver_preload(_PRELOADED)
+        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # Or it may not find the tests.
+            multiprocessing.forkserver.ensure_running()
+        self.passed = []
+        self._pipe, theirs = _FORKS.Pipe()
+        self._process = _FORKS.Process(target=_main, args=(theirs, url, now, call, thinks))
+        with theirs:
+            self._process.start()
+
+    async def reach(self, point):
+        while self.passed[-1:] != [point]:
+            assert self.passed[-1:] != [DONE], f"it never came to {point!r}: {self.passed}"
+            if self.passed and self.passed[-1] != THINKING:
+                self._pipe.send("go on")
+            assert await asyncio.to_thread(self._pipe.poll, 60), f"it is stuck: {self.passed}"
+            reached, self._result = self._pipe.recv()
+            self.passed.append(reached)
+        return self
+
+    async def result(self):
+        """Let it finish. Return what the call returned, or the class of the error that it raised."""
+        return (await self.reach(DONE))._result
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+        assert self._process.exitcode == -signal.SIGKILL
+
+    def close(self):
+        self._process.kill()
+        self._process.join()
+        self._process.close()
+        self._pipe.close()
+
+
+def _main(pipe, url, now, call, thinks):
+    def stand_still(point, result=None):
+        """This blocks the event loop too, so only the revision check can tell it what has happened since."""
+        pipe.send((point, result))
+        pipe.recv()
+
+    async def step_by_step(kind, save):
+        stand_still(f"before {kind}")
+        saved = await save()
+        stand_still(f"after {kind}" if saved else f"lost {kind}")
+        return saved
+
+    async def think(request):
+        pipe.send((THINKING, None))
+        await asyncio.Event().wait()
+
+    async def make_the_call():
+        store, model = Tampered(open_store(url), step_by_step), FunctionModel(think) if thinks else None
+        try:
+            result = await call(Engine(FLOWS.values(), store=store, model=model, clock=lambda: now))
+        except PicoflowError as error:
+            result = type(error)
+        stand_still(DONE, result)
+
+    asyncio.run(make_the_call())
