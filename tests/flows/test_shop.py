@@ -159,7 +159,9 @@ async def test_a_no_declines_and_a_later_yes_finds_nothing_to_confirm(desk):
 
 @pytest.mark.parametrize("correction", ["sorry, cancel A-1002 instead", "sorry, order A-1002"])
 async def test_a_correction_replaces_the_request_and_only_it_is_carried_out(desk, correction):
-    await desk.say(ANN, "cancel A-1001", correction, "yes")
+    reply = await desk.say(ANN, "cancel A-1001", correction)
+    assert reply.text == "Please answer yes or no.\n\nShall I cancel order A-1002?"
+    await desk.say("yes")
     assert await desk.office.writes() == [("cancel", "A-1002", 0)]
 
 
@@ -448,6 +450,8 @@ async def test_a_model_gets_three_guesses_however_many_it_puts_in_one_reply(desk
     await desk.say("I forget my postcode", script=[guesses])
     session = await desk.engine.get("s")
     assert (session.state["customer"], session.handover.role) == (None, "agent")
+    results = [each.content for each in session.messages if each.role == "tool"]
+    assert ["no such tool" in each for each in results] == [False] * 3 + [True] * 2
 
 
 @pytest.mark.parametrize(

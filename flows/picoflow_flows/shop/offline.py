@@ -34,7 +34,7 @@ _REMINDERS = rf"{_PLEASE}(?:turn )?reminders (on|off){_END}"
 _YES = rf"(?:yes|y|yep|ok|okay|sure|confirm|go ahead)(?:[ ,]+(?:go ahead|do it))?{_END}"
 _NO = rf"(?:no|n|nope|(?:no[ ,]+)?(?:don['’]t|do not)(?: do it)?){_END}"
 _OUTCOMES = {
-    "is waiting for approval": "Please answer yes or no.",
+    "is waiting for approval|was superseded": "Please answer yes or no.",
     "is queued": "I am seeing to it.",
     "was started": "I cannot tell yet whether the {} went through. I am checking.",
     "was rejected": "The {} was declined, so I have not made it.",
