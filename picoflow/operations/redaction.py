@@ -219,6 +219,8 @@ class _RecordMapper:
                 changes[name] = value and [self._operation(operation) for operation in value]
             elif name == "input" and isinstance(record, JournalEntry):
                 changes[name] = self._input(record)
+            elif name == "retries":  # A model of the application's own words its errors as it likes.
+                changes[name] = tuple(map(self._text, value))
             elif name == "key" and kind in (Timer, TimerCall):
                 changes[name] = self._identifier(value)
             elif PAYLOAD in field.metadata:

@@ -31,7 +31,7 @@ KEPT = {
     "JournalEntry": "commit_id trace_id",
     "LogRecord": "step",
     "Message": "memory branch call_id",
-    "ModelCall": "step model branch retries",
+    "ModelCall": "step model branch",
     "Proposal": "name",
     "Reading": "value server branch",
     "RouteRecord": "step role scope",
