@@ -8,7 +8,20 @@ import sys
 
 import typer
 
-from picoflow.cli import approvals, cancel, chat, demo, explain, importing, replay, sessions, worker
+from picoflow.cli import (
+    approvals,
+    cancel,
+    chat,
+    demo,
+    explain,
+    handover,
+    importing,
+    owners,
+    repair,
+    replay,
+    sessions,
+    worker,
+)
 from picoflow.cli.terminal import warn
 from picoflow.errors import PicoflowError
 
@@ -23,9 +36,16 @@ app.command()(chat.chat)
 app.command()(demo.demo)
 app.command()(worker.worker)
 sessions.app.command("import")(importing.import_sessions)
+sessions.app.command()(handover.take_over)
+sessions.app.command()(handover.post)
+sessions.app.command()(handover.hand_back)
+sessions.app.command()(repair.rewind)
+sessions.app.command()(repair.resolve)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(approvals.app, name="approvals")
 app.command()(cancel.cancel)
+app.command()(owners.profile)
+app.command()(owners.forget)
 app.command()(explain.explain)
 app.command()(replay.replay)
 

@@ -10,6 +10,7 @@ from picoflow.cli.options import (
     ActorName,
     AppOption,
     AsJson,
+    Roles,
     StoreUrl,
     asynchronous,
     name_or_login,
@@ -27,7 +28,6 @@ from picoflow.sessions.inbox import Order
 
 app = typer.Typer(help="List and decide approvals.", no_args_is_help=True)
 
-Roles = Annotated[list[str] | None, Option("--role", help="A role that they have. May be repeated.")]
 Tenant = Annotated[str | None, Option(help="Their tenant.")]
 
 

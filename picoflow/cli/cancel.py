@@ -9,13 +9,12 @@ from picoflow.cli.options import (
     AsJson,
     SessionId,
     StoreUrl,
+    actor_in,
     asynchronous,
-    name_or_login,
     open_engine,
 )
 from picoflow.cli.terminal import show, show_json
 from picoflow.document.notices import describe
-from picoflow.document.records import Actor
 
 
 @asynchronous
@@ -29,8 +28,7 @@ async def cancel(
 ) -> None:
     """Stop a session's turns and actions, and say what is known of each."""
     async with open_engine(store) as engine:
-        # The engine refuses an actor of another tenant, so this one takes the session's.
-        actor = Actor(name_or_login(by), tenant=(await engine.queries.snapshot(session_id)).head.tenant)
+        actor = await actor_in(engine, session_id, by)
         cancellation = await engine.cancel(session_id, reason=reason, by=actor, end=end)
         actions = await engine.queries.ask(session_id, lambda snapshot: snapshot.actions.all())
     if json:

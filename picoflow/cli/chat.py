@@ -18,8 +18,10 @@ from picoflow.concurrency import in_thread
 from picoflow.document.actions import ApprovalRequest
 from picoflow.document.draft import random_id
 from picoflow.document.failure import Failure
+from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Actor, assistant_replies
+from picoflow.document.waiting import Handover
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
 from picoflow.operations.timeline import error_name
@@ -62,12 +64,24 @@ async def chat(
         raise Exit(1)
 
 
-def _decision_in(line: str, approval: ApprovalRequest | None) -> Decision | None:
-    """Read a line as an answer. Words that answer an approval in chat are left for the flow to read."""
-    reads_words = approval is not None and not approval.in_chat
+def _decision_in(line: str, approval: ApprovalRequest | None, *, with_person: bool) -> Decision | None:
+    """Read a line as an answer. Words that answer an approval in chat, or a person, are left for them."""
+    reads_words = approval is not None and not approval.in_chat and not with_person
     if line == "/yes" or (reads_words and _YES.fullmatch(line)):
         return "approve"
     return "reject" if line == "/no" or (reads_words and _NO.fullmatch(line)) else None
+
+
+def _lines_of(commit: CommitRecords) -> list[str]:
+    """Return what a commit shows the user. A person's words have their name."""
+    entry = commit.journal[0]
+    if entry.kind == "rewind":
+        return [f"[the conversation was taken back to revision {entry.input['revision']}]"]
+    replies = assistant_replies(commit.messages)
+    return [
+        f"[{one_line(each.author)}] {each.content}" if entry.kind == "post" else as_shown(each)
+        for each in replies
+    ]
 
 
 class _Chat:
@@ -91,6 +105,7 @@ class _Chat:
         self._announced_approvals: set[tuple[str, int]] = set()  # Each has its number of approvers.
         self._users_approval: ApprovalRequest | None = None  # A "/yes" or a "/no" decides this one.
         self._last_said = ""
+        self._handover: Handover | None = None  # It is the one that the user was last told of.
         self._interactive = sys.stdin.isatty()
         self._prompt = "> " if self._interactive else ""
 
@@ -151,7 +166,7 @@ class _Chat:
         if line == "/cancel":
             cancellation = await self.engine.cancel(self.session_id, reason="the user asked", by=self._user)
             show(f"[cancellation: {cancellation.status.replace('_', ' ')}]")
-        elif decision := _decision_in(line.lower(), self._users_approval):
+        elif decision := _decision_in(line.lower(), self._users_approval, with_person=bool(self._handover)):
             if self._users_approval is None:
                 raise InvalidInput("Nothing waits for your confirmation.")
             await self.engine.decide(self.session_id, self._users_approval.id, decision, by=self._user)
@@ -162,7 +177,9 @@ class _Chat:
         # Only a new session is given an owner. One that is resumed keeps its own, or stays without.
         owner = None if self._shown_revision else self._user.id
         line_end = ""  # It is a newline while the cursor stands after streamed text.
+        has_streamed = False  # Nothing streams if another caller's turn answers this message.
         async for event in self.engine.stream(self.flow, text, session_id=self.session_id, owner=owner):
+            has_streamed = has_streamed or event.type in ("text", "card")
             if event.type == "text":
                 show(event.text, end="")
                 line_end = "\n"
@@ -171,13 +188,13 @@ class _Chat:
                 line_end = ""
             elif event.type == "restart":
                 show("\n".join(["\n[trying again]", *map(card_line, event.cards), event.text]), end="")
-                line_end = "\n" if event.text else ""
+                line_end, has_streamed = "\n" if event.text else "", bool(event.text or event.cards)
             elif event.type == "failed":
                 self._report_error(event.error)
             elif event.type == "done":
                 show(end=line_end)
                 self._last_said = event.reply.text
-                await self._show_new_commits(streamed=event.reply.revision)
+                await self._show_new_commits(streamed=event.reply.revision if has_streamed else None)
 
     def _report_error(self, error: Exception) -> None:
         self.failed = True
@@ -222,8 +239,11 @@ class _Chat:
         for commit in commits:
             entry = commit.journal[0]
             if first_revision is None or first_revision not in (entry.revision, entry.follows):
-                lines += [as_shown(message) for message in assistant_replies(commit.messages)]
+                lines += _lines_of(commit)
         self._last_said = lines[-1] if lines else self._last_said
+        if head.handover != self._handover:
+            self._handover = head.handover
+            lines.append(self._who_answers())
         pending = snapshot.actions.pending_approvals()
         self._users_approval = next((each for each in pending if may_decide(head, each, self._user)), None)
         for each in pending:
@@ -236,6 +256,17 @@ class _Chat:
         if lines:
             show(prefix + "\n".join(lines))
         return bool(lines)
+
+    def _who_answers(self) -> str:
+        """Say who has the conversation now, so that the user knows why a message gets no reply."""
+        if self._handover is None:
+            return "[the handover has ended]"
+        if person := self._handover.taken_by:
+            return f"[{one_line(person.id)} has the conversation, and reads what you write]"
+        command = shlex.join(
+            ["picoflow", "sessions", "take-over", self.session_id, "--role", self._handover.role or ""]
+        )
+        return f"[your messages are kept for a person, who joins with: {command} {self._command_flags}]"
 
     def _announcement(self, approval: ApprovalRequest, *, is_alone: bool) -> list[str]:
         """Say what an approval asks, and how to decide it. `is_alone` means no other is asked in chat."""

@@ -14,6 +14,7 @@ from picoflow.operations.timeline import Fact
 
 _RESULT_LABELS = {
     "continuing": ", paused for an effect",
+    "stored": ", stored",
     "failed": ", failed",
     "interrupted": ", interrupted",
 }

@@ -14,6 +14,7 @@ from typing import Annotated, Any, ParamSpec
 
 from typer import Argument, Option
 
+from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
 from picoflow.operations.loader import load_app
@@ -38,6 +39,7 @@ ModelName = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 ActorName = Annotated[str | None, Option("--by", help="Who is acting. The default is your login name.")]
+Roles = Annotated[list[str] | None, Option("--role", help="A role that they have. May be repeated.")]
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
@@ -90,6 +92,14 @@ def name_or_login(name: str | None) -> str:
     return name or getpass.getuser()
 
 
+async def actor_in(
+    engine: Engine, session_id: str, name: str | None, roles: list[str] | None = None
+) -> Actor:
+    """Return who is acting on a session. The engine refuses another tenant's actor, so this one has its."""
+    head = (await engine.queries.snapshot(session_id)).head
+    return Actor(name_or_login(name), roles=roles or (), tenant=head.tenant)
+
+
 def time_ago(age: str | None) -> datetime | None:
     """Return the time that lies an age such as "90m" or "30d" in the past."""
     if age is None:
@@ -100,12 +110,17 @@ def time_ago(age: str | None) -> datetime | None:
     return datetime.now(UTC) - timedelta(**{unit: int(match[1])})
 
 
-def parse_json_object(text: str | None, option: str) -> dict[str, Any] | None:
-    """Parse the value of the flag named `option`, and raise `InvalidInput` unless it is a JSON object."""
+def parse_json(text: str | None, option: str) -> Any:
+    """Parse the value of the flag named `option`, and raise `InvalidInput` unless it is JSON."""
     try:
-        value = json.loads(text) if text else None
+        return json.loads(text) if text else None
     except ValueError as error:
         raise InvalidInput(f"{option} is not JSON: {error}.") from None
+
+
+def parse_json_object(text: str | None, option: str) -> dict[str, Any] | None:
+    """Parse the value of the flag named `option`, and raise `InvalidInput` unless it is a JSON object."""
+    value = parse_json(text, option)
     if value is not None and not isinstance(value, dict):
         raise InvalidInput(f'{option} must be a JSON object, such as {{"cost": 300}}.')
     return value

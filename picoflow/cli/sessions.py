@@ -9,17 +9,22 @@ from typer import Argument, Exit, Option
 from picoflow.cli.options import AsJson, SessionId, StoreUrl, asynchronous, open_engine, time_ago
 from picoflow.cli.terminal import as_shown, one_line, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
+from picoflow.document.head import entered_subflows
 from picoflow.document.json_values import as_text
-from picoflow.document.records import Status
+from picoflow.document.records import Message, Status
+from picoflow.document.session import Session
+from picoflow.document.undone import is_unheard
 from picoflow.errors import InvalidInput
 from picoflow.operations.migrate import migrate as migrate_sessions
+from picoflow.operations.over_time import what_is_waiting
 from picoflow.operations.purge import purge as purge_sessions
 from picoflow.operations.redaction import redact
 from picoflow.runtime import validation
 from picoflow.sessions import copies
+from picoflow.sessions.heads import head_of
 from picoflow.store import Query
 
-app = typer.Typer(help="List, read, copy, move and delete sessions.", no_args_is_help=True)
+app = typer.Typer(help="List, read, take over, rewind, copy, move and delete sessions.", no_args_is_help=True)
 
 Age = Annotated[str | None, Option(metavar="AGE", help="By its last change, such as 90m, 12h or 30d.")]
 Revision = Annotated[int | None, Option("--revision", "--at", help="As it was at this revision.")]
@@ -36,7 +41,10 @@ async def list_sessions(
     errors: Annotated[bool, Option("--errors", help="Only those with an error.")] = False,
     failed: Annotated[bool, Option("--last-turn-failed", help="Only those whose last turn failed.")] = False,
     needs_operator: Annotated[
-        bool, Option("--needs-operator", help="Only those with an unknown effect or a parked outcome.")
+        bool, Option("--needs-operator", help="Only those with an unknown effect or something parked.")
+    ] = False,
+    handed_over: Annotated[
+        bool, Option("--handed-over", help="Only those that are with a person, or wait for one.")
     ] = False,
     pending: Annotated[bool, Option("--pending", help="Only those that wait for an approval.")] = False,
     older_than: Age = None,
@@ -55,18 +63,29 @@ async def list_sessions(
             has_errors=errors,
             last_turn_failed=failed,
             needs_operator=needs_operator,
+            handed_over=handed_over,
             pending_approval=pending,
             updated_before=time_ago(older_than),
             updated_after=time_ago(newer_than),
             limit=limit,
         )
+        heads = (
+            [await head_of(engine.store, summary) for summary in found] if handed_over and not json else []
+        )
     if json:
         return show_json(found)
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (s.id, s.flow, s.status, s.step, s.owner, s.revision, s.pending, s.errors, f"{s.updated_at:%F %T}")
         for s in found
     ]
-    header = ("ID", "FLOW", "STATUS", "STEP", "OWNER", "REVISION", "PENDING", "ERRORS", "UPDATED (UTC)")
+    header = ["ID", "FLOW", "STATUS", "STEP", "OWNER", "REVISION", "PENDING", "ERRORS", "UPDATED (UTC)"]
+    if handed_over:
+        header += ["ROLE", "TAKEN BY"]
+        rows = [
+            (*row, handover.role, handover.taken_by and handover.taken_by.id)
+            for row, head in zip(rows, heads, strict=True)
+            if head and (handover := head.handover)
+        ]
     return show_table(header, rows, "No sessions match.")
 
 
@@ -87,14 +106,29 @@ async def show_session(
         f"{session.id}: {session.flow}, {session.status}, at step {session.step}, revision {session.revision}"
     )
     show(f"{usage.calls} model calls, {usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}")
-    show(f"state: {as_text(session.state)}\n")
-    for message in session.messages:
-        if message.spoken:
-            failed = " (its turn failed)" if session.journal[message.revision - 1].failed else ""
-            show(f"{message.role}{failed}: " + as_shown(message).replace("\n", "\n    "))
+    for line in what_is_waiting(session, text=True):
+        show(line)
+    show(f"state: {as_text(session.state)}")
+    for entry in entered_subflows(session):
+        show(f"state of {entry.name}: {as_text(entry.state)}")
+    show()
+    transcript = session.transcript
+    for message in transcript:
+        show(f"{_speaker(session, message)}: " + as_shown(message).replace("\n", "\n    "))
+    if rewound := sum(message.spoken for message in session.messages) - len(transcript):
+        show(f"({rewound} more taken back by a rewind, which `picoflow explain` shows)")
     for action in session.actions:
         show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))} is {action.status}")
     return None
+
+
+def _speaker(session: Session, message: Message) -> str:
+    entry = session.journal[message.revision - 1]
+    if entry.kind == "post":
+        return f"{message.role} ({one_line(message.author)})"
+    if entry.failed:
+        return f"{message.role} (its turn failed)"
+    return f"{message.role} (never answered)" if is_unheard(message, session.undone) else message.role
 
 
 @app.command()
