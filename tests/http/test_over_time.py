@@ -358,3 +358,13 @@ async def test_an_actor_of_the_sessions_own_tenant_does_all_of_it(desk):
     assert (await desk.engine.get("s")).handover.taken_by == Actor("alex", roles=["agent"], tenant="other")
     assert await desk.status(AGENT, "POST /posts", message="hi") == 404
     assert await desk.status(agent, "POST /posts", message="hi") == 200
+
+
+async def test_a_repeated_key_gives_its_old_reply_after_a_rewind_and_adds_nothing(desk):
+    first = await desk.say("one")
+    request = {"json": {"message": "two"}, "headers": {"who": "ann", "idempotency-key": "k"}}
+    await desk.client.post("/sessions/s/messages", **request)
+    await desk.ask("ann", "POST /rewind", revision=first.revision)
+    assert (await desk.ask("ann", "GET")).json()["cancellation"]["status"]
+    assert (await desk.client.post("/sessions/s/messages", **request)).json()["text"] == "You said two"
+    assert await desk.texts() == ["one", "You said one"]
