@@ -198,6 +198,14 @@ async def test_a_history_that_would_fill_the_session_leaves_nothing_behind(engin
     assert await engine.sessions() == []
 
 
+async def test_the_log_tells_where_the_session_differs_from_what_was_given(engines):
+    engine = engines(desk()[0])
+    await engine.run("desk", "a", session_id="s", history=[*ORDER[:3], ORDER[0]])
+    logs = (await engine.get("s")).logs
+    assert [(each.level, each.data["positions"]) for each in logs] == [("warning", [0, 3]), ("warning", [2])]
+    assert "System" in logs[0].message and "no result" in logs[1].message
+
+
 async def test_on_message_does_not_see_the_history_and_the_log_says_so(engines):
     flow, _ = desk()
     flow.on_message(lambda ctx, text: text.replace("1", "#"))
@@ -225,11 +233,18 @@ async def test_a_rewind_to_the_start_and_a_fork_keep_the_history(engines):
         assert (await engine.run("desk", "b", session_id=session_id)).text == f"{SHOWN}|b"
 
 
-async def test_redaction_covers_the_history_and_the_copy_replays(engines):
+@pytest.mark.parametrize("on_busy", ["queue", "merge"])
+async def test_redaction_covers_the_history_and_the_copy_replays(engines, on_busy):
     class Case(BaseModel):
         surname: str = ""
 
-    flow = Flow("f", state=Case, sensitive=["surname", "city"], model=FunctionModel(lambda request: "Hello."))
+    flow = Flow(
+        "f",
+        state=Case,
+        sensitive=["surname", "city"],
+        on_busy=on_busy,
+        model=FunctionModel(lambda request: "Hello."),
+    )
     flow.step("only", prompt="Help.").tool(name="stay")(lambda ctx: goto("only"))
     history = [
         {"role": "system", "content": "The user is kim@example.com."},
