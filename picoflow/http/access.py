@@ -154,7 +154,7 @@ def roles_on(head: Head, actor: Actor) -> set[str]:
     if head.tenant != actor.tenant:
         return set()
     roles = {"owner": head.owner == actor.id, "operator": is_operator(actor)}
-    if (handover := head.handover) and not roles["owner"]:
+    if handover := head.handover:  # The engine refuses an owner who also has its role.
         has_taken_it = handover.taken_by is not None and handover.taken_by.id == actor.id
         roles["agent"] = has_taken_it if handover.role is None else handover.role in actor.roles
         roles["holder"] = has_taken_it and (roles["agent"] or roles["operator"])

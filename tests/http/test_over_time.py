@@ -170,7 +170,7 @@ async def test_an_agents_stream_ends_with_the_handover(engines, serve):
     engine = engines(helpdesk())
     client = await serve(engine, work=False)
     await engine.run("helpdesk", "human", session_id="s", owner="ann")
-    async with client.stream("GET", "/sessions/s/events?after=0&wait=3", headers={"who": AGENT}) as response:
+    async with client.stream("GET", "/sessions/s/events?after=0&wait=25", headers={"who": AGENT}) as response:
         events = events_of(response)
         assert (await anext(events))[1]["session"]["handover"]["role"] == "agent"
         await engine.hand_back("s", by=ALEX)

@@ -193,3 +193,13 @@ async def test_replay_notices_a_timer_hook_that_has_changed(everything):
         changed.on_event("nudge")(lambda ctx, data: None)
     report = await replay_here(changed, redact(everything))
     assert (report.status, everything.journal[report.divergence.revision - 1].kind) == ("diverged", "timer")
+
+
+async def test_a_secret_that_only_another_session_set_is_known_from_the_profile_that_was_read(engines):
+    engine = engines(flow)
+    await engine.run("helpdesk", "call_me adleZ", owner="ann")
+    for text in ("language", "I am Zelda"):
+        await engine.run("helpdesk", text, session_id="s", owner="ann")
+    clean = redact(await engine.get("s"))
+    assert "Zelda" not in clean.to_json()
+    assert (await replay_here(flow, clean)).status == "same"
