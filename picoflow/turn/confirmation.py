@@ -86,7 +86,7 @@ def decide_in_chat(root: Branch, approval_id: str, decision: Literal["approve", 
         if not (function and function.outcome_hook):  # This turn answers the refusal, so no other need.
             update_action(draft, action, deliver_at=None)
         elif draft.dispatch == "inline":
-            update_action(draft, action, awaited_by=draft.revision)
+            update_action(draft, action, awaited_by=draft.follows or draft.revision)
 
 
 def _answerable(root: Branch, approval_id: str) -> ApprovalRequest:

@@ -149,7 +149,6 @@ async def test_the_offline_rules_ask_again_when_a_message_is_unclear(desk, text)
     assert ([each.id for each in reply.approvals], desk.office.asked) == ([asked.approvals[0].id], [])
 
 
-@pytest.mark.xfail(strict=True, reason="With merging, the outcome of a refusal is left to a worker.")
 async def test_a_no_declines_and_a_later_yes_finds_nothing_to_confirm(desk):
     reply = await desk.say(ANN, "cancel A-1001", "No, thanks")
     assert (reply.text, reply.approvals) == ("The change was declined, so I have not made it.", [])

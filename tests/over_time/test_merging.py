@@ -297,6 +297,15 @@ async def test_only_a_message_that_stands_alone_can_consent(engines, store, text
     await assert_replays(flow, engine)
 
 
+@pytest.mark.parametrize(("answer", "status"), [("yes", "succeeded"), ("no", "rejected")])
+async def test_the_reply_to_an_answer_in_chat_tells_of_the_outcome(engines, answer, status):
+    flow, step, _ = merging(clerk())
+    cancelling(step, [], **ASK_IN_CHAT).on_outcome(lambda ctx, outcome: say(outcome.status))
+    await write(engine := engines(flow), "cancel 1")
+    assert (await write(engine, answer)).text == status
+    await assert_replays(flow, engine)
+
+
 async def test_a_yes_that_arrived_before_the_question_was_saved_is_no_consent(engines, store):
     flow, step, _ = merging(clerk())
     cancelling(step, cancelled := [], **ASK_IN_CHAT)
