@@ -38,7 +38,12 @@ class FlowLookups(FunctionRegistry[State]):
         A step of another flow is refused, even if this flow has one of the same name.
         """
         name = wanted if isinstance(wanted, str) else wanted.name
-        if isinstance(wanted, Step | DeclaredFunction | FlowLookups) and wanted not in self.steps:
+        if isinstance(wanted, FlowLookups):
+            raise FlowError(
+                f'Flow "{self.name}": {asker} was given the flow "{name}", which is not a step of this flow. '
+                "Make it one with `flow.subflow`, and use the step that this returns."
+            )
+        if isinstance(wanted, Step | DeclaredFunction) and wanted not in self.steps:
             raise FlowError(
                 f'Flow "{self.name}": {asker} was given "{name}", which is not a step of this flow. '
                 "Use a step that this flow declares."

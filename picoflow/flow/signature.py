@@ -119,6 +119,16 @@ class Signature:
             raise wrong from None
         return dict(zip(self.names, values.values(), strict=True))
 
+    def validate_data(self, data: Any, what: str) -> Any:
+        """Return the typed value for a hook's one argument, or raise `InvalidInput` that names `what`."""
+        try:
+            (value,) = self.validate({self.names[0]: data}).values()
+        except InvalidInput as error:
+            wrong = InvalidInput(f"{what} does not fit its hook. {error}")
+            wrong.detail = error.detail
+            raise wrong from None
+        return value
+
     def validate_one(self, name: str, value: Any) -> Any:
         """Return the typed value for the JSON of the argument `name`, or raise `InvalidInput`."""
         try:

@@ -183,7 +183,7 @@ def event(flows: Sequence[Flow], name: str, data: Any, limits: Limits) -> System
         raise InvalidInput(f'Flow "{flows[0].name}" has no event "{name}". {suggest(name, hooks)}')
     (data,) = hook.signature.bind([data], {}, limits.json_depth).values()
     data = payload(data, "data", limits)
-    hook.signature.validate({hook.signature.names[0]: data})
+    hook.signature.validate_data(data, f'The data of the event "{name}"')
     return SystemEvent(name, data)
 
 

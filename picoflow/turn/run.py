@@ -157,7 +157,7 @@ async def _run_on_error(turn: Turn, trigger: Trigger, error: Exception) -> bool:
 async def _handle_event(root: Branch, event: SystemEvent) -> Route | None:
     scope = _scope_for(root, event)
     hook = scope.flow.events[event.name]
-    (data,) = hook.signature.validate({hook.signature.names[0]: event.data}).values()
+    data = hook.signature.validate_data(event.data, f'The data of the event "{event.name}"')
     return root.check_route(await FlowContext(root).call_in(scope, hook.fn, data), "on_event")
 
 

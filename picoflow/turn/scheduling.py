@@ -25,7 +25,7 @@ def timer_call(
     (stored,) = hook.signature.bind([data], {}, limits.json_depth).values()
     if size_of(as_text(stored)) > limits.result_bytes:
         raise LimitExceeded(f"The timer's data is over {limits.result_bytes} bytes (Limits.result_bytes).")
-    hook.signature.validate({hook.signature.names[0]: stored})
+    hook.signature.validate_data(stored, f'The data of the timer for "{event}"')
     return TimerCall(
         key=event if key is None else check_name(key, "The key of ctx.schedule"),
         event=event,

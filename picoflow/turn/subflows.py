@@ -94,7 +94,7 @@ async def finish(root: Branch, route: Route) -> Route | None:
     name = path_of(root.scope.id)[-1]
     _leave(root)
     if isinstance(step := root.flow.find_step(name), SubFlow) and (hook := step.finish_hook):
-        (value,) = hook.signature.validate({hook.signature.names[0]: data}).values()
+        value = hook.signature.validate_data(data, f'The data that sub-flow "{name}" finished with')
         if onward := root.check_route(await call_on_loop(hook.fn, FlowContext(root), value), "on_finish"):
             return onward
     if isinstance(root.step, SubFlow):  # The outer flow began with it, and so has no step to carry on.

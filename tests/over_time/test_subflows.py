@@ -364,17 +364,20 @@ async def test_data_that_does_not_fit_on_finish_fails_the_turn_inside(engines):
     inner, ask = identifying(sensitive=["value"])
     ask.tool(name="bad")(lambda ctx: finish(data={"name": "x"}))
     await write(engine := engines(shop(inner)[0]), "sign_in")
-    with pytest.raises(TurnFailed, match="id: Field required"):
+    with pytest.raises(TurnFailed, match=r'sub-flow "verify" finished with.*id: Field required'):
         await write(engine, "bad")
     session = await engine.get("s")
     assert (session.step, session.sensitive) == ("verify.ask", ["value"])
 
 
-@pytest.mark.parametrize(("use", "cause"), [("goto", "not a step of this flow"), ("run", "goto")])
+@pytest.mark.parametrize(
+    ("use", "cause"), [("step", "not a step of this flow"), ("flow", "`flow.subflow`"), ("run", "goto")]
+)
 async def test_a_step_of_the_other_flow_cannot_be_reached_directly(engines, use, cause):
     inner, ask = identifying()
     flow, desk, _ = shop(inner)
-    desk.tool(name="jump", pure=True)(lambda ctx: goto(ask) if use == "goto" else ctx.run(flow.steps[1]))
+    target = {"step": ask, "flow": inner}.get(use)
+    desk.tool(name="jump", pure=True)(lambda ctx: goto(target) if target else ctx.run(flow.steps[1]))
     with pytest.raises(TurnFailed, match=cause):
         await write(engines(flow), "jump")
 

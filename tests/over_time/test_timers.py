@@ -171,6 +171,16 @@ async def test_cancelling_or_ending_the_session_clears_it(engines, store, clock,
     assert (await engine.work(), (await engine.get("s")).timers) == (0, [])
 
 
+async def test_an_outcome_that_comes_after_the_end_sets_none(engines):
+    flow, _ = nudging()
+    pay, heard = flow.effect(name="pay")(lambda ctx: "paid"), []
+    flow.on_message(lambda ctx, text: ctx.propose(pay) and finish())
+    pay.on_outcome(lambda ctx, outcome: heard.append(outcome.status) or ctx.schedule("nudge", after=HOUR))
+    await write(engine := engines(flow), "bye")
+    session = await engine.get("s")
+    assert (heard, session.status, session.timers) == (["succeeded"], "completed", [])
+
+
 async def test_a_copys_never_fires_even_after_a_rewind(engines, clock):
     flow, _ = nudging()
     reply = await write(engine := engines(flow, clock=clock), "remind")
@@ -258,7 +268,7 @@ async def test_one_whose_turn_goes_past_a_limit_is_parked_at_once(engines, clock
         ("nudge", {"at": datetime.fromisoformat("2031-01-01")}, "time zone"),
         ("nudge", {"after": HOUR, "at": datetime.fromisoformat("2031-01-01T00:00Z")}, "either after="),
         ("nudge", {"after": timedelta.max}, "9999"),
-        ("nudge", {"after": HOUR, "data": "seven"}, "wrong"),
+        ("nudge", {"after": HOUR, "data": "seven"}, 'timer for "nudge" does not fit'),
         ("nudge", {"after": HOUR, "key": ""}, "key"),
     ],
 )
