@@ -146,6 +146,34 @@ async def test_an_unclaimed_effect_waits_and_is_withdrawn_at_the_hand_back(engin
     assert (cancelled, (await engine.get("s")).actions[0].status) == ([], "cancelled")
 
 
+async def test_an_approval_with_bounds_does_not_outlast_the_hand_back(engines):
+    flow, step, _ = escalating(clerk())
+    flow.on_message(lambda ctx, text: setattr(ctx.state, "customer", text))
+    approval = Approval(role="supervisor", editable=["order_id"])
+    cancelling(step, cancelled := [], approval=approval, depends_on=lambda case: case.customer)
+    [asked] = (await write(engine := engines(flow, dispatch="worker"), "cancel 1")).approvals
+    await engine.decide("s", asked.id, "approve", by=KIM, bounds={"order_id": {"in": ["1", "2"]}})
+    await write(engine, "let me think")
+    session = await engine.get("s")
+    assert (session.actions[0].status, session.approvals[0].status) == ("superseded", "approved")
+    await engine.take_over("s", by=ALEX)
+    await engine.hand_back("s", by=ALEX)
+    assert len((await write(engine, "cancel 2")).approvals) == 1
+    await engine.work()
+    assert cancelled == []
+
+
+async def test_a_message_that_went_to_a_person_is_not_answered_after_the_hand_back(engines, clock):
+    flow, _, _ = escalating(listener(gates := gates_for("slow")), on_busy="merge")
+    turn = await started(write(engine := engines(flow, clock=clock), "slow"), gates["slow"])
+    await engine.take_over("s", by=ALEX)
+    await turn
+    gates["slow"].open()
+    await engine.hand_back("s", by=ALEX)
+    clock.advance(hours=1)
+    assert (await engine.work(), await transcript(engine)) == (0, ["slow"])
+
+
 async def test_a_claim_that_loses_the_race_with_a_takeover_runs_nothing(engines, store):
     flow, step, _ = escalating(clerk())
     cancelling(step, cancelled := [])
