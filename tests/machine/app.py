@@ -40,7 +40,7 @@ async def want(ctx, what: str):
 
 def declare(name, approval, **options):
     async def order(ctx, day: str, seats: int = 1):
-        return await ctx.deps.order(ctx.idempotency_key, ctx.action_id)
+        return await ctx.deps.order(ctx.idempotency_key, ctx.action_id, options.get("idempotent"))
 
     effect = flow.effect(name=name, approval=approval, depends_on=lambda wish: wish.day, **options)(order)
     effect.reconcile(lambda ctx, day, seats: ctx.deps.find(ctx.idempotency_key))

@@ -12,7 +12,8 @@ from picoflow.runtime.draft_runner import DraftRunner
 from picoflow.turn import confirmation
 from tests.kit import GUEST, KIM
 from tests.machine.app import HOUR
-from tests.machine.machine import BOOKINGS, Machine, explore
+from tests.machine.machine import BOOKINGS, Machine
+from tests.machine.world import explore
 
 pytestmark = pytest.mark.slow
 LEE = Actor("lee", roles=["supervisor"])
@@ -54,7 +55,7 @@ class ConsentMachine(Machine):
 
     @initialize(verb=st.sampled_from(["ask", "large"]), voids=st.booleans())
     def begin(self, verb, voids):
-        self.voids = voids
+        self.vendor.voids = voids
         self.write(f"{verb} fri", same_process=False)
 
     @rule(text=st.sampled_from(["ask mon", "ask fri", "large fri"]), same_process=st.booleans(), fault=DELAYS)
@@ -69,7 +70,7 @@ class ConsentMachine(Machine):
         vendor=Machine.VENDOR,
     )
     def answer(self, word, same_process, fault, vendor):
-        self.fault, self.at_vendor = fault, vendor
+        self.fault, self.vendor.mode = fault, vendor
         session, text = self.session(), f"{word} {len(self.on_screen)}"
         last = [each for each in session.messages if each.spoken][-1]
         self.on_screen[text] = [

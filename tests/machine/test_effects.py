@@ -3,7 +3,8 @@
 import pytest
 
 from picoflow_stores.memory import MemoryStore
-from tests.machine.machine import BOOKINGS, Machine, explore
+from tests.machine.machine import BOOKINGS, Machine
+from tests.machine.world import explore
 
 pytestmark = pytest.mark.slow
 
