@@ -126,7 +126,7 @@ def test_no_history_books_without_consent_and_each_replays_the_same():
     "fault",
     [
         (DraftRunner, "_with_arrival", lambda self, trigger, base: trigger),
-        (confirmation, "still_shown", lambda draft: {each.id for each in draft.actions.asked_in_chat()}),
+        (confirmation, "still_shown", lambda turn: {each.id for each in turn.draft.actions.asked_in_chat()}),
         (approvals, "has_approved", lambda approval, by: False),
     ],
     ids=["arrival is ignored", "what was said since is ignored", "one person counts twice"],

@@ -92,7 +92,7 @@ def _declare(flow, deeper):
         if verb in (*APPROVALS, "look"):
             with suppress(Retry):
                 ctx.propose(verb, day=day, tag=tag)
-        if verb == "prefer":
+        if verb == "prefer" and getattr(ctx.profile, day) != tag:
             setattr(ctx.profile, day, tag)
             ctx.log.info("preferred", what=[day, tag])
         if verb.startswith("later:"):

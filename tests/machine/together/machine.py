@@ -253,7 +253,7 @@ class TogetherMachine(World):
         self.nothing_has_gone_wrong()
         self.assert_only_expected_errors()
         assert all(task.done() for task in self.tasks), "a call never returned"
-        assert not self.ledger.profile.owed, "a change never reached the profile"
+        assert not self.ledger.profile.outstanding, "a change never reached the profile"
         for session in self.ledger.sessions.values():
             assert not self.ledger.messages[session.id].waiting, "a message was never answered"
             assert all(each.parked for each in session.timers) or session.handover, "a timer never fired"

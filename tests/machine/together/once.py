@@ -30,20 +30,25 @@ class Timers:
 
 
 class Profile:
-    """Each change sets one field to a tag, so each save of the profile must bring one that is owed."""
+    """Each change sets one field to a tag, so each save of the profile must bring one that is owed.
+
+    A change that comes late yields to a newer one, and its save then changes nothing.
+    """
 
     def __init__(self, breaches):
-        self.breaches, self.owed, self.fields, self.applied = breaches, Counter(), {}, 0
+        self.breaches, self.owed, self.fields, self.yielded = breaches, Counter(), {}, 0
+
+    @property
+    def outstanding(self):
+        return self.owed.total() - self.yielded
 
     def observe_session(self, head, commit):
         if not head.origin:
             self.owed.update(map(tuple, logged(commit, "preferred")))
 
     def observe_profile(self, fields):
-        changed = [(name, tag) for name, tag in fields.items() if self.fields.get(name, "") != tag]
-        # A message that failed and was sent again may set what it had set before.
-        changed = changed or [each for each in fields.items() if self.owed[each]][:1]
-        if len(changed) != 1 or not self.owed[changed[0]]:
-            self.breaches.append(f"the profile got a change twice, or one that no turn made: {changed}")
-        self.owed -= Counter(changed)
-        self.fields, self.applied = fields, self.applied + 1
+        changed = Counter(fields.items() - self.fields.items())
+        self.yielded += bool(fields and not changed)  # A profile is created empty.
+        unowed, self.owed, self.fields = changed - self.owed, self.owed - changed, fields
+        if unowed or self.outstanding < 0:
+            self.breaches.append(f"the profile got a change twice, or one that no turn made: {fields}")
