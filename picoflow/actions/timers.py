@@ -48,6 +48,21 @@ def set_timer(draft: Draft, call: TimerCall, scope: str | None, overdue_before: 
     draft.head.timers = [*draft.head.timers, timer]
 
 
+def postpone_event(draft: Draft, name: str, data: Any) -> None:
+    """Keep an event as a timer that is already due. It is no sub-flow's, so it is not lost if one is left."""
+    set_timer(
+        draft, TimerCall(key=_key_of_event(draft.revision), event=name, at=draft.now, data=data), None, None
+    )
+
+
+def is_postponed_event(timer: Timer) -> bool:
+    return timer.key == _key_of_event(timer.revision)
+
+
+def _key_of_event(revision: int) -> str:
+    return f"event at revision {revision}"
+
+
 def remove(draft: Draft, unwanted: Callable[[Timer], object]) -> None:
     if any(map(unwanted, draft.head.timers)):
         draft.head.timers = [timer for timer in draft.head.timers if not unwanted(timer)]

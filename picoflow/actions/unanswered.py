@@ -9,6 +9,8 @@ from picoflow.document.waiting import Unanswered
 
 MOST_TRIES = 3
 """How often a worker may begin to answer them."""
+_STRENGTH = {"goto": 0, "say": 1, "finish": 2, "hand_over": 2}
+"""A step must not run for a message that a guard has answered, and a reply must not undo a guard's exit."""
 
 
 def add(draft: Draft, seconds: float) -> None:
@@ -22,8 +24,10 @@ def add(draft: Draft, seconds: float) -> None:
 
 
 def keep_route(draft: Draft, route: RouteRecord) -> None:
-    if (waiting := draft.head.unanswered) and not waiting.route:
-        draft.head.unanswered = waiting.model_copy(update={"route": route})
+    """Keep the strongest of the routes that `on_message` gave, and of equals the first."""
+    if waiting := draft.head.unanswered:
+        strongest = max(filter(None, [waiting.route, route]), key=lambda each: _STRENGTH[each.kind])
+        draft.head.unanswered = waiting.model_copy(update={"route": strongest})
 
 
 def count_try(draft: Draft, seconds: float) -> None:

@@ -59,7 +59,7 @@ class Unanswered(Record):
     tries: int = 0
     """How many times a worker has begun to."""
     route: RouteRecord | None = None
-    """The first route that `on_message` gave for one of them, which the answer will follow."""
+    """The strongest route that `on_message` gave for any of them, which the answer will follow."""
 
 
 class ProfileChange(Record):

@@ -10,7 +10,9 @@ from picoflow.actions import cancellation, timers, unanswered
 from picoflow.document.journal import RouteRecord
 from picoflow.document.json_form import to_display_json
 from picoflow.document.json_values import replace_surrogates
+from picoflow.document.waiting import Unanswered
 from picoflow.flow.routes import Route
+from picoflow.flow.subflow import first_step
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.triggers import AnswerTrigger, Trigger, UserMessage, is_users_text, trigger_of
 
@@ -68,8 +70,28 @@ def keep_route(root: Branch, route: Route) -> None:
 
 def kept_route(turn: Turn) -> Route | None:
     """Return the route that `on_message` gave for one of the messages that this turn answers."""
-    waiting = turn.draft.base.head.unanswered
-    kept = waiting.route if waiting and turn.merged else None
-    if kept is None or kept.scope not in turn.scopes:
+    return _route_of(turn, turn.draft.base.head.unanswered) if turn.merged else None
+
+
+def _route_of(turn: Turn, waiting: Unanswered | None) -> Route | None:
+    if waiting is None or (kept := waiting.route) is None:
         return None
-    return Route(kept.kind, kept.step, kept.text, kept.data, role=kept.role, _scope=turn.scopes[kept.scope])
+    if (scope := turn.scopes.get(kept.scope)) and not scope.is_left:
+        return Route(kept.kind, kept.step, kept.text, kept.data, role=kept.role, _scope=scope)
+    # Its sub-flow has been left. A message that it answered is hidden from models, so its answer stands.
+    if kept.kind == "goto":
+        return None
+    return Route("say" if kept.kind == "finish" else kept.kind, None, kept.text, kept.data, role=kept.role)
+
+
+def memory_after(route: Route | None) -> str | None:
+    """Return the memory of the step that a kept route leads to, or None if it leads to none."""
+    return first_step(route._scope.step(route.step, "on_message")).memory if route and route.step else None
+
+
+def keep_together(root: Branch) -> None:
+    """Store this turn's message in the memory where the kept route will have all of them answered."""
+    if memory := memory_after(_route_of(root.turn, root.turn.draft.head.unanswered)):
+        for index, message in enumerate(root.messages):
+            if message.role == "user" and not message.branch:
+                root.update_message(index, memory=memory)

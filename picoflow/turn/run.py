@@ -6,7 +6,6 @@ from typing import Any
 from picoflow.actions import timers, unanswered
 from picoflow.actions.lifecycle import update_action
 from picoflow.document.actions import Action
-from picoflow.document.journal import TimerCall
 from picoflow.document.records import Visit
 from picoflow.document.subflows import local_name
 from picoflow.flow.functions import ActionDefinition
@@ -97,9 +96,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
         _store(root, trigger, route)
         return
     if kept := hearing.kept_route(root.turn):
-        route = kept
-        if kept.kind == "goto":
-            root.turn.merged_memory = first_step(kept._scope.step(kept.step, "on_message")).memory
+        route, root.turn.merged_memory = kept, hearing.memory_after(kept) or root.turn.merged_memory
     if not draft.base.started:
         entered = await enter_first_step(root)
         route = route or entered
@@ -115,11 +112,9 @@ def _store(root: Branch, trigger: Trigger, route: Route | None) -> None:
     draft = root.turn.draft
     if route:
         hearing.keep_route(root, route)
+    hearing.keep_together(root)
     if isinstance(trigger, SystemEvent):
-        call = TimerCall(
-            key=f"event at revision {draft.revision}", event=trigger.name, at=draft.now, data=trigger.data
-        )
-        timers.set_timer(draft, call, _scope_for(root, trigger).id, None)
+        timers.postpone_event(draft, trigger.name, trigger.data)
     if root.visits and not draft.base.started:  # A hook has run a nested step.
         draft.head.before_entry = True
     draft.result = "stored"
@@ -165,7 +160,8 @@ def _scope_for(root: Branch, event: SystemEvent) -> Scope:
     """Return the scope whose timer this is, or else the innermost one that has a hook for the event."""
     scopes = root.scope.chain()
     if isinstance(event, TimerTrigger):
-        owners = [timer.scope for timer in root.turn.draft.base.head.timers if timer.id == event.timer_id]
+        fired = [timer for timer in root.turn.draft.base.head.timers if timer.id == event.timer_id]
+        owners = [timer.scope for timer in fired if not timers.is_postponed_event(timer)]
         scopes = [scope for scope in scopes if scope.id in owners] or scopes
     for scope in reversed(scopes):
         if event.name in scope.flow.events:

@@ -240,11 +240,11 @@ async def test_the_next_message_answers_one_whose_caller_left(engines, store, on
     await assert_replays(flow, engine)
 
 
-async def test_each_is_screened_as_it_arrives_and_the_first_route_is_followed(engines):
+async def test_each_is_screened_as_it_arrives_and_its_route_is_followed(engines):
     flow, _, _ = merging(listener(gates := gates_for("card ****", "law")))
     legal = flow.step("legal", memory="legal")
     flow.on_message(lambda ctx, text: text.replace("4111", "****"))
-    flow.on_message(lambda ctx, text: {"law": goto(legal), "bye": finish("Bye.")}.get(text))
+    flow.on_message(lambda ctx, text: goto(legal) if text == "law" else None)
     engine = engines(flow)
     tasks = [
         await started(write(engine, text), gates[text.replace("4111", "****")])
@@ -252,8 +252,8 @@ async def test_each_is_screened_as_it_arrives_and_the_first_route_is_followed(en
     ]
     assert "4111" not in (await engine.get("s")).to_json()
     gates.clear()
-    replies = await asyncio.gather(*tasks, write(engine, "bye"))
-    assert {(each.step, each.text) for each in replies} == {("legal", "card ****+law")}
+    replies = await asyncio.gather(*tasks, write(engine, "so"))
+    assert {(each.step, each.text) for each in replies} == {("legal", "card ****+law+so")}
     await assert_replays(flow, engine)
 
 
