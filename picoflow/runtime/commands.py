@@ -97,9 +97,10 @@ class Commands:
             edit(draft, self._config.flows.get(draft.head.flow))
             return not draft.empty
 
+        earlier_work = self._locks.work_on(session_id)
         snapshot, has_changed = await self._repository.commit_with_retry(snapshot, kind, edit_as_actor)
         if kind == "rewind":
-            self._locks.cancel_work_on(session_id)
+            self._locks.cancel(earlier_work, snapshot)
         self._locks.notice(snapshot)
         reply = await self._repository.read(snapshot, EngineCall(snapshot.revision).reply)
         return reply if has_changed else reply.model_copy(update=_NOTHING_SAID)
@@ -206,8 +207,9 @@ class Commands:
                 cancellation.end_session(draft, "cancelled", reason)
 
         snapshot = await self._repository.load(session_id)
+        earlier_work = self._locks.work_on(session_id)
         snapshot, _ = await self._repository.commit_with_retry(snapshot, "cancel", edit)
-        self._locks.cancel_work_on(session_id)
+        self._locks.cancel(earlier_work, snapshot)
         return Cancellation.of(await self._repository.read(snapshot, Snapshot.whole_head))
 
     async def delete(self, session_id: str, *, force: bool) -> None:

@@ -192,10 +192,21 @@ class SessionLocks:
     def _tokens(self, session_id: str) -> list[CancelToken]:
         return self._locks[session_id].tokens if session_id in self._locks else []
 
-    def cancel_work_on(self, session_id: str) -> None:
-        """Cancel this process's turns and jobs now, without waiting for the next poll."""
-        for token in self._tokens(session_id):
-            token.cancel()
+    def work_on(self, session_id: str) -> list[CancelToken]:
+        """Return the tokens of this process's turns and jobs, for a stop that is about to be saved."""
+        return list(self._tokens(session_id))
+
+    def cancel(self, earlier_work: list[CancelToken], stopped: Snapshot) -> None:
+        """Cancel this process's turns and jobs now, without waiting for the next poll.
+
+        Work that began during the save goes on if it has seen the stop. Its message may be stored already,
+        and would be answered by a worker after its caller was told that it was cancelled.
+        """
+        for token in self._tokens(stopped.head.id):
+            if token in earlier_work:
+                token.cancel()
+            else:
+                token.update_from(stopped)
 
     def _schedule_poll(self, session_id: str, entry: _SessionLock) -> None:
         def poll() -> None:
