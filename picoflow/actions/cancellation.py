@@ -91,11 +91,17 @@ def _close_unanswered(draft: Draft, how: Closing) -> None:
 
 
 def mark_as_copy(draft: Draft, origin: Origin) -> None:
-    """Mark the session as an import or a fork, and leave nothing in it for a worker to do."""
-    draft.head.origin = origin
+    """Mark the session as an import or a fork, and leave nothing in it for a worker to do.
+
+    It gets the idle time that was left at its last revision, however long ago that was.
+    """
+    head = draft.head
+    head.origin = origin
+    if head.expires_at and head.status == "running":
+        head.expires_at += draft.now - (head.handover.since if head.handover else head.updated_at)
     _cancel_all_actions(draft, "this session is a copy")
     _close_unanswered(draft, "stopped")
-    draft.head.handover = None
+    head.handover = None
     for action in draft.actions.in_play():
         if action.status == "running":
             transition(draft, action, "unknown", "it was running when this copy was made")

@@ -15,6 +15,9 @@ from picoflow.document.undone import Undone
 from picoflow.document.waiting import Timer
 from picoflow.errors import InvalidInput, RewindRefused
 
+_MOST_NAMED = 10
+"""A model is told of each effect in a notice of its own as well, so none is missed."""
+
 
 def rewind(draft: Draft, revision: int, *, force: bool, idle_ttl: timedelta | None) -> str | None:
     """Make the draft a rewind to `revision`. Return what the model must be told, if it was forced."""
@@ -23,9 +26,8 @@ def rewind(draft: Draft, revision: int, *, force: bool, idle_ttl: timedelta | No
         raise InvalidInput(f'Session "{head.id}" has revisions 1 to {base.revision}, not {revision}.')
     then, since = base.head_at(revision), base.entries_since(revision + 1)
     if (happened := _what_stands(draft, revision, since)) and not force:
-        named = "; ".join(happened[:10])
         raise RewindRefused(
-            f'Session "{head.id}" cannot go back to revision {revision}. Since then: {named}.'
+            f'Session "{head.id}" cannot go back to revision {revision}. Since then: {_listed(happened)}.'
         )
     draft.input = {"revision": revision, "forced": bool(happened)}
     timers = _timers_to_keep(draft, then, since)
@@ -41,12 +43,17 @@ def rewind(draft: Draft, revision: int, *, force: bool, idle_ttl: timedelta | No
             head.expires_at = draft.now + idle_ttl
     if not happened:
         return None
-    return f"The conversation was taken back to this point, but this did happen: {'; '.join(happened)}."
+    return f"The conversation was taken back to this point, but this did happen: {_listed(happened)}."
+
+
+def _listed(happened: list[str]) -> str:
+    more = [f"and {len(happened) - _MOST_NAMED} more"] if len(happened) > _MOST_NAMED else []
+    return "; ".join([*happened[:_MOST_NAMED], *more])
 
 
 def _what_stands(draft: Draft, revision: int, since: Sequence[JournalEntry]) -> list[str]:
-    """Describe what has happened since the revision, and cannot be taken back."""
-    found = []
+    """Describe what has happened since the revision, and cannot be taken back. Effects come first."""
+    effects, others = [], []
     for entry in since:
         action = (
             draft.actions.get(entry.input.get("action_id")) if entry.kind in ("claim", "delivery") else None
@@ -54,16 +61,16 @@ def _what_stands(draft: Draft, revision: int, since: Sequence[JournalEntry]) -> 
         if entry.failed:
             continue
         if action and action.kind == "effect" and entry.kind == "delivery":
-            found.append(
+            effects.append(
                 f'the outcome of the effect "{action.name}" was delivered at revision {entry.revision}'
             )
         elif action and action.kind == "effect" and _claims(action, entry.revision):
-            found.append(f'the effect "{action.name}" was started at revision {entry.revision}')
+            effects.append(f'the effect "{action.name}" was started at revision {entry.revision}')
         elif entry.kind in ("event", "timer"):
-            found.append(f'the {entry.kind} "{entry.input["event"]}" came at revision {entry.revision}')
+            others.append(f'the {entry.kind} "{entry.input["event"]}" came at revision {entry.revision}')
         elif any(change["path"].startswith("/handover") for change in entry.patch):
-            found.append(f"there was a handover at revision {entry.revision}")
-    return found
+            others.append(f"there was a handover at revision {entry.revision}")
+    return effects + others
 
 
 def _claims(action: Action, revision: int) -> bool:
