@@ -175,9 +175,9 @@ class Snapshot:
         self.history.require_keys([key := keys.for_request(request_id)])
         found = None
         for entry in map(self.entry_at, self.history.loaded_with(key, self.revision)):
-            # A message that was stored for merging is stored again only if its answer then failed.
+            # A message that was stored for merging is taken again only if its answer then failed.
             if not entry.follows and (
-                found is None or found.failed or entry.result == found.result == "stored"
+                found is None or found.failed or (found.result == "stored" and not entry.failed)
             ):
                 found = entry
         return found

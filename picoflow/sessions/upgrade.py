@@ -29,4 +29,5 @@ async def upgrade_and_expire(
         states.update(read)
     if due_work(snapshot.head, repository.now(), *EXPIRIES):
         snapshot, _ = await repository.commit_with_retry(snapshot, "expiry", expire)
-    return snapshot
+    # Either commit may have lost its race to a turn, whose change the next one must not carry into its own.
+    return await apply_profile_change(repository, snapshot)
