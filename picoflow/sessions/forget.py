@@ -1,9 +1,8 @@
 """Deleting all that a store has of one owner."""
 
 from picoflow.document.change import Version
-from picoflow.errors import InvalidDocument, SessionConflict
+from picoflow.errors import IncompatibleSession, InvalidDocument, SessionConflict
 from picoflow.search import profile_id
-from picoflow.sessions.heads import head_by_id
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Query, Store, offers, search_all
 
@@ -25,15 +24,10 @@ async def forget_owner(repository: SessionRepository, owner: str, tenant: str | 
         for session_id, version in found:
             if version and await repository.delete(session_id, expected=version):
                 deleted += 1
-            elif head := await head_by_id(store, session_id):  # Its id may be someone else's by now.
-                deleted += (head.owner, head.tenant) == (owner, tenant) and await repository.delete(
-                    session_id
-                )
-            # A row that names no owner is theirs only by the word of a search that no wrapper has changed.
-            elif (version or offers(store, "search_due")) and await repository.delete(session_id):
-                deleted += 1
-            elif version is None:
+            elif (is_theirs := await _is_theirs(store, (session_id, version), owner, tenant)) is None:
                 kept.append(session_id)
+            elif is_theirs:
+                deleted += await repository.delete(session_id)
         await store.delete(profile_id(owner, tenant))
         seen.update(found)  # A store's index may lag, and list a session for a while after it has gone.
         listed = await _find(store, owner, tenant)
@@ -45,6 +39,20 @@ async def forget_owner(repository: SessionRepository, owner: str, tenant: str | 
                 )
             return deleted
     raise SessionConflict("The owner keeps starting sessions. Stop their requests, and forget them again.")
+
+
+async def _is_theirs(store: Store, found: _Found, owner: str, tenant: str | None) -> bool | None:
+    """Look again at a session that is damaged or has changed, since its id may be someone else's by now.
+
+    The answer is None if nothing tells whose it is.
+    """
+    session_id, version = found
+    try:
+        stored = await store.load(session_id)
+        return stored is not None and (stored.head.owner, stored.head.tenant) == (owner, tenant)
+    except (IncompatibleSession, InvalidDocument):
+        # A row that names no owner is theirs only by the word of a search that no wrapper has changed.
+        return True if version or offers(store, "search_due") else None
 
 
 async def _find(store: Store, owner: str, tenant: str | None) -> list[_Found]:

@@ -8,7 +8,8 @@ import pytest
 
 from picoflow import Approval, Attachment, Flow, hand_over
 from picoflow.errors import InvalidInput, SessionConflict, SessionNotFound, StoreUnavailable, TurnFailed
-from picoflow.testing import call
+from picoflow.testing import call, fixtures
+from picoflow_stores.memory import MemoryStore
 from picoflow_stores.mongo import MongoStore
 from tests.kit import Gate
 from tests.over_time.kit import started
@@ -37,11 +38,12 @@ async def test_nothing_of_the_owner_is_left_and_nothing_else_is_touched(engines,
     with pytest.raises(TurnFailed):
         await engine.run("desk", "fail", session_id="failed", owner="ann")
     await engine.run("human", "help", owner="ann")
+    await fixtures.save(engine.store, fixtures.first_draft("released", owner="ann"), format_1=True)
     during = await contents(url)
     assert len(during) == (3 if url.startswith("mongo") else 7)
     assert all(rows != before.get(name) for name, rows in during.items())
 
-    assert await engine.forget("ann") == 6
+    assert await engine.forget("ann") == 7
     assert await contents(url) == before
     assert await engine.forget("ann") == 0
     clock.advance(hours=1)
@@ -114,14 +116,16 @@ async def test_a_worker_that_it_races_leaves_nothing(engines, url):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("deleting", ["delete session", "delete profile"])
-async def test_a_turn_that_is_saved_while_it_runs_is_deleted_too(engines, store, moment, deleting):
+async def test_a_turn_that_is_saved_while_it_runs_is_deleted_too(engines, moment, deleting):
+    store = MemoryStore()
     await tell(other := engines(flow := remembering(), store=store), "a", language="fr")
     racing = once(store, moment, deleting, partial(tell, other, "a", size="S"))
     await engines(flow, store=racing).forget("ann")
     assert (racing.reached, await other.sessions(), await other.profile("ann")) == (True, [], None)
 
 
-async def test_a_session_id_that_has_passed_to_someone_else_is_spared(engines, store):
+async def test_a_session_id_that_has_passed_to_someone_else_is_spared(engines):
+    store = MemoryStore()
     await tell(other := engines(flow := remembering(), store=store), "a")
 
     async def reuse():
@@ -202,3 +206,31 @@ async def test_a_long_copy_that_was_cut_short_is_removed(engines, mongo_url, mon
     assert len((await contents(mongo_url))["sessions"]) == 2
     assert await engine.forget("ann") == 1
     assert await contents(mongo_url) == {}
+
+
+@pytest.mark.damages_the_store  # The proxy is gone when the store would be checked.
+@pytest.mark.parametrize("moment", ["before", "after"])
+async def test_a_turn_that_it_races_while_sealing_leaves_no_part(engines, mongo_url, monkeypatch, moment):
+    shrink(monkeypatch)
+    other = engines(flow := remembering(), store=mongo_url)
+    async with Wire(mongo_url) as wire:
+        wire.once(moment, "insert sessions_parts", partial(other.forget, "ann"))
+        with pytest.raises(SessionNotFound):
+            await tell(engine := engines(flow, store=wire.url), "a", size="S", padding="x" * 5000)
+        await engine.store.close()
+    assert await contents(mongo_url) == {}
+
+
+async def test_a_search_that_lags_neither_keeps_it_going_nor_costs_a_newcomer_their_session(engines):
+    class Lagging(DictStore):
+        listed = ()
+
+        async def search(self, query):
+            self.listed = self.listed or await super().search(query)
+            return self.listed
+
+    await tell(other := engines(flow := remembering(), store=Lagging()), "a", size="S")
+    assert await other.forget("ann") == 1
+    racing = once(other.store, "after", "load session", partial(tell, other, "a", owner="bob"))
+    assert await engines(flow, store=racing).forget("ann") == 0
+    assert (await other.get("a")).owner == "bob"

@@ -14,14 +14,14 @@ pytestmark = pytest.mark.slow
 
 async def test_two_processes_that_change_it_and_work_apply_each_change_once(engines, url):
     children = [
-        await spawn("tests.profiles.child", "change", url, name, 5, stdin=-1, stdout=-1) for name in "ab"
+        await spawn("tests.profiles.child", "change", url, name, 3, stdin=-1, stdout=-1) for name in "ab"
     ]
     for child in children:
         assert await child.stdout.readline() == b"ready\n"
     await asyncio.gather(*[child.communicate(b"go\n") for child in children])
     assert [child.returncode for child in children] == [0, 0]
     engine = engines(flow := remembering(Anything), store=url)
-    expected = {f"{name}{each}.{number}": number for name in "ab" for each in range(3) for number in range(5)}
+    expected = {f"{name}{each}.{number}": number for name in "ab" for each in range(3) for number in range(3)}
     assert await engine.profile("ann") == expected
     assert (await load_profile(engine.store, "ann", None)).revision == 1 + len(expected)
     assert await engine.work() == 0

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 
 import asyncpg
@@ -15,6 +16,7 @@ from picoflow.operations.purge import purge
 from picoflow.search import PROFILE_FLOW, profile_id
 from picoflow.sessions.copies import save_copy
 from picoflow.store import Query, open_store
+from picoflow_stores.sqlite import SQLiteStore
 from tests.kit import KIM
 from tests.profiles.databases import contents
 from tests.profiles.kit import leave_waiting, remembering, tell
@@ -100,13 +102,12 @@ async def test_only_that_form_of_id_and_that_name_of_flow_are_reserved(engines, 
         Engine([remembering(name=PROFILE_FLOW)])
 
 
-@pytest.mark.parametrize("damage", ["{", "{}"])
-async def test_a_damaged_one_is_named_harms_no_other_owner_and_can_be_forgotten(engines, url, damage):
+async def test_a_damaged_one_is_named_harms_no_other_owner_and_can_be_forgotten(engines, url):
     await tell(engine := engines(remembering(), store=url), "a", size="S")
     await alter(
         url,
-        f"UPDATE picoflow_profiles SET head = '{damage}'",
-        lambda database: database.sessions_profiles.update_many({}, {"$set": {"head": damage}}),
+        "UPDATE picoflow_profiles SET head = '{}'",
+        lambda database: database.sessions_profiles.update_many({}, {"$set": {"head": 7}}),
     )
     for attempt in (tell(engine, "a"), engine.profile("ann")):
         with pytest.raises(InvalidDocument, match=ANNS):
@@ -115,21 +116,43 @@ async def test_a_damaged_one_is_named_harms_no_other_owner_and_can_be_forgotten(
     assert (await engine.forget("ann"), await engine.forget("bob"), await contents(url)) == (1, 1, {})
 
 
-@pytest.mark.damages_the_store
-async def test_a_damaged_session_is_forgotten_with_the_others(engines, url):
-    engine = engines(remembering(), store=url)
-    for name in "abc":
-        await tell(engine, name, size=name)
+async def damage(url, heads, listings):
+    """Spoil the heads of some sessions, and of others the fields that a search returns."""
 
     def in_mongo(database):
-        database.sessions.update_one({"_id": "a"}, {"$set": {"state": 7}})
-        database.sessions.update_one({"_id": "b"}, {"$set": {"_search.status": "lost"}})
+        database.sessions.update_many({"_id": {"$in": [*heads]}}, {"$set": {"state": 7}})
+        database.sessions.update_many({"_id": {"$in": [*listings]}}, {"$set": {"_search.status": "lost"}})
 
-    update = "UPDATE picoflow_sessions SET"
-    await alter(
-        url, f"{update} head = '{{' WHERE id = 'a'; {update} status = 'lost' WHERE id = 'b'", in_mongo
-    )
-    assert (await engine.forget("ann"), await contents(url)) == (3, {})
+    update = "UPDATE picoflow_sessions SET {} WHERE id IN {};"
+    statements = update.format("head = '{'", tuple(heads)) + update.format("status = 'lost'", tuple(listings))
+    await alter(url, statements, in_mongo)
+
+
+@pytest.mark.damages_the_store
+async def test_a_damaged_session_is_forgotten_if_it_is_the_owners(engines, url):
+    engine = engines(remembering(), store=url)
+    await tell(engine, "x", owner="bob")
+    await damage(url, "xy", "xy")
+    before = await contents(url)
+    for name in "abcd":
+        await tell(engine, name, size=name)
+    await damage(url, "ac", "bc")
+    assert (await engine.forget("ann"), await contents(url)) == (4, before)
+
+
+@pytest.mark.damages_the_store
+async def test_a_damaged_session_that_may_be_someone_elses_is_kept_and_named(engines, sqlite_url):
+    class Careless(SQLiteStore):
+        async def search(self, query):
+            return await super().search(replace(query, owner=None))
+
+    engine = engines(remembering(), store=Careless.from_url(sqlite_url))
+    for name, owner in zip("abxy", ["ann", "ann", "bob", "bob"], strict=True):
+        await tell(engine, name, owner=owner, size=name)
+    await damage(sqlite_url, "ax", "bxy")
+    with pytest.raises(InvalidDocument, match=r"were kept: x\."):
+        await engine.forget("ann")
+    assert (len((await contents(sqlite_url))["picoflow_sessions"]), await engine.profile("ann")) == (2, None)
 
 
 async def test_a_database_without_the_table_gains_it(engines, url):

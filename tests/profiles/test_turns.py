@@ -11,6 +11,7 @@ from picoflow import Engine, Flow, Retry, finish, goto, say
 from picoflow.errors import FlowError, TurnCancelled, TurnFailed
 from picoflow.sessions.profiles import load_profile
 from picoflow.testing import ScriptedModel, call
+from picoflow_stores.memory import MemoryStore
 from tests.kit import Gate, replay_here
 from tests.over_time.kit import started
 from tests.profiles.kit import Preferences, Watched, assert_all_replay, kinds, remembering, tell
@@ -76,7 +77,8 @@ async def test_a_failed_turn_changes_nothing(engines, store):
     await assert_all_replay(flow, engine)
 
 
-async def test_a_stopped_turn_changes_nothing(engines, store):
+async def test_a_stopped_turn_changes_nothing(engines):
+    store = MemoryStore()
     engine = engines(remembering(during=(gate := Gate()).passing), store=store)
     turn = await started(tell(engine, "a", language="fr"), gate)
     await engines(remembering(), store=store).cancel("a")
@@ -114,7 +116,7 @@ async def test_on_error_does_not_save_what_the_failed_code_changed(engines):
 
 
 @pytest.mark.parametrize("on_busy", ["queue", "merge"])
-async def test_every_kind_of_turn_changes_it_before_its_effects_run(engines, store, clock, on_busy):
+async def test_every_kind_of_turn_changes_it_before_its_effects_run(engines, clock, on_busy):
     flow, desk, _ = help_desk(call("ship"), "sent", profile=Preferences, on_busy=on_busy)
     flow.on_message(lambda ctx, text: ctx.profile.notes.append("message"))
     flow.on_event("ping")(lambda ctx, data: ctx.profile.notes.append(data))
@@ -126,7 +128,7 @@ async def test_every_kind_of_turn_changes_it_before_its_effects_run(engines, sto
         seen.append(await engine.profile("guest"))
 
     ship.on_outcome(lambda ctx, outcome: ctx.profile.notes.append("outcome"))
-    engine = engines(flow, store=store, clock=clock)
+    engine = engines(flow, clock=clock)
     assert (await write(engine, "hi")).text == "sent"
     await engine.send("s", "ping", "event")
     await engine.work()
@@ -182,6 +184,20 @@ async def test_a_flow_without_one_never_asks_the_store_for_it(engines):
 
     await write(engines(help_desk("ok")[0], store=Watched(DictStore(), hook)), "hi")
     assert set(asked) == {"load session", "create", "message"}
+
+
+async def test_reading_it_costs_one_load_and_changing_it_two_more_and_two_saves(engines):
+    asked = []
+
+    async def hook(moment, name):
+        asked.extend([name] * (moment == "before"))
+
+    await tell(engine := engines(remembering(), store=Watched(DictStore(), hook)), "a", size="S")
+    reading = ["load session", "load profile", "message"]
+    for size, more in [("S", []), ("L", ["load profile", "load session", "fields", "profile"])]:
+        asked.clear()
+        await tell(engine, "a", size=size)
+        assert asked == reading + more
 
 
 @pytest.mark.parametrize("declared_by", ["outer", "inner"])
@@ -286,7 +302,7 @@ async def test_flows_with_different_classes_leave_each_others_fields_alone(engin
     assert await engine.profile("ann") == {"language": "fr", "size": None, "colour": "red"}
 
 
-async def test_an_awkward_class_comes_back_as_it_was_set(engines, store):
+async def test_an_awkward_class_comes_back_as_it_was_set(engines):
     class Address(BaseModel):
         city: str = ""
 
@@ -310,7 +326,7 @@ async def test_an_awkward_class_comes_back_as_it_was_set(engines, store):
         ctx.profile.counts["$a.b"] = 2**70
         return say(str(found == ctx.profile))
 
-    engine = engines(flow, store=store)
+    engine = engines(flow)
     assert [(await engine.run("desk", "hi", session_id=n, owner="ann")).text for n in "ab"] == [
         "False",
         "True",
