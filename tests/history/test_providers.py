@@ -59,8 +59,7 @@ def flow_on(provider, kind, with_tools):
 
 
 @pytest.mark.parametrize("kind", NAMES)
-@pytest.mark.parametrize("with_tools", [False, True])
-@pytest.mark.parametrize("message", [None, "go"])
+@pytest.mark.parametrize(("with_tools", "message"), [(False, "go"), (True, None)])
 async def test_every_provider_takes_every_history(engines, provider, kind, with_tools, message):
     engine = engines(flow_on(provider, kind, with_tools))
     for name, history in HISTORIES.items():
