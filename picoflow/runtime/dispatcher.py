@@ -127,6 +127,9 @@ class Dispatcher:
             snapshot = await self._run_turn(runner, snapshot, None)
         return await self._repository.reload(snapshot), not runner.was_taken
 
+    def has_jobs_in_line(self, session_id: str) -> bool:
+        return session_id in self._waiting
+
     def only_waits_for_job_slots(self, found: Summary) -> bool:
         """Return whether all that is due in a session is jobs which this process has in line already.
 

@@ -28,6 +28,8 @@ class Worker:
         self._busy: set[str] = set()
         self._skip_until: dict[str, float] = {}
         self._timeouts_in_a_row = 0
+        self._has_rivals = False
+        """Whether this pass has found that someone else had done a session's work."""
         self._resume_after: Place | None = None
         """The last session that was started, if timeouts then ended the pass."""
 
@@ -66,6 +68,7 @@ class Worker:
 
     async def _start_due_sessions(self, tasks: list[asyncio.Task[int]], stop: asyncio.Event | None) -> None:
         last_started, self._resume_after, self._timeouts_in_a_row = self._resume_after, None, 0
+        self._has_rivals = False
         async for found in self._due_sessions(last_started):
             if found.id in self._busy or found.id in self._skip_until:
                 continue
@@ -89,7 +92,7 @@ class Worker:
         config, store = self._services.config, self._services.repository.store
         flows, now, seen = list(config.flows), config.now(), set[str]()
         for after in [resume_after, None] if resume_after else [None]:
-            async for found in due_sessions(store, flows, now, after):
+            async for found in due_sessions(store, flows, now, after, lambda: self._has_rivals):
                 if found.id not in seen:
                     seen.add(found.id)
                     yield found
@@ -98,6 +101,7 @@ class Worker:
         try:
             done = await self._dispatcher.run_due_work(session_id, tasks)
             self._timeouts_in_a_row = 0
+            self._has_rivals |= not done and not self._dispatcher.has_jobs_in_line(session_id)
             return done
         except SessionNotFound:
             return 0

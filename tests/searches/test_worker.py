@@ -96,6 +96,37 @@ async def test_a_worker_takes_its_own_flows_oldest_first(engines, store, clock, 
     assert (await engine.work(), noting.saved) == (7, "FgDeBca")
 
 
+async def test_a_worker_that_meets_another_leaves_the_order_for_that_pass(engines, store, clock, monkeypatch):
+    monkeypatch.setattr("picoflow.sessions.due._PAGE", 20)
+    names = "abcdefghijklmnopqrstuvwxyz"
+    for name in names:
+        await expiring(store, name, 0)
+    noting, gate = Noting(store), Gate()
+    store.after["search_due" if offers(store, "search_due") else "search"] = gate.passing
+    engine = engines(idle_flow("f"), store=noting, clock=clock, limits=ONE_AT_A_TIME)
+    working = asyncio.ensure_future(engine.work())
+    await gate.reached()
+    await engines(store=store, clock=clock).cancel("a", end=True)
+    gate.open()
+    assert (await working, sorted(noting.saved[:19])) == (25, [*names[1:20]])
+    assert noting.saved != names[1:]
+
+    noting.saved = ""
+    for name in names.upper():
+        await expiring(store, name, 0)
+    assert (await engine.work(), noting.saved) == (26, names.upper())
+
+
+async def test_jobs_that_are_only_started_do_not_look_like_another_worker(engines, store, clock):
+    gate, done = Gate(), []
+    gate.open()
+    engine = engines(busy_flow(gate, done), store=store, clock=clock, dispatch="worker", limits=ONE_AT_A_TIME)
+    for name in "abcdefghij":
+        await engine.run("busy", name, session_id=name)
+    await engine.work()
+    assert "".join(done) == "abcdefghij"
+
+
 async def test_another_flows_due_sessions_cost_one_search(engines, store, clock):
     worker = engines(idle_flow("f"), store=store, clock=clock)
     of_two_flows = engines(idle_flow("f"), idle_flow("g"), store=store, clock=clock)
