@@ -18,6 +18,7 @@ check: .venv/.dev-installed
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.compare --chart docs/turn-time.png
 	.venv-bench/bin/python -m benchmarks.growth
+	.venv-bench/bin/python -m benchmarks.timers
 	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
 
