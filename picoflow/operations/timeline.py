@@ -76,6 +76,9 @@ def change_as_text(change: dict[str, Any]) -> str:
 def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
     """Yield everything that happened in one commit, in the order in which to tell it."""
     entry = commit.journal[0]
+    if entry.kind == "create" and commit.messages:
+        yield from _history(commit.messages)
+        commit = commit.model_copy(update={"messages": ()})
     for message in commit.messages:
         if message.role == "user" and not message.branch:
             yield Fact(type="message", what=_how_it_was_written(commit, message), text=message.content)
@@ -109,6 +112,16 @@ def facts_of(session: Session, commit: CommitRecords) -> Iterator[Fact]:
             yield Fact(type="change", what=f"the session became {change['value']}")
         elif top in ("state", "step_states"):
             yield Fact(type="change", what=top, text=change_as_text(change))
+
+
+def _history(messages: Sequence[Message]) -> Iterator[Fact]:
+    """Yield the messages with which a session began, in order. The engine made none of them."""
+    yield Fact(type="message", what="it began with a history, in which nothing ran")
+    speakers = {"user": "the user", "assistant": "the assistant", "tool": "a tool", "notice": "the system"}
+    for message in messages:
+        calls = [f"[calls {call.name} {as_details(call.args)}]" for call in message.calls]
+        what = f"from {speakers[message.role]}" + " (kept from models)" * message.hidden
+        yield Fact(type="message", what=what, text=" ".join([message.content, *calls]).strip(), level=1)
 
 
 def _how_it_was_written(commit: CommitRecords, message: Message) -> str:
