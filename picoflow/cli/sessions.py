@@ -236,6 +236,8 @@ async def migrate(
         show(
             f"Copied {report.copied}, found {report.already_there} already there, verified {report.verified}."
         )
+        if report.profiles:
+            show(f"Profiles copied or already there: {report.profiles}.")
     for name, problem in report.problems.items():
         warn(f"{name}: {problem}")
     if report.problems:

@@ -17,7 +17,7 @@ from picoflow.search import PROFILE_FLOW, profile_id
 from picoflow.sessions.copies import save_copy
 from picoflow.store import Query, open_store
 from picoflow_stores.sqlite import SQLiteStore
-from tests.kit import KIM
+from tests.kit import KIM, cli
 from tests.profiles.databases import contents
 from tests.profiles.kit import leave_waiting, remembering, tell
 from tests.stores.dict_store import DictStore
@@ -174,6 +174,12 @@ async def test_changing_stores_takes_it_along_with_what_it_has_applied(engines, 
         assert (report.verified, report.profiles, report.problems) == (3, 2, {})
     assert await new.work() == 1
     assert (await new.profile("ann"), await new.profile("bob", "acme")) == ({"language": "de"}, {"size": "L"})
+
+
+async def test_the_command_that_changes_stores_counts_them(engines, tmp_path):
+    source, target = (f"sqlite:///{tmp_path}/{name}.db" for name in ("old", "new"))
+    await tell(engines(remembering(), store=source), "a", size="S")
+    assert "Profiles copied or already there: 1." in cli("sessions", "migrate", source, target).stdout
 
 
 async def test_changing_stores_does_not_overwrite_one_that_has_moved_on(engines):
