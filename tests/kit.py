@@ -163,7 +163,8 @@ async def replay_here(flow, session):
 
 
 def environment(**more):
-    return {**os.environ, "PYTHONPATH": str(ROOT), **more}
+    packages = os.pathsep.join(str(ROOT / folder) for folder in ("", "stores", "flows"))
+    return {**os.environ, "PYTHONPATH": packages, **more}
 
 
 def cli(*args, stdin="", expect=0, **env):
