@@ -1,5 +1,6 @@
 """A flow as a step of another."""
 
+import asyncio
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,8 +10,8 @@ from pydantic import BaseModel
 from picoflow import Approval, Engine, Flow, finish, goto, hand_over, say
 from picoflow.errors import FlowError, IncompatibleSession, InvalidInput, StaleDecision, TurnFailed
 from picoflow.testing import FunctionModel, call
-from tests.kit import KIM, replay_here
-from tests.over_time.kit import ALEX, recording, transcript
+from tests.kit import KIM, Gate, replay_here
+from tests.over_time.kit import ALEX, recording, started, transcript
 from tests.turn.kit import ASK_IN_CHAT, asked_ids, assert_replays, cancelling, help_desk, write
 
 HOUR = timedelta(hours=1)
@@ -261,6 +262,36 @@ async def test_its_state_is_kept_until_its_actions_close_and_their_routes_are_ig
     assert (ran, seen, reply.text) == (["1"], [(1, 1)], "at verify.ask")
     assert [each.state for each in (await engine.get("s")).subflows] == [{"tries": 0}]
     await assert_replays(flow, engine)
+
+
+async def test_its_timers_go_when_it_is_left_even_if_its_state_is_kept(engines):
+    inner, ask = identifying()
+    cancelling(ask, [], **SUPERVISED | {"depends_on": None})
+    inner.on_event("nudge")(lambda ctx, data: say("Still there?"))
+    ask.on_enter(lambda ctx: ctx.schedule("nudge", after=HOUR))
+    await talk(engine := engines(shop(inner)[0]), "sign_in", "cancel_order 1", "code 42")
+    session = await engine.get("s")
+    assert ([each.left for each in session.subflows], session.timers) == ([True], [])
+
+
+async def test_a_rewind_to_before_it_keeps_its_state_for_an_effect_that_is_running(engines):
+    inner, ask = identifying()
+    gate = Gate()
+    ask.effect(name="pay")(lambda ctx: gate.passing())
+    before = await write(engine := engines(flow := shop(inner)[0]), "hello")
+    await talk(engine, "sign_in", "code 1")
+    paying = await started(write(engines(flow, store=engine.store), "pay"), gate)
+    await engine.rewind("s", before.revision, force=True)
+    session = await engine.get("s")
+    assert (session.step, [(each.left, each.state) for each in session.subflows]) == (
+        "desk",
+        [(True, {"tries": 1})],
+    )
+    gate.open()
+    await asyncio.gather(paying, return_exceptions=True)
+    await write(engine, "hello")
+    session = await engine.get("s")
+    assert (session.actions[0].status, session.subflows) == ("succeeded", [])
 
 
 async def test_its_cancel_and_its_jobs_results_are_its_own(engines):
