@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import os
 import shutil
+import signal
 import uuid
 from contextlib import AsyncExitStack, nullcontext
 from urllib.parse import urlsplit
@@ -9,6 +11,7 @@ import asyncpg
 import pymongo
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from mongomock_motor import AsyncMongoMockClient
 
 from picoflow import Engine
@@ -22,6 +25,11 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of every local module that is imported. The examples would then depend
+# on which tests ran before, and change with any edit, in spite of the seed.
+providers._get_local_constants = providers.Constants
+# A shell's background job ignores Ctrl-C. Its children would too, and a test that sends one would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pymongo_leak.mend()
 
 MONGO = os.environ.get("PICOFLOW_TEST_MONGO")
@@ -48,6 +56,12 @@ def pytest_collection_modifyitems(items):
         on_a_server = any(params.get(name) in ("mongo", "postgres") for name in ("url", "new_store"))
         if on_a_server and item.path.parent.name != "stores":
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Keep the collector from walking every imported module and collected test, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,11 +13,13 @@ from picoflow.turn import confirmation
 from tests.kit import GUEST, KIM
 from tests.machine.app import HOUR
 from tests.machine.machine import BOOKINGS, Machine
-from tests.machine.world import explore
+from tests.machine.world import explore, play
 
 pytestmark = pytest.mark.slow
 LEE = Actor("lee", roles=["supervisor"])
 DELAYS = st.sampled_from([None, ("message", "hangs before")]) | Machine.FAULTS
+SIGNERS = st.sampled_from([[KIM, LEE], [LEE, KIM], [KIM, KIM], [LEE], [GUEST]])
+SEATS = st.sampled_from([None, None, None, 2])
 
 
 class ConsentMachine(Machine):
@@ -101,12 +103,14 @@ class ConsentMachine(Machine):
     def a_person_asks_something_else(self):
         self.start(self.engine("worker").post("s", "Is that all", by=KIM))
 
+    @rule(people=SIGNERS, seats=SEATS, fault=Machine.FAULTS)
+    def request_and_sign(self, people, seats, fault):
+        """Left to chance, few large requests would still be waiting when people come to sign."""
+        self.request("large fri", same_process=False, fault=None)
+        self.sign(people, seats, fault)
+
     @precondition(lambda self: any(each.live for each in self.stored[max(self.stored)].approvals))
-    @rule(
-        people=st.sampled_from([[KIM, LEE], [LEE, KIM], [KIM, KIM], [LEE], [GUEST]]),
-        seats=st.sampled_from([None, None, None, 2]),
-        fault=Machine.FAULTS,
-    )
+    @rule(people=SIGNERS, seats=SEATS, fault=Machine.FAULTS)
     def sign(self, people, seats, fault):
         """The last of these people may correct the request."""
         self.fault = fault
@@ -122,16 +126,36 @@ def test_no_history_books_without_consent_and_each_replays_the_same():
     assert BOOKINGS["ask"] > 10 and BOOKINGS["large"] > 3, BOOKINGS  # so that it cannot pass by never booking
 
 
+def a_yes_overtakes_its_question(machine):
+    machine.begin("ask", voids=True)
+    machine.say_yes_too_early("mon", same_process=False)
+
+
+def a_yes_answers_something_else(machine):
+    machine.begin("ask", voids=True)
+    machine.a_person_asks_something_else()
+    machine.answer("yes", same_process=False, fault=None, vendor="answers")
+
+
+def one_person_signs_twice(machine):
+    machine.begin("large", voids=True)
+    machine.sign([KIM, KIM], seats=None, fault=None)
+
+
+def everything_is_shown(turn):
+    return {each.id for each in turn.draft.actions.asked_in_chat()}
+
+
 @pytest.mark.parametrize(
-    "fault",
+    ("history", "fault"),
     [
-        (DraftRunner, "_with_arrival", lambda self, trigger, base: trigger),
-        (confirmation, "still_shown", lambda turn: {each.id for each in turn.draft.actions.asked_in_chat()}),
-        (approvals, "has_approved", lambda approval, by: False),
+        (a_yes_overtakes_its_question, (DraftRunner, "_with_arrival", lambda self, trigger, base: trigger)),
+        (a_yes_answers_something_else, (confirmation, "still_shown", everything_is_shown)),
+        (one_person_signs_twice, (approvals, "has_approved", lambda approval, by: False)),
     ],
-    ids=["arrival is ignored", "what was said since is ignored", "one person counts twice"],
 )
-def test_the_machine_notices_a_planted_fault(monkeypatch, fault):
+def test_the_machine_notices_a_planted_fault(monkeypatch, history, fault):
+    play(ConsentMachine, history)
     monkeypatch.setattr(*fault)
     with pytest.raises(AssertionError, match="without a standing approval"):
-        explore(ConsentMachine, 2000)
+        play(ConsentMachine, history)

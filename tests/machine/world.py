@@ -160,6 +160,15 @@ class World(RuleBasedStateMachine):
             self.runner.close()
 
 
+def play(kind, history):
+    """Make the moves of one fixed history on a new machine, and then its closing checks."""
+    machine = kind()
+    try:
+        history(machine)
+    finally:
+        machine.teardown()
+
+
 def explore(machine, histories, steps=16):
     """It stops at the first breach, so a test that expects one can allow many histories.
 
