@@ -7,7 +7,7 @@ run: .venv/.installed
 	$(BIN)/picoflow demo
 
 test: .venv/.dev-installed
-	$(BIN)/pytest -n 2 $(if $(PICOFLOW_TEST_ALL),,-m "not slow")
+	$(BIN)/pytest -n 3 $(if $(PICOFLOW_TEST_ALL),,-m "not slow")
 
 check: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -67,6 +67,7 @@ async def attempt(client, line, who):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("new_store", ["memory", "postgres"], indirect=True)
 async def test_every_route_against_every_caller(engines, store, serve):
     client = await serve(engines(guarded_shop(), store=store))
     found = {line: [await attempt(client, line, who) for who in CALLERS] for line in TABLE}
