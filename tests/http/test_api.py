@@ -67,9 +67,8 @@ async def attempt(client, line, who):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("new_store", ["memory", "postgres"], indirect=True)
-async def test_every_route_against_every_caller(engines, store, serve):
-    client = await serve(engines(guarded_shop(), store=store))
+async def test_every_route_against_every_caller(engines, sqlite_url, serve):
+    client = await serve(engines(guarded_shop(), store=sqlite_url))
     found = {line: [await attempt(client, line, who) for who in CALLERS] for line in TABLE}
     assert found == {line: [*statuses, 404, 404, 404] for line, statuses in TABLE.items()}
     for path, sees in (

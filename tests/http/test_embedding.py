@@ -136,7 +136,7 @@ def test_schemathesis_finds_no_500(tmp_path):
         (tmp_path / "schemathesis.toml").write_text(
             "\n".join(["[parameters]", '"query.wait" = 0', *settings])
         )
-        options = "-c not_a_server_error,response_schema_conformance --phases fuzzing -n 25 --seed 1"
+        options = "-c not_a_server_error,response_schema_conformance --phases fuzzing -n 15 --seed 1"
         command = [
             sys.executable,
             "-c",

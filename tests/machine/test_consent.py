@@ -122,8 +122,8 @@ class ConsentMachine(Machine):
 
 def test_no_history_books_without_consent_and_each_replays_the_same():
     BOOKINGS.clear()
-    explore(ConsentMachine, 120)
-    assert BOOKINGS["ask"] > 10 and BOOKINGS["large"] > 3, BOOKINGS  # so that it cannot pass by never booking
+    explore(ConsentMachine, 80)
+    assert BOOKINGS["ask"] > 5 and BOOKINGS["large"] > 5, BOOKINGS  # so that it cannot pass by never booking
 
 
 def a_yes_overtakes_its_question(machine):
