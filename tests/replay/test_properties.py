@@ -46,7 +46,7 @@ def behaviour(session):
 def test_unchanged_code_always_replays_the_same():
     seen = Counter()
 
-    @settings(max_examples=80)
+    @settings(max_examples=120)
     @given(PROGRAMS)
     def check(program):
         session = asyncio.run(record(program))
@@ -67,7 +67,7 @@ def test_unchanged_code_always_replays_the_same():
 def test_a_mutation_that_changes_what_a_flow_does_always_diverges():
     verdicts = Counter()
 
-    @settings(max_examples=80)
+    @settings(max_examples=120)
     @given(PROGRAMS, st.randoms(use_true_random=False))
     def check(program, random):
         mutant = random.choice(list(mutations(program)))
