@@ -9,13 +9,13 @@ import asyncio
 import gc
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from benchmarks import large_sessions
 from benchmarks.command import figures, parse_arguments, print_table, progress
@@ -55,6 +55,10 @@ class Result(NamedTuple):
     title: str
     target: str
     cell: str
+
+
+S = TypeVar("S")
+Part = Callable[[Server, S, AsyncExitStack], AsyncIterator[Result]]
 
 
 def ratio(title: str, most: float, small: list[float], large: list[float], unit: str = "ms") -> Result:
@@ -229,20 +233,25 @@ async def searches(server: Server, sizes: Sizes, stack: AsyncExitStack) -> Async
 PARTS = {part.__name__: part for part in (actions, turns, state, searches)}
 
 
-async def main(parts: list[str], stores: list[str], sizes: Sizes) -> None:
+async def measure(heading: str, parts: Mapping[str, Part[S]], stores: list[str], sizes: S) -> None:
+    """Run each part on each store, and print the results as one table."""
     cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for part in parts:
-        # The memory store has no bytes to count, and the rows are in the order of the first store.
+    for name, part in parts.items():
+        # The memory store lacks some rows, and the rows are in the order of the first store.
         for store in sorted(stores, key=lambda store: store == "memory"):
-            progress(f"{part} on {TITLES[store]}")
+            progress(f"{name} on {TITLES[store]}")
             with running(store) as server:
                 async with AsyncExitStack() as stack:
-                    async for title, target, cell in PARTS[part](server, sizes, stack):
+                    async for title, target, cell in part(server, sizes, stack):
                         cells[title, target][store] = cell
             gc.unfreeze()
     progress("done")
     rows = [[*row, *[found.get(store, "") for store in stores]] for row, found in cells.items()]
-    print_table(["Against ourselves", "target", *[TITLES[store] for store in stores]], rows)
+    print_table([heading, "target", *[TITLES[store] for store in stores]], rows)
+
+
+async def main(parts: list[str], stores: list[str], sizes: Sizes) -> None:
+    await measure("Against ourselves", {name: PARTS[name] for name in parts}, stores, sizes)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,10 @@
 
 import argparse
 import asyncio
-import gc
 import json
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
@@ -14,8 +13,8 @@ from functools import partial
 from typing import cast
 
 from benchmarks import copying, growth, timer_app
-from benchmarks.command import figures, parse_arguments, print_table, progress
-from benchmarks.databases import TITLES, Server, running
+from benchmarks.command import figures, parse_arguments
+from benchmarks.databases import TITLES, Server
 from benchmarks.growth import Result, alternating, ratio, require
 from benchmarks.timer_app import NUDGE, flow, next_week
 from benchmarks.workload import history, save_copy, stored
@@ -143,18 +142,7 @@ PARTS = {part.__name__: part for part in (idle, burst)}
 
 
 async def main(parts: list[str], stores: list[str], sizes: Sizes) -> None:
-    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for part in parts:
-        for store in stores:
-            progress(f"{part} on {TITLES[store]}")
-            with running(store) as server:
-                async with AsyncExitStack() as stack:
-                    async for title, target, cell in PARTS[part](server, sizes, stack):
-                        cells[title, target][store] = cell
-            gc.unfreeze()
-    progress("done")
-    rows = [[*row, *[found.get(store, "") for store in stores]] for row, found in cells.items()]
-    print_table(["Timers", "target", *[TITLES[store] for store in stores]], rows)
+    await growth.measure("Timers", {name: PARTS[name] for name in parts}, stores, sizes)
 
 
 if __name__ == "__main__":
