@@ -1,6 +1,7 @@
 """The shortest histories in which two features meet. Every one is run, so none depends on the seed."""
 
 from tests.machine.together.machine import TogetherMachine
+from tests.machine.world import play
 
 MOMENTS = {
     "an effect is being claimed": ("as_an_effect_starts", "free", False),
@@ -17,10 +18,11 @@ MOMENTS = {
 
 
 def meet(moment, meanwhile):
-    machine, (name, *args) = TogetherMachine(), MOMENTS[moment]
-    try:
+    name, *args = MOMENTS[moment]
+
+    def history(machine):
         machine.begin("merge", "inline", voids=True, depth=1)
         getattr(machine, name)(*args, then=(meanwhile, "chat", "fri", 1))
         machine.send_again(1, (1, None, "answers"))
-    finally:
-        machine.teardown()
+
+    play(TogetherMachine, history)
