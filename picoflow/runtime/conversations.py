@@ -29,11 +29,8 @@ class Conversations:
         self._services, self._dispatcher = services, dispatcher
 
     async def take_message(self, incoming: IncomingMessage, stream: ReplyStream | None = None) -> Reply:
-        services, session_id, merges = (
-            self._services,
-            incoming.identity.session_id,
-            bool(incoming.trigger.merges),
-        )
+        services, session_id = self._services, incoming.identity.session_id
+        merges = bool(incoming.trigger.merges)
         call = EngineCall(0, incoming.request_id, incoming.expected_revision, stream, incoming.deps)
         runner = TurnRunner(services, call, incoming.trigger)
         try:

@@ -71,10 +71,10 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
     if unknown := options.keys() - RunOptions.__optional_keys__:
         hint = suggest(option := unknown.pop(), RunOptions.__optional_keys__)
         raise TypeError(f'run() and stream() have no option "{option}". {hint}')
-    session_id, message = (
-        options.get("session_id"),
-        _user_message(text, options.get("attachments", ()), limits),
-    )
+    session_id = options.get("session_id")
+    message = _user_message(text, options.get("attachments", ()), limits)
+    if flow.on_busy == "merge" and message.text is not None:
+        message = replace(message, merges=True)
     return IncomingMessage(
         flow=flow,
         identity=Identity(
@@ -83,9 +83,7 @@ def incoming_message(flow: Flow, text: str | None, options: RunOptions, limits: 
             tenant=optional_name(options.get("tenant"), "tenant"),
             context=mapping(options.get("context"), "context", limits),
         ),
-        trigger=replace(message, merges=True)
-        if flow.on_busy == "merge" and message.text is not None
-        else message,
+        trigger=message,
         request_id=optional_name(options.get("request_id"), "request_id"),
         expected_revision=options.get("expected_revision"),
         may_create=options.get("create", True),

@@ -89,12 +89,8 @@ def migrate(draft: Draft, flow: Flow) -> None:
     innermost = entered[-1].id if entered else None
     steps[innermost] = local_name(head.step)
     old = _migrated(head, flow, head, steps[None])
-    steps[None], head.flow_version, head.state, head.step_states = (
-        old.step,
-        flow.version,
-        old.state,
-        old.step_states,
-    )
+    steps[None] = old.step
+    head.flow_version, head.state, head.step_states = flow.version, old.state, old.step_states
     entries = []
     for entry in head.subflows:
         inner = _flow_of(head, flow, entry)
