@@ -77,8 +77,8 @@ async def run_agent(service: Service, request: Request, body: RunInput) -> Respo
     if any(each.status == "resolved" and each.payload is None for each in body.resume or ()):
         raise InvalidInput('A resolved interrupt needs a payload, such as {"approved": true}.')
     sdk = _import_sdk()
-    message = _new_message(body, service.thread_session_id(flow, body.thread_id))
-    thread = await service.open_thread(
+    message = _new_message(body, service.threads.thread_session_id(flow, body.thread_id))
+    thread = await service.threads.open_thread(
         flow, body.thread_id, to_send=message is not None, to_decide=bool(body.resume)
     )
     events = _AgentRun(sdk, thread, body, message).events()

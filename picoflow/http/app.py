@@ -30,10 +30,10 @@ from picoflow.http.access import (
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.parsing import parse_input
 from picoflow.http.problems import problem_response
-from picoflow.http.rest import openapi
-from picoflow.http.rest import routes as rest
+from picoflow.http.rest import approvals, inspection, openapi, sessions
+from picoflow.http.rest.exchange import json_response
 from picoflow.http.rest.schemas import Health
-from picoflow.http.service import Service
+from picoflow.http.service import RequestContext, Service
 from picoflow.runtime.tasks import BackgroundTasks
 
 _CONTENT_SECURITY_POLICY = (
@@ -44,7 +44,7 @@ _CONTENT_SECURITY_POLICY = (
 
 def all_endpoints() -> list[Endpoint]:
     """Return the endpoints of every protocol. Each of them requires authentication."""
-    return [*rest.endpoints(), *agui.endpoints()]
+    return [*sessions.endpoints(), *approvals.endpoints(), *inspection.endpoints(), *agui.endpoints()]
 
 
 def create_app(
@@ -101,14 +101,14 @@ def create_app(
         parsed = await parse_input(
             request, endpoint.request_model, engine.limits, optional_body=endpoint.optional_body
         )
-        return await endpoint.handler(Service(engine, auth, request_tasks), request, parsed)
+        return await endpoint.handler(Service(RequestContext(engine, auth, request_tasks)), request, parsed)
 
     async def serve_health(request: Request) -> Response:
         await engine.sessions(limit=1)  # This raises if the store does not answer.
-        return rest.json_response(Health())
+        return json_response(Health())
 
     async def serve_openapi(request: Request) -> Response:
-        return rest.json_response(openapi.describe(endpoints, request.scope.get("root_path", "")))
+        return json_response(openapi.describe(endpoints, request.scope.get("root_path", "")))
 
     def route(path: str, serve: Callable[[Request], Awaitable[Response]], methods: list[str]) -> Route:
         async def endpoint(request: Request) -> Response:

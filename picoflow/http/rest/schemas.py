@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, StrictBool, StrictInt
 
-from picoflow.actions import approvals, claims
+from picoflow.actions import claims
 from picoflow.document.records import Attachment, Record, Status
-from picoflow.http.views import ApprovalView, MessageView
+from picoflow.http.views import MessageView
 from picoflow.store import Summary
 
 Remark = Annotated[str, Field(max_length=500)]
@@ -37,13 +37,6 @@ class NewMessage(Record):
 class StopRequest(Record):
     reason: Remark = ""
     end: StrictBool = False
-
-
-class Decision(Record):
-    decision: approvals.Decision
-    note: Remark = ""
-    args: dict[str, Any] | None = None
-    bounds: dict[str, dict[Literal["min", "max", "in"], Any]] | None = None
 
 
 class Resolution(Record):
@@ -92,22 +85,9 @@ class MessagePage(Record):
     limit: PageSize = 100
 
 
-class ApprovalPage(Record):
-    order: Literal["newest", "oldest"] = "newest"
-    cursor: str | None = Field(
-        default=None, description="With `order=oldest`, the `next` of the page before."
-    )
-    limit: PageSize = 100
-
-
 class EventOptions(Record):
     after: int | None = Field(default=None, ge=0, description="A revision. `Last-Event-ID` overrides it.")
     wait: float = Field(default=300, ge=0, le=300, description="Seconds until the stream ends.")
-
-
-class DocumentOptions(Record):
-    redact: bool = False
-    revision: int | None = Field(default=None, ge=1)
 
 
 # Responses. The models inside them are in `views.py`, which every protocol shares.
@@ -121,11 +101,6 @@ class Sessions(Record):
 class Messages(Record):
     items: list[MessageView]
     next: int | None
-
-
-class Approvals(Record):
-    items: list[ApprovalView]
-    next: str | None
 
 
 class Health(Record):

@@ -1,27 +1,20 @@
-"""The REST routes. Each handler translates between HTTP and one operation of the `Service`.
-
-A handler's name and docstring are published in the OpenAPI description, as the operation's id and summary.
-"""
+"""The REST routes on which a session is started, continued, read and changed."""
 
 from functools import reduce
 from operator import getitem
 from typing import Any, Unpack
 
-from pydantic_core import to_json
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
 from picoflow.document.cancellation import Cancellation
-from picoflow.document.json_values import check_name
-from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.parsing import whole_number
 from picoflow.http.rest import cursors, schemas, sse
+from picoflow.http.rest.exchange import etag, idempotency_key_of, json_response, session_id_of
 from picoflow.http.service import AuthorizedTurn, MessageOptions, Service
 from picoflow.http.views import ReplyView, SessionView
-from picoflow.operations.explain import Explanation
 
 
 def endpoints() -> list[Endpoint]:
@@ -73,10 +66,6 @@ def endpoints() -> list[Endpoint]:
         ),
         Endpoint("POST", f"{session}/posts", post_message, schemas.NewPost, ReplyView),
         Endpoint("POST", f"{session}/rewind", rewind_session, schemas.Rewind, ReplyView),
-        Endpoint("GET", "/approvals", list_approvals, schemas.ApprovalPage, schemas.Approvals),
-        Endpoint("POST", session + "/approvals/{approval_id}", decide_approval, schemas.Decision, ReplyView),
-        Endpoint("GET", f"{session}/document", get_document, schemas.DocumentOptions, Session),
-        Endpoint("GET", f"{session}/explanation", get_explanation, schemas.NoInput, Explanation),
         Endpoint(
             "POST", session + "/actions/{action_id}/resolve", resolve_action, schemas.Resolution, ReplyView
         ),
@@ -88,7 +77,7 @@ async def create_session(service: Service, request: Request, body: schemas.NewSe
     """Start a session that the caller owns. With no message, the flow speaks first."""
     if not service.has_flow(body.flow):
         raise InvalidInput("There is no such flow.")
-    key = _idempotency_key(request)
+    key = idempotency_key_of(request)
     turn = await service.start_session(body.flow, key)
     response = await _take_turn(
         request, turn, body.message, 201, request_id=key, attachments=body.attachments
@@ -99,11 +88,11 @@ async def create_session(service: Service, request: Request, body: schemas.NewSe
 
 async def send_message(service: Service, request: Request, body: schemas.NewMessage) -> Response:
     """Take a turn. It is saved even if the connection drops."""
-    turn = await service.continue_session(_session_id(request))
+    turn = await service.continue_session(session_id_of(request))
     tag = request.headers.get("if-match", "*")
     options = MessageOptions(
         expected_revision=None if tag == "*" else whole_number(tag.removeprefix("W/").strip('"'), "If-Match"),
-        request_id=_idempotency_key(request),
+        request_id=idempotency_key_of(request),
         attachments=body.attachments,
     )
     return await _take_turn(request, turn, body.message, 200, **options)
@@ -120,11 +109,11 @@ async def list_sessions(service: Service, request: Request, query: schemas.Sessi
 async def get_session(service: Service, request: Request, query: schemas.Selection) -> Response:
     """Where a session stands. `select` gives only those paths; an operator may select `state` too."""
     if query.select is not None:
-        fields, revision = await service.get_session_fields(_session_id(request))
+        fields, revision = await service.get_session_fields(session_id_of(request))
         return json_response(_select(fields, query.select), revision=revision)
-    view = await service.get_session(_session_id(request))
-    if request.headers.get("if-none-match") == _etag(view.revision):
-        return Response(status_code=304, headers={"ETag": _etag(view.revision)})
+    view = await service.get_session(session_id_of(request))
+    if request.headers.get("if-none-match") == etag(view.revision):
+        return Response(status_code=304, headers={"ETag": etag(view.revision)})
     return json_response(view, revision=view.revision)
 
 
@@ -132,7 +121,7 @@ async def list_messages(service: Service, request: Request, query: schemas.Messa
     """The conversation as the user saw it, the oldest first."""
     # One message more than the page holds tells whether there is a next page, and where it starts.
     found, revision = await service.list_messages(
-        _session_id(request), start=query.cursor, limit=query.limit + 1
+        session_id_of(request), start=query.cursor, limit=query.limit + 1
     )
     cursor = found[-1].number if len(found) > query.limit else None
     return json_response(schemas.Messages(items=found[: query.limit], next=cursor), revision=revision)
@@ -140,7 +129,7 @@ async def list_messages(service: Service, request: Request, query: schemas.Messa
 
 async def watch_session(service: Service, request: Request, query: schemas.EventOptions) -> Response:
     """An `update` event for what commits later, from any worker. Its id is the revision."""
-    feed = await service.watch(_session_id(request))
+    feed = await service.watch(session_id_of(request))
     last_seen = request.headers.get("last-event-id")
     after = whole_number(last_seen, "Last-Event-ID") if last_seen else query.after
     after = feed.revision if after is None else min(after, feed.revision)
@@ -149,79 +138,43 @@ async def watch_session(service: Service, request: Request, query: schemas.Event
 
 async def cancel_session(service: Service, request: Request, body: schemas.StopRequest) -> Response:
     """Stop the session's turns and actions."""
-    return json_response(await service.cancel(_session_id(request), reason=body.reason, end=body.end))
+    return json_response(await service.cancel(session_id_of(request), reason=body.reason, end=body.end))
 
 
 async def take_over_session(service: Service, request: Request, body: schemas.NoInput) -> Response:
     """For the handover's role and operators: take the session. Its flow is silent until it is handed back."""
-    reply = await service.take_over(_session_id(request))
+    reply = await service.take_over(session_id_of(request))
     return json_response(reply, revision=reply.revision)
 
 
 async def hand_back_session(service: Service, request: Request, body: schemas.HandBack) -> Response:
     """Give the session back to its flow, and withdraw the effects that were not yet claimed."""
-    reply = await service.hand_back(_session_id(request), note=body.note)
+    reply = await service.hand_back(session_id_of(request), note=body.note)
     return json_response(reply, revision=reply.revision)
 
 
 async def post_message(service: Service, request: Request, body: schemas.NewPost) -> Response:
     """For the person who has taken the session over: write to the user."""
-    reply = await service.post(_session_id(request), body.message)
+    reply = await service.post(session_id_of(request), body.message)
     return json_response(reply, revision=reply.revision)
 
 
 async def rewind_session(service: Service, request: Request, body: schemas.Rewind) -> Response:
     """Go back to a revision. An owner may only if the flow is rewindable, and never with `force`."""
-    reply = await service.rewind(_session_id(request), body.revision, force=body.force)
+    reply = await service.rewind(session_id_of(request), body.revision, force=body.force)
     return json_response(reply, revision=reply.revision)
-
-
-async def list_approvals(service: Service, request: Request, query: schemas.ApprovalPage) -> Response:
-    """The pending approvals that the caller may decide."""
-    after = cursors.approval_in(query.cursor) if query.cursor else None
-    found = await service.list_approvals(order=query.order, after=after, limit=query.limit)
-    goes_on = query.order == "oldest" and len(found) == query.limit
-    cursor = cursors.after_approval(found[-1]) if goes_on else None
-    return json_response(schemas.Approvals(items=found, next=cursor))
-
-
-async def decide_approval(service: Service, request: Request, body: schemas.Decision) -> Response:
-    """Approve, reject or revoke one approval."""
-    approval_id = request.path_params["approval_id"]
-    reply, revision = await service.decide(_session_id(request), approval_id, **dict(body))
-    return json_response(reply, revision=revision)
-
-
-async def get_document(service: Service, request: Request, query: schemas.DocumentOptions) -> Response:
-    """For operators: the whole document."""
-    session = await service.get_document(_session_id(request), revision=query.revision, redacted=query.redact)
-    return await run_in_threadpool(json_response, session, revision=session.revision)
-
-
-async def get_explanation(service: Service, request: Request, query: schemas.NoInput) -> Response:
-    """For operators: the timeline, and the causes of each action and error."""
-    explanation, revision = await service.get_explanation(_session_id(request))
-    return await run_in_threadpool(json_response, explanation, revision=revision)
 
 
 async def resolve_action(service: Service, request: Request, body: schemas.Resolution) -> Response:
     """For operators: settle an unknown effect, a parked outcome, or a parked timer by its id."""
-    reply = await service.resolve(_session_id(request), request.path_params["action_id"], **dict(body))
+    reply = await service.resolve(session_id_of(request), request.path_params["action_id"], **dict(body))
     return json_response(reply, revision=reply.revision)
 
 
 async def delete_session(service: Service, request: Request, query: schemas.NoInput) -> Response:
     """For operators: delete a session, unless an effect of its is running or unknown."""
-    await service.delete(_session_id(request))
+    await service.delete(session_id_of(request))
     return Response(status_code=204)
-
-
-def json_response(body: Any, status: int = 200, *, revision: int | None = None) -> Response:
-    """Return `body` as JSON that no cache may keep. The session's `revision` becomes the ETag."""
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    if revision:
-        headers["ETag"] = _etag(revision)
-    return Response(to_json(body), status, headers, "application/json")
 
 
 async def _take_turn(
@@ -244,16 +197,3 @@ def _select(fields: dict[str, Any], paths: str) -> dict[str, Any]:
         raise InvalidInput(
             f"select has a path that is not there. It may begin with: {', '.join(fields)}."
         ) from None
-
-
-def _session_id(request: Request) -> str:
-    return str(request.path_params["session_id"])
-
-
-def _idempotency_key(request: Request) -> str | None:
-    key = request.headers.get("idempotency-key")
-    return None if key is None else check_name(key, "Idempotency-Key")
-
-
-def _etag(revision: int) -> str:
-    return f'"{revision}"'
