@@ -1,38 +1,50 @@
 // The HTTP routes. They are one level up from this page, wherever the app is mounted.
+//
+// A call fails with an Error that has the problem's `status`, `code` and `actions`. If no answer came, it has
+// `lost` in their place: the server may or may not have done what was asked.
+
+import { parseJson } from "./json.js";
+
+export const sessionPath = (id) => `sessions/${encodeURIComponent(id)}`;
+
+const refusal = (problem) => Object.assign(new Error(problem.detail), problem);
+const lost = () => Object.assign(new Error("The server cannot be reached."), { lost: true });
 
 export function client(demoActor) {
-  async function send(path, { body, headers, signal } = {}) {
-    const response = await fetch(`../${path}`, {
-      method: body ? "POST" : "GET",
-      body: body && JSON.stringify(body),
-      headers: { "Content-Type": "application/json", ...(demoActor && { "X-Demo-Actor": demoActor }), ...headers },
-      signal,
-    }).catch((error) => {
-      throw signal?.aborted ? error : new Error("The server cannot be reached.");
+  const orLost = (promise, signal) =>
+    promise.catch((error) => {
+      throw signal?.aborted ? error : lost();
     });
+
+  async function send(path, { body, method = body ? "POST" : "GET", headers, signal } = {}) {
+    const all = { "Content-Type": "application/json", ...(demoActor && { "X-Demo-Actor": demoActor }), ...headers };
+    const response = await orLost(fetch(`../${path}`, { method, body: JSON.stringify(body), headers: all, signal }), signal);
     if (response.ok) return response;
-    throw problem(await response.json().catch(() => ({ detail: response.statusText, status: response.status })));
+    if (response.headers.get("Content-Type") === "application/problem+json") throw refusal(await orLost(response.json(), signal));
+    // The answer is a proxy's. One that gave up waiting does not know what the server did.
+    throw response.status >= 500 ? lost() : refusal({ status: response.status, detail: `The server answered ${response.status}.` });
+  }
+
+  async function json(path, body, options = {}) {
+    const response = await send(path, { body, ...options });
+    return parseJson(await orLost(response.text(), options.signal));
   }
 
   async function* events(path, options = {}) {
     const response = await send(path, { ...options, headers: { Accept: "text/event-stream", ...options.headers } });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", part; !(part = await reader.read()).done; ) {
+    for (let rest = "", part; !(part = await orLost(reader.read(), options.signal)).done; ) {
       const frames = (rest + part.value).split("\n\n");
       rest = frames.pop();
       for (const frame of frames) {
         const field = (name) => frame.split("\n").find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
-        if (field("event") === "error") throw problem(JSON.parse(field("data")));
-        if (field("event")) yield { name: field("event"), data: JSON.parse(field("data")) };
+        if (field("event") === "error") throw refusal(parseJson(field("data")));
+        if (field("event")) yield { name: field("event"), data: parseJson(field("data")) };
       }
     }
   }
 
-  const json = async (path, body) => (await send(path, { body })).json();
-  const decide = (approval, decision) => json(`${sessionPath(approval.session_id)}/approvals/${approval.id}`, decision);
+  const decide = (approval, decision) =>
+    json(`${sessionPath(approval.session_id)}/approvals/${encodeURIComponent(approval.id)}`, decision);
   return { send, json, events, decide };
 }
-
-export const sessionPath = (id) => `sessions/${encodeURIComponent(id)}`;
-
-const problem = (body) => Object.assign(new Error(body.detail), { code: body.code, status: body.status });

@@ -25,7 +25,7 @@ export function chat(api, { settings }) {
   const sendButton = h("button.primary", {}, "Send");
   const stopButton = h("button", { type: "button", onclick: () => attempt(stop) }, "Stop");
   const activity = h("div.activity", { "aria-label": "Actions" });
-  const element = h("section.chat", { "aria-label": "Chat" },
+  const element = h("section.chat.column", { "aria-label": "Chat" },
     h("div.toolbar", {}, picker, settings.offline && h("span.muted.grow", {}, "Offline demo: rules stand in for a model"),
       h("button", { onclick: () => open(flow, true) }, "New chat")),
     scroller, activity,

@@ -8,7 +8,7 @@ export function inbox(api, { setCount }) {
   const status = h("div", {}, loading());
   const news = h("div.stack", { role: "status" });
   const heading = h("h1", { tabindex: -1 }, "Approvals");
-  const element = h("section.inbox", {}, heading, h("p.muted", {}, "Each approval covers exactly the values shown, once."), news, status, list);
+  const element = h("section.inbox.column", {}, heading, h("p.muted", {}, "Each approval covers exactly the values shown, once."), news, status, list);
   const tell = (...parts) => fill(news, h("p.note", {}, ...parts));
 
   async function refresh() {

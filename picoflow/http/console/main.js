@@ -1,39 +1,60 @@
 // The page's frame: which views there are, and which one is showing.
+//
+// A view is a function of the API client and of `{ settings, setCount }`. It returns the `element` that it draws
+// in, and `shown(...path)`, which is called with the rest of the address each time that it names this view.
 
 import { client } from "./api.js";
 import { chat } from "./chat.js";
-import { failure, fill, h } from "./dom.js";
 import { inbox } from "./inbox.js";
 import { inspector } from "./inspector.js";
+import { html, nothing, render } from "./lit.js";
+import { failure, link } from "./parts.js";
+
+const main = document.querySelector("main");
 
 async function start() {
+  if (!JSON.rawJSON) throw new Error("This browser is too old to show large numbers exactly. Please update it.");
   const settings = await (await fetch("settings.json")).json();
   const views = [
     settings.demo && { id: "chat", title: "Chat", actor: "guest", make: chat },
     { id: "inbox", title: "Inbox", actor: "supervisor", make: inbox },
     { id: "inspector", title: "Inspector", actor: "operator", make: inspector },
   ].filter(Boolean);
+  let current;
+
+  const tab = (view) =>
+    html`<a href=${link(view.id)} aria-current=${view === current ? "page" : nothing}
+      >${view.title}${view.count ? html`<span class="count">${view.count}</span>` : nothing}${settings.demo
+        ? html`<small>as ${view.actor}</small>`
+        : nothing}</a
+    >`;
+  const drawTabs = () => render(views.map(tab), document.querySelector("nav"));
 
   for (const view of views) {
-    const count = h("span.count", { hidden: true });
-    const setCount = (number) => Object.assign(count, { hidden: !number, textContent: number });
-    view.link = h("a", { href: `#${view.id}` }, view.title, count, settings.demo && h("small", {}, `as ${view.actor}`));
+    function setCount(count) {
+      view.count = count;
+      drawTabs();
+    }
     Object.assign(view, view.make(client(settings.demo && view.actor), { settings, setCount }));
   }
-  fill(document.querySelector("nav"), views.map((view) => view.link));
-  fill(document.querySelector("main"), views.map((view) => view.element));
+  main.replaceChildren(...views.map((view) => view.element));
 
   function show() {
-    const current = views.find((view) => `#${view.id}` === location.hash) ?? views[0];
-    for (const view of views) {
-      view.element.hidden = view !== current;
-      view.link.ariaCurrent = view === current ? "page" : null;
-    }
+    const [id, ...path] = location.hash.slice(1).split("/").map(decoded);
+    current = views.find((view) => view.id === id) ?? views[0];
+    for (const view of views) view.element.hidden = view !== current;
+    drawTabs();
     document.title = `${current.title} · picoflow`;
-    current.shown();
+    current.shown(...(current.id === id ? path : []));
   }
   addEventListener("hashchange", show);
   show();
 }
 
-start().catch((error) => fill(document.querySelector("main"), failure(error, () => location.reload())));
+// Unlike decodeURIComponent, this does not throw on an address that somebody cut short.
+const decoded = (part) => new URLSearchParams(`=${part}`).get("");
+
+start().catch((error) => {
+  main.replaceChildren();
+  render(failure(error, () => location.reload()), main);
+});
