@@ -1,72 +1,26 @@
-"""The demo in real Chromium. With PICOFLOW_SCREENSHOTS set to a folder, it leaves pictures there."""
+"""Whole stories that pass through several of the console's views."""
 
 import json
-import os
-import shutil
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from picoflow import Actor
-from picoflow.http.demo import create_demo
 from picoflow_flows.vendor import Vendor
-from tests.counter import counter
+from tests.console.kit import MARKUP, go, shoot, write
 from tests.http.conftest import process
 from tests.kit import Gate
 
 pytestmark = pytest.mark.slow
 
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-expect.set_options(timeout=20_000)
-
-
-@asynccontextmanager
-async def browsing(url):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no Chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        page, complaints = await browser.new_page(viewport={"width": 1180, "height": 760}), []
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
-        page.on("request", lambda request: url in request.url or complaints.append(request.url))
-        await page.goto(url)
-        yield page
-        await browser.close()
-    assert complaints == []
-
 
 @pytest.fixture
-async def page():
+async def page(visit):
     with process("picoflow.cli", "demo") as server:
-        async with browsing(server.url) as page:
-            yield page
-
-
-@pytest.fixture
-async def at_counter(engines, serve):
-    """The demo's page and its engine, with the counter in place of a bundled flow."""
-    engine = engines(counter("report"))
-    client = await serve(engine, create_demo(engine, offline=True))
-    async with browsing(str(client.base_url)) as page:
-        yield page, engine
-
-
-async def shoot(page, name):
-    if folder := os.environ.get("PICOFLOW_SCREENSHOTS"):
-        await page.screenshot(path=Path(folder, f"{name}.png"))
-
-
-async def write(page, text):
-    await expect(page.get_by_role("button", name="Send", exact=True)).to_be_enabled()
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
-
-
-async def go(page, view):
-    await page.get_by_role("navigation").get_by_role("link", name=view).press("Enter")
+        page = await visit(server.url)
+        yield page
+        await page.close()
 
 
 async def test_a_changed_request_supersedes_its_approval_and_one_visit_is_booked(page):
