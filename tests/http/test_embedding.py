@@ -65,10 +65,10 @@ def test_it_works_in_a_flask_view():
 
 
 def test_the_ag_ui_client_completes_a_run_an_interrupt_and_a_resume(fastapi):
-    if not (ROOT / "tests/http/agui/node_modules").exists():
-        pytest.skip("run npm install in tests/http/agui")
+    if not (ROOT / "tests/clients/node_modules").exists():
+        pytest.skip("run npm install in tests/clients")
     done = subprocess.run(
-        ["node", ROOT / "tests/http/agui/run.mjs", f"{fastapi}/ag-ui/hotel"], capture_output=True, text=True
+        ["node", ROOT / "tests/clients/run.mjs", f"{fastapi}/ag-ui/hotel"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])

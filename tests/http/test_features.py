@@ -222,11 +222,11 @@ async def test_ag_ui_leaves_a_cancelled_interrupt_to_the_message_only_if_it_is_a
 
 @pytest.mark.slow
 async def test_the_ag_ui_client_gets_tools_cards_and_summaries(engines, serve):
-    if not (ROOT / "tests/http/agui/node_modules").exists():
-        pytest.skip("run npm install in tests/http/agui")
+    if not (ROOT / "tests/clients/node_modules").exists():
+        pytest.skip("run npm install in tests/clients")
     client = await serve(engines(counter()))
     node = await asyncio.create_subprocess_exec(
-        "node", ROOT / "tests/http/agui/features.mjs", str(client.base_url.join("/ag-ui/counter")), stdout=-1
+        "node", ROOT / "tests/clients/features.mjs", str(client.base_url.join("/ag-ui/counter")), stdout=-1
     )
     found = json.loads((await node.communicate())[0].splitlines()[-1])
     assert found["tools"] == [
