@@ -21,7 +21,7 @@ from picoflow.store import Summary
 
 Operation = (
     Literal["create", "read", "message", "cancel", "decide", "inspect", "resolve", "delete"]
-    | Literal["take_over", "post", "hand_back", "rewind"]
+    | Literal["take_over", "post", "hand_back", "rewind", "send"]
 )
 
 # Anyone who is signed in may "create". Who may "decide" depends on the approval, and the engine checks it.
@@ -36,6 +36,7 @@ _ALLOWED_ROLES: dict[Operation, set[str]] = {
     "post": {"holder"},
     "hand_back": {"operator", "agent"},  # The engine refuses an agent if another person has the session.
     "rewind": {"owner", "operator"},  # `Service.rewind` narrows what an owner may do.
+    "send": {"integration"},
 }
 
 
@@ -46,7 +47,7 @@ class Access:
     actor: Actor
     """Who is asking, as `authenticate` returned them."""
     operation: Operation
-    """What they ask to do. "inspect" is reading the state, the whole document or its explanation."""
+    """What they ask to do. "inspect" is reading the state or the document, and "send" is sending an event."""
     flow: str
     """The name of the session's flow."""
     session_id: str | None
@@ -154,6 +155,7 @@ def roles_on(head: Head, actor: Actor) -> set[str]:
     if head.tenant != actor.tenant:
         return set()
     roles = {"owner": head.owner == actor.id, "operator": is_operator(actor)}
+    roles["integration"] = "integration" in actor.roles
     if handover := head.handover:  # The engine refuses an owner who also has its role.
         has_taken_it = handover.taken_by is not None and handover.taken_by.id == actor.id
         roles["agent"] = has_taken_it if handover.role is None else handover.role in actor.roles

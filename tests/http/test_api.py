@@ -30,6 +30,7 @@ TABLE = {  # nobody, owner, stranger, reviewer, operator; from another tenant, e
     "GET /sessions/{s}/document": [401, 403, 404, 404, 200],
     "GET /sessions/{s}/explanation": [401, 403, 404, 404, 200],
     'POST /sessions/{s}/messages {"message":""}': [401, 200, 404, 404, 403],
+    "POST /sessions/{s}/events/paid {}": [401, 403, 404, 404, 403],
     "POST /sessions/{s}/cancel {}": [401, 200, 404, 404, 200],
     'POST /sessions/{s}/approvals/{approval} {"decision":"reject"}': [401, 403, 404, 200, 403],
     'POST /sessions/{s}/actions/{action}/resolve {"resolution":"failed"}': [401, 403, 404, 404, 409],
@@ -71,6 +72,8 @@ async def test_every_route_against_every_caller(engines, sqlite_url, serve):
     client = await serve(engines(guarded_shop(), store=sqlite_url))
     found = {line: [await attempt(client, line, who) for who in CALLERS] for line in TABLE}
     assert found == {line: [*statuses, 404, 404, 404] for line, statuses in TABLE.items()}
+    by_an_integration = {line: await attempt(client, line, "crm/integration") for line in TABLE}
+    assert by_an_integration == {line: 422 if "/events/" in line else 403 for line in TABLE}
     for path, sees in (
         ("/sessions", ["ann", "op/operator"]),
         ("/sessions?owner=ann", ["ann", "op/operator"]),

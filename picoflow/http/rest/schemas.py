@@ -5,7 +5,7 @@ The names of the bodies and pages are published in the OpenAPI description, so c
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, StrictBool, StrictInt
+from pydantic import AwareDatetime, Field, RootModel, StrictBool, StrictInt
 
 from picoflow.actions import claims
 from picoflow.document.records import Attachment, Record, Status
@@ -32,6 +32,10 @@ class NewSession(Record):
 class NewMessage(Record):
     message: str
     attachments: list[Attachment] = []
+
+
+class EventData(RootModel[Any]):
+    """Any JSON value. The flow's hook for the event validates it."""
 
 
 class StopRequest(Record):

@@ -54,6 +54,14 @@ def endpoints() -> list[Endpoint]:
             streams=True,
             events=sse.UPDATE_EVENTS,
         ),
+        Endpoint(
+            "POST",
+            session + "/events/{name}",
+            send_event,
+            schemas.EventData,
+            ReplyView,
+            headers=["Idempotency-Key"],
+        ),
         Endpoint("POST", f"{session}/cancel", cancel_session, schemas.StopRequest, Cancellation),
         Endpoint("POST", f"{session}/takeover", take_over_session, schemas.NoInput, ReplyView),
         Endpoint(
@@ -134,6 +142,13 @@ async def watch_session(service: Service, request: Request, query: schemas.Event
     after = whole_number(last_seen, "Last-Event-ID") if last_seen else query.after
     after = feed.revision if after is None else min(after, feed.revision)
     return sse.updates_response(feed, after, query.wait)
+
+
+async def send_event(service: Service, request: Request, body: schemas.EventData) -> Response:
+    """For the role `integration`: give the session an event, with the body as its data."""
+    name, key = request.path_params["name"], idempotency_key_of(request)
+    reply = await service.send(session_id_of(request), name, body.root, key)
+    return json_response(reply, revision=reply.revision)
 
 
 async def cancel_session(service: Service, request: Request, body: schemas.StopRequest) -> Response:

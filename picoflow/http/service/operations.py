@@ -137,6 +137,12 @@ class Service:
         )
         return await self._show(reply, head)
 
+    async def send(self, session_id: str, event: str, data: Any, request_id: str | None) -> views.ReplyView:
+        """Give the session an event from another system."""
+        head = (await self._context.load_authorized("send", session_id)).head
+        call = self._engine.send(session_id, event, data, request_id=request_id)
+        return await self._show(await self._tasks.run_shielded(call), head)
+
     async def take_over(self, session_id: str) -> views.ReplyView:
         head = (await self._context.load_authorized("take_over", session_id)).head
         call = self._engine.take_over(session_id, by=self._actor)
@@ -174,7 +180,7 @@ class Service:
             ) from None
 
     async def _show(self, reply: Reply, head: Head) -> views.ReplyView:
-        """Show the reply to a change. An actor whom the hook does not let read is shown only the actions."""
+        """Show the reply to a change. An actor who may not read the session is shown only the actions."""
         view = views.ReplyView.of(reply, head.owner, self._actor)
         if await self._auth.may("read", head):
             return view
