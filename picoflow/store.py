@@ -1,6 +1,6 @@
 """The `Store` protocol, the names that a store's author needs, and the function that opens a store."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeGuard
 
@@ -114,6 +114,12 @@ class IndexedStore(Store, Protocol):
 
     async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
         """Return one page of pending approvals."""
+
+    async def commit_ids(self, session_ids: Sequence[str]) -> Mapping[str, str]:
+        """Return the id of each session's latest commit, and leave out the sessions that do not exist.
+
+        It is asked a few times a second, for up to 1,000 of the sessions that someone listens to.
+        """
 
 
 def offers(store: Store, method: str) -> TypeGuard[IndexedStore]:

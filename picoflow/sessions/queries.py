@@ -1,6 +1,7 @@
 """Reading sessions, for the engine's callers and for picoflow's own front ends. Nothing here writes."""
 
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import TypeVar
 
 from picoflow.document.json_values import check_name
@@ -45,6 +46,22 @@ class SessionQueries:
     async def ask(self, session_id: str, question: Callable[[Snapshot], T]) -> T:
         """Do as `read` does, with the session's latest revision."""
         return await self.read(await self.snapshot(session_id), question)
+
+    async def follow(self, snapshot: Snapshot, seconds: float) -> AsyncGenerator[Snapshot, None]:
+        """Yield `snapshot`, and then the session's latest revision whenever it changes, for `seconds`.
+
+        Raises:
+            SessionNotFound: The session was deleted, even if its id is in use again.
+        """
+        deadline = time.monotonic() + seconds
+        with self._repository.watch.listen(snapshot.head.id, snapshot.head.commit_id) as listener:
+            yield snapshot
+            while (left := deadline - time.monotonic()) > 0:
+                await listener.wait(left)
+                snapshot = await self._repository.reload(snapshot)
+                if snapshot.head.commit_id != listener.commit_id:
+                    listener.commit_id = snapshot.head.commit_id
+                    yield snapshot
 
     async def search(self, query: Query) -> list[Summary]:
         """One page of the sessions that match. Only the last page is shorter than the query's limit."""

@@ -15,6 +15,7 @@ from picoflow.errors import InvalidDocument, SessionConflict, SessionNotFound, S
 from picoflow.search import check_not_a_profile
 from picoflow.sessions import loader
 from picoflow.sessions.cache import SnapshotCache
+from picoflow.sessions.watch import StoreWatch
 from picoflow.store import Store, StoreTimeout, offers
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class SessionRepository:
 
     def __init__(self, store: Store, now: Callable[[], datetime], cache_bytes: int) -> None:
         self.store, self.now = store, now
+        self.watch = StoreWatch(store)
         self._cache = SnapshotCache(cache_bytes)
 
     async def load_or_none(
@@ -108,6 +110,7 @@ class SessionRepository:
         if await despite_blips(
             partial(self.store.save, change, expected=base.version if base.revision else None)
         ):
+            self.watch.wake(head.id)
             return self._cache.put(base.extend(change))
         # An earlier send of this very change may be what came first. Only the commit id can tell.
         stored = await self.load_or_none(head.id, base if base.revision else None)
@@ -149,6 +152,7 @@ class SessionRepository:
         check_not_a_profile(session_id)
         if deleted := await self.store.delete(session_id, expected=expected):
             self._cache.evict(session_id)
+            self.watch.wake(session_id)
         return deleted
 
 

@@ -81,7 +81,20 @@ async def _candidates(store: Store, **filters: Any) -> list[str]:
 
 
 class SearchContract:
-    """The part of `StoreContract` that covers `search_due`, `search_approvals` and the optional filters."""
+    """The part of `StoreContract` that covers the optional searches and the optional filters."""
+
+    @on_its_own_loop
+    async def test_commit_ids_are_the_latest_of_the_sessions_that_were_named_and_exist(
+        self, store: Store
+    ) -> None:
+        if not offers(store, "commit_ids"):
+            return
+        saved = {name: await save(store, first_draft(name), format_1=name == "Ann") for name in _LOOKALIKES}
+        saved["ann"] = await save(store, Draft(saved["ann"], "post", at(1)))
+        await store.delete("an%")
+        named = ["ann", "Ann", "$ann", "a'n\\", "änn"]
+        absent = ["an%", *(f"absent {number}" for number in range(994))]
+        assert await store.commit_ids(absent + named) == {name: saved[name].head.commit_id for name in named}
 
     @on_its_own_loop
     async def test_due_work_is_of_the_given_flows_and_oldest_first_in_either_format(

@@ -16,6 +16,7 @@ IN_TIME = "RETURNING 1 / (date_part('epoch', clock_timestamp()) < ${}::float8)::
 DELETE = f"""
     DELETE FROM picoflow_sessions WHERE id = $1 AND commit_id = coalesce($2, commit_id) {IN_TIME.format(3)}
 """
+COMMIT_IDS = "SELECT id, commit_id FROM picoflow_sessions WHERE id = ANY ($1::text[])"
 LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = $1
     UNION ALL

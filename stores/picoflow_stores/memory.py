@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -138,6 +138,11 @@ class MemoryStore:
     async def search_approvals(self, query: ApprovalQuery) -> Sequence[PendingApproval]:
         """Return one page of pending approvals. See `IndexedStore.search_approvals`."""
         return self._indexes.approvals(query)
+
+    async def commit_ids(self, session_ids: Sequence[str]) -> Mapping[str, str]:
+        """Return the id of each session's latest commit. See `IndexedStore.commit_ids`."""
+        found = self._sessions
+        return {each: found[each].commit_ids[-1] for each in session_ids if each in found}
 
     async def close(self) -> None:
         """Do nothing. There is no connection to close, and the sessions are kept."""

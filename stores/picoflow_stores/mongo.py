@@ -1,7 +1,7 @@
 """A store in MongoDB: one document for each session, and for a long one, immutable parts beside it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -121,6 +121,11 @@ class MongoStore:
             return []
         await self._create_indexes()
         return await format_2.find_approvals(self._connection, query)
+
+    async def commit_ids(self, session_ids: Sequence[str]) -> Mapping[str, str]:
+        """Return the id of each session's latest commit. See `IndexedStore.commit_ids`."""
+        found = await self._connection.find("sessions", {"_id": {"$in": list(session_ids)}}, {"commit_id": 1})
+        return {each["_id"]: each["commit_id"] for each in found if "commit_id" in each}
 
     async def sweep(self, *, older_than: float = ABANDONED_SECONDS) -> int:
         """Remove the parts that a crash or the first release's delete left behind, and return how many.

@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any
@@ -26,7 +26,7 @@ from picoflow_stores._columns import approval_of
 from picoflow_stores._excerpts import excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds, unavailable
 from picoflow_stores._pages import PageReader
-from picoflow_stores._postgres_statements import DELETE, DIALECT, IN_TIME, LOAD, save_sql
+from picoflow_stores._postgres_statements import COMMIT_IDS, DELETE, DIALECT, IN_TIME, LOAD, save_sql
 from picoflow_stores._postgres_url import parse_url
 from picoflow_stores._profiles import SQLProfiles, asks_for_profiles
 from picoflow_stores._queries import approvals_sql, due_sql, search_sql
@@ -120,6 +120,10 @@ class PostgresStore:
         if query.deciders is not None and not query.deciders:
             return []
         return [approval_of(row) for row in await self._read(*approvals_sql(query, "$"))]
+
+    async def commit_ids(self, session_ids: Sequence[str]) -> Mapping[str, str]:
+        """Return the id of each session's latest commit. See `IndexedStore.commit_ids`."""
+        return dict(await self._fetch(COMMIT_IDS, session_ids))
 
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""

@@ -5,7 +5,7 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any, Self
@@ -40,6 +40,7 @@ __all__ = ["SQLiteStore"]
 
 _SAVE = "INSERT INTO picoflow_save_2 VALUES "
 _DELETE = "DELETE FROM picoflow_sessions WHERE id = ? AND commit_id = coalesce(?, commit_id) RETURNING 1"
+_COMMIT_IDS = "SELECT id, commit_id FROM picoflow_sessions WHERE id IN (SELECT value FROM json_each(?))"
 _MARKERS = "SELECT count(*) FROM sqlite_master WHERE name IN ('picoflow_format_2', 'picoflow_profiles')"
 _LOAD = """
     SELECT 0, head FROM picoflow_sessions WHERE id = ?1
@@ -169,6 +170,10 @@ class SQLiteStore:
         if query.deciders is not None and not query.deciders:
             return []
         return [approval_of(row) for row in await self._execute("reader", *approvals_sql(query, "?"))]
+
+    async def commit_ids(self, session_ids: Sequence[str]) -> Mapping[str, str]:
+        """Return the id of each session's latest commit. See `IndexedStore.commit_ids`."""
+        return dict(await self._execute("reader", _COMMIT_IDS, [to_json(session_ids).decode()]))
 
     async def close(self) -> None:
         """Close the connections. A later call opens them again."""

@@ -1,8 +1,7 @@
 """Following a session's commits, once `Service` has authorised it."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
@@ -11,11 +10,9 @@ from picoflow.http.access import rules_allow
 from picoflow.http.views import Update
 from picoflow.sessions.queries import SessionQueries
 
-_POLL_SECONDS = 0.25
-
 
 class SessionFeed:
-    """The updates to one session. It polls the store, so it sees the commits of every process."""
+    """The updates to one session, whichever process commits them."""
 
     def __init__(self, queries: SessionQueries, snapshot: Snapshot, actor: Actor) -> None:
         self._queries, self._snapshot, self._actor = queries, snapshot, actor
@@ -30,22 +27,15 @@ class SessionFeed:
         Raises:
             SessionNotFound: The session was deleted, or the handover that let the actor read it has ended.
         """
-        snapshot, seen, deadline = self._snapshot, after, time.monotonic() + seconds
-        session_id = snapshot.head.id
+        seen = after
 
         def update(latest: Snapshot) -> Update:
             return Update.of(latest, seen, self._actor)
 
-        while True:
-            if snapshot.revision > seen:
-                yield await self._queries.read(snapshot, update)
-                seen = snapshot.revision
-            if time.monotonic() >= deadline:
-                return
-            await asyncio.sleep(_POLL_SECONDS)
-            snapshot = await self._queries.snapshot(session_id)
-            # The id may now name a new session, which may be someone else's.
-            if not snapshot.is_same_session(self._snapshot):
-                raise SessionNotFound(session_id)
-            if not rules_allow("read", snapshot.head, self._actor):
-                raise SessionNotFound(session_id)
+        async with aclosing(self._queries.follow(self._snapshot, seconds)) as snapshots:
+            async for snapshot in snapshots:
+                if not rules_allow("read", snapshot.head, self._actor):
+                    raise SessionNotFound(snapshot.head.id)
+                if snapshot.revision > seen:
+                    yield await self._queries.read(snapshot, update)
+                    seen = snapshot.revision
