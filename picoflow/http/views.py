@@ -186,11 +186,12 @@ class HandoverView(Record):
     role: str | None
     since: datetime
     taken_by: str | None
+    taken_by_you: bool
 
     @classmethod
-    def of(cls, handover: Handover) -> "HandoverView":
-        person = handover.taken_by
-        return cls(role=handover.role, since=handover.since, taken_by=person.id if person else None)
+    def of(cls, handover: Handover, actor: Actor) -> "HandoverView":
+        person = handover.taken_by.id if handover.taken_by else None
+        return cls(role=handover.role, since=handover.since, taken_by=person, taken_by_you=person == actor.id)
 
 
 class SessionView(Record):
@@ -219,7 +220,7 @@ class SessionView(Record):
             | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in index.all_approvals()]}
             | {"actions": [ActionView.of(action) for action in index.all()]}
             | {"cancellation": cancellation_for(actor, Cancellation.of(head)) if head.stops else None}
-            | {"handover": HandoverView.of(head.handover) if head.handover else None}
+            | {"handover": HandoverView.of(head.handover, actor) if head.handover else None}
         )
 
 

@@ -5,6 +5,7 @@
 
 import { client } from "./api.js";
 import { chat } from "./chat.js";
+import { handovers } from "./handovers/view.js";
 import { inbox } from "./inbox.js";
 import { inspector } from "./inspector.js";
 import { html, nothing, render } from "./lit.js";
@@ -18,6 +19,7 @@ async function start() {
   const views = [
     settings.demo && { id: "chat", title: "Chat", actor: "guest", make: chat },
     { id: "inbox", title: "Inbox", actor: "supervisor", make: inbox },
+    { id: "handovers", title: "Handovers", actor: "operator", make: handovers },
     { id: "inspector", title: "Inspector", actor: "operator", make: inspector },
   ].filter(Boolean);
   let current;
