@@ -459,7 +459,7 @@ class Engine:
         place = place_of(after) if after else None
         await self._started()
         found = []
-        async for _, approval in self.queries.pending_approvals(by, order, place):
+        async for _, approval, _ in self.queries.pending_approvals(by, order, place):
             found.append(approval)
             if len(found) >= limit:
                 break

@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from picoflow.document.actions import Action
 from picoflow.document.json_values import replace_surrogates
 from picoflow.document.records import Record
 from picoflow.errors import PicoflowError, TurnFailed
@@ -37,6 +38,13 @@ _SAFE_DETAIL_BY_CODE = {
     "tool_server_unavailable": "A service that the assistant needs is unavailable. The session goes on.",
     "turn_failed": "The turn failed, and changed no state. The session goes on.",
     "store_unavailable": "The store is unavailable. Repeat the request with the same Idempotency-Key.",
+}
+_WHAT_BECAME_OF_IT = {
+    "queued": "has not run yet",
+    "running": "is running",
+    "succeeded": "ran and succeeded",
+    "failed": "was tried and failed",
+    "unknown": "was started, and its outcome is unknown",
 }
 
 
@@ -70,6 +78,8 @@ class Problem(Record):
             status, code, detail = 500, "internal_error", "Something went wrong on the server."
             log_exception("A request failed.", error)
         failed = error if isinstance(error, TurnFailed) else TurnFailed()
+        if stands := " ".join(filter(None, map(_what_stands, failed.actions))):
+            detail = f"{stands} {'The turn that was to reply failed.' if code == 'turn_failed' else detail}"
         return cls(
             title=HTTPStatus(status).phrase,
             status=status,
@@ -78,6 +88,15 @@ class Problem(Record):
             session_id=failed.session_id or None,
             actions=[ActionView.of(action) for action in failed.actions],
         )
+
+
+def _what_stands(action: Action) -> str | None:
+    """Say what a failed turn has not undone, if this is an effect that was decided or started before it."""
+    statuses = {line.status for line in action.trail}
+    what = _WHAT_BECAME_OF_IT.get(action.status, f"was {action.status}, and did not run")
+    if action.approval_id and statuses & {"queued", "rejected", "revoked"}:
+        return f'The decision stands: "{action.name}" {what}.'
+    return f'"{action.name}" {what}.' if action.kind == "effect" and "running" in statuses else None
 
 
 def problem_response(error: Exception) -> Response:

@@ -5,6 +5,7 @@ A person to whom a session is handed over is shown what its owner is.
 The models' names and docstrings are published in the OpenAPI description.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
@@ -41,7 +42,8 @@ class ApprovalView(Record):
     """A request for approval.
 
     `args`, `editable`, `summary` and `approvers` are shown only to those whom it asks. It needs `count`
-    people, of whom `approved_count` have approved. It is not `decidable` for one of those.
+    people, of whom `approved_count` have approved. It is not `decidable` for one of those. If it is `held`,
+    its action will not run, even when approved, until a message from the user has been answered.
     """
 
     id: str
@@ -61,9 +63,13 @@ class ApprovalView(Record):
     count: int
     approved_count: int
     approvers: list[str]
+    held: bool
 
     @classmethod
-    def of(cls, approval: ApprovalRequest, owner: str | None, actor: Actor) -> "ApprovalView":
+    def of(
+        cls, approval: ApprovalRequest, owner: str | None, actor: Actor, actions: Iterable[Action] = ()
+    ) -> "ApprovalView":
+        """Show an approval. Its action must be among `actions` for `held` to be known."""
         is_asked = has_authority(owner, approval, actor)
         # The record lists approvers only if it needs several, and otherwise names one as its decider.
         approved_alone = approval.count == 1 and approval.status in ("approved", "consumed")
@@ -73,6 +79,7 @@ class ApprovalView(Record):
             "decidable": is_asked and not has_approved(approval, actor),
             "approved_count": len(approvers),
             "approvers": [each.id for each in approvers],
+            "held": any(each.id == approval.action_id and each.held and each.unclaimed for each in actions),
         }
         # A summary is made from the arguments, so it is as private as they are.
         hidden: dict[str, Any] = {"args": None, "editable": [], "summary": None, "approvers": []}
@@ -97,7 +104,7 @@ class ReplyView(Record):
     def of(cls, reply: Reply, owner: str | None, actor: Actor) -> "ReplyView":
         return cls.model_validate(
             vars(reply)
-            | {"approvals": [ApprovalView.of(each, owner, actor) for each in reply.approvals]}
+            | {"approvals": [ApprovalView.of(each, owner, actor, reply.actions) for each in reply.approvals]}
             | {"actions": [ActionView.of(action) for action in reply.actions]}
         )
 
@@ -124,7 +131,7 @@ class ReplyView(Record):
         ]
         shown = [ActionView.of(action) for action in (decided, *replacements)]
         waiting = [
-            ApprovalView.of(each, snapshot.head.owner, actor)
+            ApprovalView.of(each, snapshot.head.owner, actor, actions)
             for each in snapshot.actions.pending_approvals()
             if any(action.id == each.action_id for action in shown)
         ]
@@ -215,9 +222,10 @@ class SessionView(Record):
     def of(cls, head: Head, actor: Actor) -> "SessionView":
         """Show a head that is whole, since the view lists every action and approval."""
         index = ActionIndex(head)
+        opened = index.open()
         return cls.model_validate(
             {name: value for name, value in head if name in cls.model_fields}
-            | {"approvals": [ApprovalView.of(each, head.owner, actor) for each in index.all_approvals()]}
+            | {"approvals": [ApprovalView.of(a, head.owner, actor, opened) for a in index.all_approvals()]}
             | {"actions": [ActionView.of(action) for action in index.all()]}
             | {"cancellation": cancellation_for(actor, Cancellation.of(head)) if head.stops else None}
             | {"handover": HandoverView.of(head.handover, actor) if head.handover else None}

@@ -32,6 +32,7 @@ TABLE = {  # nobody, owner, stranger, reviewer, operator; from another tenant, e
     'POST /sessions/{s}/messages {"message":""}': [401, 200, 404, 404, 403],
     "POST /sessions/{s}/events/paid {}": [401, 403, 404, 404, 403],
     "POST /sessions/{s}/cancel {}": [401, 200, 404, 404, 200],
+    "GET /sessions/{s}/approvals/{approval}": [401, 200, 404, 200, 200],
     'POST /sessions/{s}/approvals/{approval} {"decision":"reject"}': [401, 403, 404, 200, 403],
     'POST /sessions/{s}/actions/{action}/resolve {"resolution":"failed"}': [401, 403, 404, 404, 409],
     "POST /sessions/{s}/takeover {}": [401, 403, 404, 404, 200],

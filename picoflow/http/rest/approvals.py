@@ -8,10 +8,11 @@ from starlette.responses import Response
 
 from picoflow.actions import approvals
 from picoflow.document.records import Record
+from picoflow.http.approval_report import ApprovalReport
 from picoflow.http.endpoint import Endpoint
 from picoflow.http.rest import cursors
 from picoflow.http.rest.exchange import json_response, session_id_of
-from picoflow.http.rest.schemas import PageSize, Remark
+from picoflow.http.rest.schemas import NoInput, PageSize, Remark
 from picoflow.http.service import Service
 from picoflow.http.views import ApprovalView, ReplyView
 
@@ -22,11 +23,15 @@ class ApprovalPage(Record):
         default=None, description="With `order=oldest`, the `next` of the page before."
     )
     limit: PageSize = 100
+    total: bool = Field(default=True, description="False spares the server from counting the other pages.")
 
 
 class Approvals(Record):
     items: list[ApprovalView]
     next: str | None
+    total: int | None = Field(
+        description="How many wait for the caller, over all pages, unless `total=false`."
+    )
 
 
 class Decision(Record):
@@ -37,20 +42,30 @@ class Decision(Record):
 
 
 def endpoints() -> list[Endpoint]:
-    session = "/sessions/{session_id}"
+    approval = "/sessions/{session_id}/approvals/{approval_id}"
     return [
         Endpoint("GET", "/approvals", list_approvals, ApprovalPage, Approvals),
-        Endpoint("POST", session + "/approvals/{approval_id}", decide_approval, Decision, ReplyView),
+        Endpoint("GET", approval, get_approval, NoInput, ApprovalReport),
+        Endpoint("POST", approval, decide_approval, Decision, ReplyView),
     ]
 
 
 async def list_approvals(service: Service, request: Request, query: ApprovalPage) -> Response:
     """The pending approvals that the caller may decide."""
     after = cursors.approval_in(query.cursor) if query.cursor else None
-    found = await service.approvals.list_approvals(order=query.order, after=after, limit=query.limit)
-    goes_on = query.order == "oldest" and len(found) == query.limit
-    cursor = cursors.after_approval(found[-1]) if goes_on else None
-    return json_response(Approvals(items=found, next=cursor))
+    found = await service.approvals.list_approvals(order=query.order, after=after, limit=query.limit + 1)
+    items, goes_on = found[: query.limit], len(found) > query.limit
+    cursor = cursors.after_approval(items[-1]) if goes_on and query.order == "oldest" else None
+    total = None
+    if query.total:
+        total = await service.approvals.count() if after or goes_on else len(items)
+    return json_response(Approvals(items=items, next=cursor, total=total))
+
+
+async def get_approval(service: Service, request: Request, query: NoInput) -> Response:
+    """What has become of one approval, and of its action."""
+    approval_id = request.path_params["approval_id"]
+    return json_response(await service.approvals.report(session_id_of(request), approval_id))
 
 
 async def decide_approval(service: Service, request: Request, body: Decision) -> Response:

@@ -42,12 +42,12 @@ def approval_in(cursor: str) -> PendingApproval:
 
 
 def _encode(place: object) -> str:
-    return base64.urlsafe_b64encode(to_json(place)).decode()
+    return base64.urlsafe_b64encode(to_json(place)).decode().rstrip("=")
 
 
 def _decode(cursor: str, adapter: TypeAdapter[T]) -> T:
     try:
-        return adapter.validate_json(base64.urlsafe_b64decode(cursor))
+        return adapter.validate_json(base64.urlsafe_b64decode(cursor + "=="))
     except ValueError:
         raise InvalidInput(_NOT_OURS) from None
 
