@@ -1,5 +1,6 @@
 """Explaining a session from its record: what happened, and what led to each action and each error."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -9,7 +10,13 @@ from picoflow.document.journal import CommitRecords, JournalEntry
 from picoflow.document.records import Record, Usage
 from picoflow.document.session import Session
 from picoflow.document.waiting import Timer
-from picoflow.operations.over_time import facts_over_time, revisions_of, timer_label, what_is_waiting
+from picoflow.operations.over_time import (
+    Revision,
+    facts_over_time,
+    revisions_of,
+    timer_label,
+    what_is_waiting,
+)
 from picoflow.operations.timeline import (
     Cause,
     Fact,
@@ -86,23 +93,7 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
     the messages of errors, and names the person who has the session.
     """
     commits, revisions = session.by_commit(), revisions_of(session)
-    prompts = {key: prompt for entry in session.journal for key, prompt in (entry.prompts or {}).items()}
     timers = {timer.id: timer for revision in revisions for timer in revision.after.timers}
-    timeline = []
-    for commit, revision in zip(commits, revisions, strict=True):
-        entry = commit.journal[0]
-        facts = [*facts_of(session, commit), *facts_over_time(session, revision, prompts)]
-        facts = [fact if text else fact.model_copy(update={"text": None}) for fact in facts]
-        timeline.append(
-            Moment(
-                revision=entry.revision,
-                at=entry.at.astimezone(UTC),
-                kind=entry.kind,
-                result=entry.result,
-                trace_id=entry.trace_id,
-                facts=facts,
-            )
-        )
     subjects = [
         (action_label(action), _verdict(session, action), _causes_of_action(session, commits, timers, action))
         for action in session.actions
@@ -125,11 +116,40 @@ def explain(session: Session, *, text: bool = False) -> Explanation:
         flow=session.flow,
         status=session.status,
         step=session.step,
-        standing=_present_situation(session, text=text),
+        standing=present_situation(session, text=text),
         usage=session.usage,
-        timeline=timeline,
+        timeline=_moments(session, zip(commits, revisions, strict=True), text=text),
         chains=chains,
     )
+
+
+def moments_at(session: Session, numbers: Iterable[int]) -> list[Moment]:
+    """Return only these revisions' entries of the timeline, with their user content."""
+    commits, revisions = session.by_commit(), revisions_of(session)
+    return _moments(session, [(commits[each - 1], revisions[each - 1]) for each in numbers], text=True)
+
+
+def _moments(session: Session, told: Iterable[tuple[CommitRecords, Revision]], *, text: bool) -> list[Moment]:
+    prompts, timeline = prompts_of(session), []
+    for commit, revision in told:
+        entry = commit.journal[0]
+        facts = [*facts_of(session, commit), *facts_over_time(session, revision, prompts)]
+        timeline.append(
+            Moment(
+                revision=entry.revision,
+                at=entry.at.astimezone(UTC),
+                kind=entry.kind,
+                result=entry.result,
+                trace_id=entry.trace_id,
+                facts=[fact if text else fact.model_copy(update={"text": None}) for fact in facts],
+            )
+        )
+    return timeline
+
+
+def prompts_of(session: Session) -> dict[str, str]:
+    """Return the text of every prompt, list of tools and profile in the journal, by its hash."""
+    return {key: prompt for entry in session.journal for key, prompt in (entry.prompts or {}).items()}
 
 
 def _verdict(session: Session, action: Action) -> str:
@@ -143,7 +163,8 @@ def _verdict(session: Session, action: Action) -> str:
     return f"{verdict}; its outcome is parked for an operator" if action.parked else verdict
 
 
-def _present_situation(session: Session, *, text: bool) -> list[str]:
+def present_situation(session: Session, *, text: bool) -> list[str]:
+    """Return a line for each thing that the session waits for, or else for how it ended."""
     lines = [
         f"{action_label(action)}: {_verdict(session, action)}"
         for action in session.actions

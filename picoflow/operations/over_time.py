@@ -76,10 +76,15 @@ def facts_over_time(session: Session, revision: Revision, prompts: dict[str, str
     yield from _subflows(revision)
     yield from _timers(revision)
     yield from _profile(revision, prompts)
-    entry = revision.entry
-    for stretch in session.undone if entry.result or entry.kind == "post" else ():
-        if stretch.rewound and stretch.first <= entry.revision <= stretch.last:
-            yield Fact(type="stop", what="a later rewind took this back")
+    if was_taken_back(session, revision.entry):
+        yield Fact(type="stop", what="a later rewind took this back")
+
+
+def was_taken_back(session: Session, entry: JournalEntry) -> bool:
+    """Return whether this is a turn or a post that a rewind took back. What other commits record stands."""
+    return bool(entry.result or entry.kind == "post") and any(
+        stretch.rewound and stretch.first <= entry.revision <= stretch.last for stretch in session.undone
+    )
 
 
 def what_is_waiting(session: Session, *, text: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ from picoflow.document.actions import Action, ApprovalRequest
 from picoflow.document.failure import Failure
 from picoflow.document.journal import CommitRecords, ToolCall
 from picoflow.document.json_values import canonical
-from picoflow.document.records import Message, Record
+from picoflow.document.records import Message, Record, Usage
 from picoflow.document.session import Session
 from picoflow.turn.tool_results import DONE
 
@@ -36,6 +36,10 @@ class Fact(Record):
     """For a model call or a tool call, how long it took."""
     retries: list[str] = []
     """For a model call, why each earlier attempt failed."""
+    usage: Usage | None = None
+    """For a model call, its tokens by kind, and its cost."""
+    call: int | None = None
+    """For a model call, its position in the `model_calls` of the revision's journal entry."""
 
 
 class Cause(Record):
@@ -172,7 +176,7 @@ def steps_and_calls(commit: CommitRecords) -> list[Fact]:
         (v.started_ms, Fact(type="step", what=f"entered {v.step}", level=v.level)) for v in commit.sequence
     ]
     results = {(m.branch, m.call_id): m for m in commit.messages if m.role == "tool"}
-    for call in entry.model_calls:
+    for position, call in enumerate(entry.model_calls):
         how = (
             f", and failed with {call.error.type}"
             if call.error
@@ -187,6 +191,8 @@ def steps_and_calls(commit: CommitRecords) -> list[Fact]:
             latency_ms=call.latency_ms,
             retries=list(call.retries),
             level=int(bool(call.branch)),
+            usage=call.usage,
+            call=position,
         )
         found.append((-1 if call.discarded else call.started_ms, fact))
     found += [(c.started_ms, _tool_fact(c, results.get((c.branch, c.call_id)))) for c in entry.tool_calls]

@@ -1,5 +1,8 @@
 """The operator's view of all that a session has recorded."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from starlette.concurrency import run_in_threadpool
 
 from picoflow.document.session import Session
@@ -7,6 +10,8 @@ from picoflow.errors import SessionNotFound
 from picoflow.http.service.context import RequestContext, Versioned
 from picoflow.operations.explain import Explanation, explain
 from picoflow.operations.redaction import redact
+
+T = TypeVar("T")
 
 
 class InspectionService:
@@ -26,8 +31,12 @@ class InspectionService:
         return await run_in_threadpool(build)  # A long session would stall the event loop.
 
     async def get_explanation(self, session_id: str) -> Versioned[Explanation]:
+        return await self.get_part(session_id, lambda session: explain(session, text=True))
+
+    async def get_part(self, session_id: str, part_of: Callable[[Session], T]) -> Versioned[T]:
+        """Return what a function makes of the whole session."""
         session = await self._inspect(session_id)
-        return Versioned(await run_in_threadpool(lambda: explain(session, text=True)), session.revision)
+        return Versioned(await run_in_threadpool(part_of, session), session.revision)
 
     async def _inspect(self, session_id: str) -> Session:
         """Load the whole of a session, once the actor is known to be allowed to inspect it."""
