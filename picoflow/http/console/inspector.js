@@ -1,87 +1,92 @@
-// The operator's list of sessions, and the frame around one of them.
+// The operator's view: a list of sessions, and one of them. Its address is #inspector/ID/TAB/REVISION.
+//
+// All that it shows is in `page`, which every template is given. Code changes that, and then calls `page.draw()`.
 
 import { sessionPath } from "./api.js";
-import { badge, empty, failure, fields, fill, h, loading, time } from "./dom.js";
-import { pathPicture } from "./path.js";
-import { logs, timeline, trails } from "./record.js";
+import { loadList, sessionList } from "./inspector/list.js";
+import { repairDialog } from "./inspector/repair.js";
+import { openSession, sessionDetail } from "./inspector/session.js";
+import { html, keyed, render } from "./lit.js";
+import { empty, failure, link } from "./parts.js";
 
-const STATUSES = ["running", "completed", "cancelled", "aborted", "expired"];
+const CHECK_EVERY_MS = 5000;
 
 export function inspector(api) {
-  let selected, tab = "Timeline", listing = 0;
-  const check = (name, label) => h("label", {}, h("input", { type: "checkbox", name, value: "true" }), label);
-  const filters = h("form.filters", { oninput: () => list(), onsubmit: (event) => event.preventDefault() },
-    h("select", { name: "status", "aria-label": "Status" }, h("option", { value: "" }, "Any status"), STATUSES.map((s) => h("option", {}, s))),
-    h("input", { name: "flow", placeholder: "Flow", "aria-label": "Flow name" }),
-    h("input", { name: "owner", placeholder: "Owner", "aria-label": "Owner" }),
-    check("pending_approval", "Awaiting approval"), check("has_errors", "With errors"));
-  const rows = h("div.sessions", {}, loading());
-  const detail = h("div.detail");
-  const element = h("section.inspector", {}, h("aside", { "aria-label": "Sessions" }, h("h1", {}, "Sessions"), filters, rows), detail);
+  const element = Object.assign(document.createElement("section"), { className: "inspector" });
+  const page = { api, filters: {}, list: null, session: null, denial: null, draw, guarded, read, refresh };
+  page.repairs = repairDialog(page);
+  let address = [];
 
-  async function list(cursor, earlier = []) {
-    const mine = ++listing;
-    const query = new URLSearchParams([...new FormData(filters), ["cursor", cursor]].filter(([, value]) => value));
-    try {
-      const page = await api.json(`sessions?${query}`);
-      if (mine !== listing) return;
-      const items = [...earlier, ...page.items];
-      fill(rows, items.map(row), page.next && h("button", { onclick: () => list(page.next, items) }, "More"),
-        !items.length && empty("No sessions", query.size ? "None matches these filters." : "They appear here once a conversation begins."));
-      if (!selected && items.length) open(items[0].id);
-      else if (!selected) fill(detail, empty("Nothing to inspect yet"));
-    } catch (error) {
-      fill(rows, failure(error, () => list()));
-    }
+  const panes = ({ session }) =>
+    html`<div class="panes ${session ? "has-session" : ""}">
+      ${sessionList(page)}
+      ${keyed(
+        session,
+        html`<div class="detail" role="region" aria-label="Session" tabindex="-1">
+          ${session ? sessionDetail(page, session) : empty("Choose a session", "Or paste its id.")}
+        </div>`,
+      )}
+    </div>`;
+
+  const denied = () =>
+    html`<div class="column">
+      ${failure(page.denial, () => shown(...address))}
+      ${address[0] ? html`<a href=${link("inspector")}>All sessions</a>` : null}
+    </div>`;
+
+  function draw() {
+    render(page.denial ? denied() : panes(page), element);
   }
 
-  const row = (session) =>
-    h("button.session", { "data-id": session.id, "aria-current": session.id === selected && "true", onclick: () => open(session.id) },
-      h("span.spread", {}, h("strong", {}, session.flow), badge(session.status)),
-      h("span.muted", {}, `${session.owner ?? "no owner"} · `, time(session.updated_at)),
-      session.pending + session.errors > 0 && h("span", {}, session.pending > 0 && badge("pending", `${session.pending} awaiting approval`), session.errors > 0 && badge("error", `${session.errors} failed`)));
-
-  async function open(id) {
-    if (id !== selected) fill(detail, loading());
-    selected = id;
-    for (const button of rows.querySelectorAll(".session")) button.ariaCurrent = button.dataset.id === id ? "true" : null;
-    try {
-      const [session, story] = await Promise.all(["document", "explanation"].map((part) => api.json(`${sessionPath(id)}/${part}`)));
-      if (id === selected) draw(session, story);
-    } catch (error) {
-      if (id === selected) fill(detail, failure(error, () => open(id)));
-    }
+  /** Wait for a read. If the operator turns out to have lost their access, all that is shown goes. */
+  function guarded(reading) {
+    return reading.catch((error) => {
+      if (error.status === 401 || error.status === 403) {
+        Object.assign(page, { list: null, session: null, denial: error });
+        page.repairs.discard();
+        draw();
+      }
+      throw error;
+    });
   }
 
-  function draw(session, story) {
-    const panels = { Timeline: () => timeline(session, story), Actions: () => trails(session), Logs: () => logs(session) };
-    const [panel, problem] = [h("div"), h("div")];
-    const buttons = Object.keys(panels).map((name) => h("button", { onclick: () => pick(name) }, name));
-    function pick(name) {
-      tab = name;
-      for (const button of buttons) button.ariaPressed = button.textContent === name;
-      fill(panel, panels[name]());
-    }
-    const exporter = (label, redact) => h("button", { onclick: () => download(session.id, redact).catch((error) => fill(problem, failure(error))) }, label);
-    const { usage } = session;
-    fill(detail,
-      h("div.spread", {}, h("h2", {}, session.flow, " ", badge(session.status)),
-        h("div.buttons", {}, h("button", { onclick: shown }, "Refresh"), exporter("Export", true), exporter("Export raw", false))),
-      h("p.muted", {}, h("code", {}, session.id), ` · ${story.standing.join("; ")}`), problem,
-      fields({ revision: session.revision, "model calls": usage.calls, tokens: usage.input_tokens + usage.output_tokens, cost: usage.cost === null ? "unknown" : `$${usage.cost.toFixed(4)}`, errors: session.errors }),
-      pathPicture(session), h("div.tabs", {}, buttons), panel);
-    pick(tab);
+  function read(path) {
+    return guarded(api.json(path));
   }
 
-  async function download(id, redact) {
-    const href = URL.createObjectURL(await (await api.send(`${sessionPath(id)}/document?redact=${redact}`)).blob());
-    h("a", { href, download: `${id}${redact ? "" : ".raw"}.json` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 10_000);
+  function refresh() {
+    if (page.denial) return;
+    loadList(page);
+    if (page.session) openSession(page, ...address);
   }
 
-  function shown() {
-    list();
-    if (selected) open(selected);
+  // Nothing is redrawn under the reader. This only finds out that a session has changed, or that access has ended.
+  async function check() {
+    const { session } = page;
+    if (document.hidden || element.hidden || page.denial) return;
+    // Only someone who may inspect the session may select its commit_id. Anyone else gets a 422.
+    const path = session ? `${sessionPath(session.id)}?select=revision,commit_id` : "sessions?limit=1";
+    const { revision, status } = await read(path).catch((error) => error);
+    if (!session?.overview.value || session !== page.session) return;
+    if (status === 404 || status === 422) return refresh();
+    session.newest = revision ?? session.newest;
+    draw();
+  }
+  setInterval(check, CHECK_EVERY_MS);
+  addEventListener("focus", check);
+
+  function shown(...path) {
+    const [id] = (address = path);
+    const left = page.session?.id;
+    page.denial = null;
+    if (!id) page.session = null;
+    if (!id || !page.list) loadList(page);
+    if (id) openSession(page, ...path);
+    // On a phone the list and the session take turns, and the focus must not stay in the one that is hidden.
+    const focused = document.activeElement;
+    if (focused !== document.body && focused.checkVisibility({ visibilityProperty: true })) return;
+    const row = [...element.querySelectorAll("a.session")].find((each) => each.dataset.id === left);
+    (id ? element.querySelector(".detail") : row)?.focus();
   }
   return { element, shown };
 }
