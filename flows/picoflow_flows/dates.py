@@ -1,25 +1,22 @@
-"""How the offline demo models read dates in everyday English."""
+"""How the demo flows write dates, and how their offline models read them in everyday English."""
 
-import calendar
 import re
-from contextlib import suppress
 from datetime import date, timedelta
 
+from picoflow_flows.phrases import Phrase, Unclear
+
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+WEEKDAY = f"(?:{'|'.join(WEEKDAYS)})"
 _MONTH = (
-    r"(jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
-    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
 )
-_DAY = r"(\d{1,2})(?:st|nd|rd|th)?\b(?!\s*(?:night|day|guest|people|euro))"
-_UNTIL = r"\s*(?:-|–|to|until|till|through|and)\s*(?:the )?"
-_YEAR = r"(?:,? (20\d\d))?"
-_DATE = re.compile(
-    rf"\b(?:(\d{{4}}-\d\d-\d\d)"
-    rf"|{_DAY}(?:{_UNTIL}{_DAY})?(?: of)? {_MONTH}{_YEAR}"
-    rf"|{_MONTH} (?:the )?{_DAY}(?:{_UNTIL}{_DAY}(?! (?:of )?(?:{'|'.join(_MONTHS)})))?{_YEAR}"
-    r"|(today|tonight|tomorrow|weekend|next week|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b)"
-)
+_NUMBER = r"(?:the )?\d\d?(?:st|nd|rd|th)?\b(?! nights?)"
+_YEAR = r"(?:,? \d{4})?"
+_UNTIL = r"(?: ?[-–] ?| (?:to|until|till) )"
+_DATE = rf"\d{{4}}-\d\d-\d\d|(?:{_NUMBER}(?: of)? {_MONTH}|{_MONTH} {_NUMBER}){_YEAR}"
+DAY = rf"(?:(?:{WEEKDAY},? )?(?:{_DATE})|today|tonight|tomorrow|(?:this )?{WEEKDAY})"
 
 
 def today_in(prompt: str) -> date:
@@ -27,34 +24,44 @@ def today_in(prompt: str) -> date:
     return date.fromisoformat(prompt.partition("Today is ")[2][:10])
 
 
-def dates_in(text: str, today: date) -> list[date]:
-    """The dates in lower-case text, in order. One with no year is the next such date."""
-    found: list[date] = []
-    for match in _DATE.finditer(text):
-        iso, first, last, month, year, month2, first2, last2, year2, word = match.groups()
-        since = found[-1] if found else today
-        with suppress(ValueError):  # such as 31 June
-            if iso:
-                found.append(date.fromisoformat(iso))
-            elif word:
-                found += _named(word, today, since)
-            else:
-                number = _MONTHS.index((month or month2)[:3]) + 1
-                days = [int(day) for day in (first or first2, last or last2) if day]
-                passed = (number, days[0]) < (since.month, since.day)
-                found += [date(int(year or year2 or since.year + passed), number, day) for day in days]
-    return found
+def take_days(phrase: Phrase, today: date) -> list[date]:
+    """Take each single day out of a message."""
+    return [_read(found[0], today, today) for found in phrase.take(DAY)]
 
 
-def _named(word: str, today: date, since: date) -> list[date]:
-    def following(weekday: int) -> date:
-        return since + timedelta((weekday - since.weekday() - 1) % 7 + 1)
+def take_stays(phrase: Phrase, today: date) -> list[tuple[date, date]]:
+    """Take each range, such as "3 to 6 June" or "Friday until Monday", out of a message."""
+    ranges = [(each[1], each[2]) for each in phrase.take(rf"({DAY}){_UNTIL}({DAY})")]
+    for each in phrase.take(rf"({_NUMBER}){_UNTIL}({_NUMBER})(?: of)? ({_MONTH}{_YEAR})"):
+        ranges.append((f"{each[1]} {each[3]}", f"{each[2]} {each[3]}"))
+    for each in phrase.take(rf"({_MONTH}) ({_NUMBER}){_UNTIL}({_NUMBER})({_YEAR})"):
+        ranges.append((f"{each[1]} {each[2]}{each[4]}", f"{each[1]} {each[3]}{each[4]}"))
+    arrivals = [_read(first, today, today) for first, _ in ranges]
+    return [(day, _read(last, today, day)) for day, (_, last) in zip(arrivals, ranges, strict=True)]
 
-    if word == "weekend":
-        return [following(calendar.FRIDAY), following(calendar.FRIDAY) + timedelta(2)]
-    if word.startswith("to"):
-        return [today + timedelta(word == "tomorrow")]
-    return [following(calendar.MONDAY if word == "next week" else _WEEKDAYS.index(word[:3]))]
+
+def _read(text: str, today: date, since: date) -> date:
+    """Read one `DAY`. A weekday, or a date with no year, is the next such day from `since`."""
+    if text in ("today", "tonight", "tomorrow"):
+        return today + timedelta(text == "tomorrow")
+    weekday = next((number for number, name in enumerate(WEEKDAYS) if name in text), None)
+    written = re.search(_DATE, text)
+    try:
+        day = _on_calendar(written[0], since) if written else since
+        if weekday is not None and not written:
+            day += timedelta((weekday - since.weekday()) % 7 or (0 if text.startswith("this") else 7))
+    except (ValueError, OverflowError):
+        raise Unclear(f'There is no such date as "{text}", so I have changed nothing.') from None
+    if weekday not in (None, day.weekday()):
+        raise Unclear(f"That date is {spell(day)}, so I have changed nothing.")
+    return day
+
+
+def _on_calendar(text: str, since: date) -> date:
+    if not (name := re.search(_MONTH, text)):
+        return date.fromisoformat(text)
+    month, (day, *year) = _MONTHS.index(name[0][:3]) + 1, map(int, re.findall(r"\d+", text))
+    return date(year[0] if year else since.year + ((month, day) < (since.month, since.day)), month, day)
 
 
 def spell(day: date) -> str:

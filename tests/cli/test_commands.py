@@ -19,7 +19,7 @@ def test_a_hotel_conversation_carries_on_in_a_new_process(url):
     )
     output = cli(*chat, stdin="compare 1 and 2\nbook the second one\n").stdout
     assert "| 2 | Seven Gulls " in output
-    assert "confirm? yes or no" in output
+    assert "answer in words, or with /yes or /no" in output
     assert "Seven Gulls is booked. Your reference is H-1001." in cli(*chat, stdin="yes\n").stdout
     assert "completed" in cli(*chat, stdin="more\n", expect=1).stderr
 

@@ -3,9 +3,10 @@ from decimal import Decimal
 
 import pytest
 
-from picoflow_flows.dates import dates_in
+from picoflow_flows.dates import take_days, take_stays
 from picoflow_flows.hotel import hotel
 from picoflow_flows.hotel.catalogue import HOTELS, price
+from picoflow_flows.phrases import Phrase
 from picoflow_flows.vendor import Vendor
 from tests.kit import GUEST
 
@@ -21,12 +22,16 @@ from tests.kit import GUEST
         ("in june 3 nights", ""),
         ("tomorrow", "2030-01-03"),
         ("friday to monday", "2030-01-04 2030-01-07"),
-        ("this weekend", "2030-01-04 2030-01-06"),
-        ("2030-02-30, or 31 june, maybe 2", ""),
+        ("june 3rd to 6th, 2031", "2031-06-03 2031-06-06"),
+        ("friday 11 january", "2030-01-11"),
+        ("wednesday", "2030-01-09"),
+        ("maybe 2", ""),
     ],
 )
 def test_everyday_dates_are_read(text, days):
-    assert " ".join(map(str, dates_in(text, date(2030, 1, 2)))) == days
+    phrase, today = Phrase(text), date(2030, 1, 2)
+    found = [day for stay in take_stays(phrase, today) for day in stay] + take_days(phrase, today)
+    assert " ".join(map(str, found)) == days
 
 
 def test_prices_rise_at_weekends_and_in_summer():
@@ -40,7 +45,7 @@ def test_prices_rise_at_weekends_and_in_summer():
     [
         ("Two nights in Rome from Friday, with my dog", {"city": "Rome", "nights": 2, "amenities": ["pets"]}),
         ("paris for a week, max 150 per night", {"city": "Paris", "nights": 7, "budget": 150}),
-        ("My budget is about $90 and I need wi-fi but no gym", {"budget": 90, "amenities": ["wifi"]}),
+        ("My budget is €90 and I need wi-fi but no gym", {"budget": 90, "amenities": ["wifi"]}),
     ],
 )
 async def test_the_offline_model_understands_ordinary_phrasings(engines, clock, text, wish):

@@ -143,14 +143,14 @@ def test_a_file_with_other_offsets_and_key_order_is_explained_alike(session):
 
 async def test_explain_tells_pauses_from_errors_and_says_what_it_cannot_tell(engines, clock):
     desk = Desk(engines, MemoryStore(), clock)
-    await desk.request("North on Friday, said the user")
+    await desk.request("North on Friday, please")
     story = explain(await desk.engine.get("s"), text=True)
     assert story.standing[0].endswith("paused for approval; never started")
     assert [fact.type for fact in story.timeline[1].facts[:4]] == ["message", "step", "model", "tool"]
     assert not any(fact.type in ("error", "stop") for moment in story.timeline for fact in moment.facts)
     assert (story.chains[-1].causes[0].what, story.chains[-1].causes[0].text) == (
         "the user wrote",
-        "North on Friday, said the user",
+        "North on Friday, please",
     )
 
     await desk.approved("South on Monday", args={"cost": 1}, note="said the reviewer")

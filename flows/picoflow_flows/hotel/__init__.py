@@ -6,13 +6,16 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from picoflow import ActionContext, Approval, Context, Flow, Outcome, Retry, Route, finish, goto, say
+from picoflow import Action, ActionContext, Approval, Context, Flow, Outcome, Retry, Route, finish, goto, say
 from picoflow_flows.dates import spell
 from picoflow_flows.hotel.catalogue import HOTELS, Amenity, price
 from picoflow_flows.hotel.offline import offline
+from picoflow_flows.progress import stop_work, tell_status
 from picoflow_flows.vendor import Vendor
 
 __all__ = ["hotel"]
+
+Nights = Annotated[int, Field(ge=1, le=30)]
 
 
 class Offer(BaseModel):
@@ -35,11 +38,20 @@ class Trip(BaseModel):
         parts = [
             self.city,
             self.check_in and f"from {spell(self.check_in)}",
-            self.nights and f"{self.nights} night{'s' * (self.nights > 1)}",
+            self.nights and _nights(self.nights),
             self.budget and f"up to €{self.budget} a night",
             self.amenities and f"with {' and '.join(self.amenities)}",
         ]
         return ", ".join(str(part) for part in parts if part) or "nothing yet"
+
+
+def _nights(count: int) -> str:
+    return f"{count} night{'s' * (count > 1)}"
+
+
+def _check_arrival(ctx: Context[Trip], check_in: date) -> None:
+    if not 0 <= (check_in - ctx.now().date()).days <= 730:
+        raise Retry("The arrival must be between today and two years from now.")
 
 
 hotel = Flow("hotel", state=Trip, model=offline, deps=Vendor("hotel"))
@@ -69,7 +81,7 @@ async def update_search(
     ctx: Context[Trip],
     city: str | None = None,
     check_in: date | None = None,
-    nights: Annotated[int, Field(ge=1, le=30)] | None = None,
+    nights: Nights | None = None,
     budget: Annotated[int, Field(ge=0)] | None = None,
     amenities: list[Amenity] | None = None,
 ) -> Route:
@@ -83,8 +95,8 @@ async def update_search(
     trip = ctx.state
     if city and city.title() not in HOTELS:
         raise Retry(f"We have hotels only in {', '.join(HOTELS)}.")
-    if check_in and not 0 <= (check_in - ctx.now().date()).days <= 730:
-        raise Retry("The arrival must be between today and two years from now.")
+    if check_in:
+        _check_arrival(ctx, check_in)
     trip.city = city.title() if city else trip.city
     trip.check_in, trip.nights = check_in or trip.check_in, nights or trip.nights
     trip.budget = trip.budget if budget is None else budget
@@ -127,14 +139,31 @@ def _choose_prompt(ctx: Context[Trip]) -> str:
     return (
         f"You help a guest choose a hotel. Today is {ctx.now():%Y-%m-%d, a %A}. Offer only the hotels "
         "below, by their numbers and at exactly these prices. Call compare to set some side by side, "
-        "update_search if the guest changes anything, and reserve when they pick one. The guest confirms "
-        "a reservation outside this chat: never say that a room is booked until a notice says so.\n"
+        "update_search if the guest changes anything, and reserve when they pick one. The guest is then "
+        "asked to confirm, so do not ask yourself. If it is not clear what they want, ask. Never say that "
+        "a room is booked until a notice says so.\n"
         f"The search so far: {ctx.state.describe()}.\n{_listing(ctx.state)}"
     )
 
 
-gather = hotel.step("gather", prompt=_gather_prompt, tools=[update_search])
-choose = hotel.step("choose", prompt=_choose_prompt, tools=[update_search])
+def _label(booking: Action) -> str:
+    return f"The booking of {booking.args['hotel']}"
+
+
+@hotel.tool(pure=True)
+def stop_booking(ctx: Context[Trip]) -> Route:
+    """Withdraw a booking that has not been submitted, if the guest says to stop."""
+    return stop_work(ctx, _label)
+
+
+@hotel.tool(pure=True)
+def show_status(ctx: Context[Trip]) -> Route:
+    """Tell the guest where their booking stands. It changes nothing."""
+    return tell_status(ctx, _label)
+
+
+gather = hotel.step("gather", prompt=_gather_prompt, tools=[update_search, stop_booking, show_status])
+choose = hotel.step("choose", prompt=_choose_prompt, tools=[update_search, stop_booking, show_status])
 
 
 def _offer(trip: Trip, number: int) -> Offer:
@@ -166,18 +195,27 @@ def reserve(ctx: Context[Trip], number: int) -> Route:
         raise Retry("Search first.")
     # The price comes from the catalogue, never from the model.
     ctx.propose(book, hotel=offer.name, check_in=trip.check_in, nights=trip.nights, total=offer.total)
-    return say(
-        f"{offer.name} from {spell(trip.check_in)}, €{offer.total} in all. Not booked until you confirm."
-    )
+    return say(f"{offer.name} has a room. Not booked until you confirm.")  # The question follows.
+
+
+def _question(hotel: str, check_in: date, nights: int, total: Decimal) -> str:
+    return f"Shall I book {hotel} for {_nights(nights)} from {spell(check_in)}, at €{total} in all?"
 
 
 @hotel.effect(
-    approval=Approval(), depends_on=lambda trip: (trip.city, trip.check_in, trip.nights), exclusive=True
+    approval=Approval(in_chat=True, summary=_question),
+    depends_on=lambda trip: (trip.city, trip.check_in, trip.nights),
+    exclusive=True,
 )
-async def book(ctx: ActionContext[Vendor], hotel: str, check_in: date, nights: int, total: Decimal) -> str:
+async def book(ctx: ActionContext[Vendor], hotel: str, check_in: date, nights: Nights, total: Decimal) -> str:
     """Book a room."""
     details = {"hotel": hotel, "check_in": check_in, "nights": nights, "total": total}
     return await ctx.deps.order(ctx.idempotency_key, f"{hotel}/{check_in}", **details)
+
+
+@book.validate
+def is_still_ahead(ctx: Context[Trip], hotel: str, check_in: date, nights: int, total: Decimal) -> None:
+    _check_arrival(ctx, check_in)  # The guest may come back to a search of some days ago.
 
 
 @book.reconcile

@@ -5,15 +5,18 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from picoflow import ActionContext, Approval, Context, EffectFailed, Flow, Outcome, Retry, Route, say
+from picoflow import Action, ActionContext, Approval, Context, EffectFailed, Flow, Outcome, Retry, Route, say
 from picoflow_flows.dates import spell
 from picoflow_flows.maintenance.offline import offline
+from picoflow_flows.progress import stop_work, tell_status
 from picoflow_flows.vendor import Vendor
 
 __all__ = ["maintenance"]
 
 Office = Literal["North", "South", "East", "West"]
 Trade = Literal["general", "heating", "plumbing", "electrical"]
+
+HIGHEST_COST = 10_000
 
 
 class Visit(BaseModel):
@@ -40,7 +43,8 @@ desk = maintenance.step(
     prompt=lambda ctx: (
         f"You arrange repair visits to offices. Today is {ctx.now():%Y-%m-%d, a %A}. Call request_visit "
         "as soon as the user gives or changes the office, the day or the kind of problem. Research and a "
-        "supervisor's approval follow by themselves. Answer other questions briefly. Say of a booking only "
+        "supervisor's approval follow by themselves. If it is not clear what they want, ask. A question is "
+        "never a request: answer it briefly, or call show_status. Say of a booking only "
         f"what the notices say.\nThe request so far: {ctx.state.model_dump_json()}"
     ),
 )
@@ -51,8 +55,8 @@ def request_visit(
     ctx: Context[Visit], office: Office | None = None, day: date | None = None, trade: Trade | None = None
 ) -> Route:
     """Note or change the request. Leave out whatever has not changed."""
-    if day and day < ctx.now().date():
-        raise Retry("That day has passed.")
+    if day:
+        _check_day(ctx, day)
     visit, waiting = ctx.state, {action.id for action in ctx.actions if action.unclaimed}
     visit.office, visit.day, visit.trade = office or visit.office, day or visit.day, trade or visit.trade
     news = []
@@ -64,6 +68,32 @@ def request_visit(
         elif action.unsettled:
             news.append(f"{_label(action.args)} was already submitted, and its outcome is not known yet.")
     return say(" ".join([*news, _proceed(ctx) or f"I am looking for a provider for {_label(vars(visit))}."]))
+
+
+@desk.tool(pure=True)
+def stop_request(ctx: Context[Visit]) -> Route:
+    """Withdraw the request, if the user says to stop or no longer wants the visit."""
+    route = stop_work(ctx, _subject)
+    ctx.state.office, ctx.state.day, ctx.state.trade = None, None, "general"
+    return route
+
+
+@desk.tool(pure=True)
+def show_status(ctx: Context[Visit]) -> Route:
+    """Tell the user where their request stands. It changes nothing."""
+    return tell_status(ctx, _subject)
+
+
+def _check_day(ctx: Context[Visit], day: date) -> None:
+    ahead = (day - ctx.now().date()).days
+    if ahead < 0:
+        raise Retry(f"{spell(day)} has passed.")
+    if ahead > 366:
+        raise Retry(f"{spell(day)} is more than a year away.")
+
+
+def _subject(booking: Action) -> str:
+    return f"The visit to {_label(booking.args)}"
 
 
 def _label(args: dict[str, Any]) -> str:
@@ -90,7 +120,10 @@ def _proceed(ctx: Context[Visit]) -> str:
     if not options:
         return f"No provider is free for {_label(request)}. Would another day do?"
     best = min(options, key=lambda provider: provider.cost)
-    action = ctx.propose(book, office, day, trade, best.name, best.cost)
+    try:
+        action = ctx.propose(book, office, day, trade, best.name, best.cost)
+    except Retry as refusal:  # The day may have passed since it was asked for.
+        return f"{refusal} Would another day do?"
     standing = "is waiting for a supervisor's approval" if action.status == "proposed" else "is approved"
     return f"{best.name} can come to {_label(request)} for €{best.cost}. The request {standing}."
 
@@ -116,15 +149,24 @@ async def availability(ctx: ActionContext[Vendor], day: date) -> list[str]:
 @coverage.on_outcome
 @availability.on_outcome
 def after_research(ctx: Context[Visit], outcome: Outcome[Any]) -> Route:
+    if ctx.state.day is None:  # The user has said to stop.
+        return say("")
     if outcome.status != "succeeded":
-        return say("I could not reach the providers. Ask me again to retry.")
+        return say('I could not reach the providers. Say "try again" to retry.')
     more_to_come = any(action.kind == "job" and action.deliver_at for action in ctx.actions)
     return say("" if more_to_come else _proceed(ctx))
 
 
+def _question(office: Office, day: date, trade: Trade, provider: str, cost: int) -> str:
+    return f"Book {provider} for {trade} work at the {office} office on {spell(day)}, for €{cost}?"
+
+
 @maintenance.effect(
     approval=Approval(
-        role="supervisor", expires=timedelta(hours=4), editable=["office", "day", "provider", "cost"]
+        role="supervisor",
+        summary=_question,
+        expires=timedelta(hours=4),
+        editable=["office", "day", "provider", "cost"],
     ),
     depends_on=lambda visit: (visit.office, visit.day, visit.trade),
     exclusive=True,
@@ -135,6 +177,19 @@ async def book(
     """Book the visit."""
     details = {"office": office, "day": day, "trade": trade, "provider": provider, "cost": cost}
     return await ctx.deps.order(ctx.idempotency_key, f"{provider}/{day}", **details)
+
+
+@book.validate
+def can_be_booked(
+    ctx: Context[Visit], office: Office, day: date, trade: Trade, provider: str, cost: int
+) -> None:
+    """A reviewer's correction must pass this too."""
+    _check_day(ctx, day)
+    if not 1 <= cost <= HIGHEST_COST:
+        raise Retry(f"The cost must be between €1 and €{HIGHEST_COST:,}.")
+    serving = [each.name for each in PROVIDERS if office in each.offices]
+    if provider not in serving:
+        raise Retry(f"The provider for the {office} office must be {' or '.join(serving)}.")
 
 
 @book.check

@@ -1,11 +1,14 @@
 """Put a report together slowly, deliver it to a queue, and recall it. Made for trying cancellation."""
 
+import re
 import tempfile
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from picoflow import ActionContext, Context, Flow, Outcome, Retry, Route, say
+from picoflow import Action, ActionContext, Context, Flow, Outcome, Retry, Route, say
+from picoflow_flows.phrases import EMAIL
+from picoflow_flows.progress import stop_work, tell_status
 from picoflow_flows.report.offline import offline
 from picoflow_flows.vendor import Vendor
 
@@ -22,7 +25,8 @@ desk = report.step(
     "desk",
     prompt=(
         "You send reports by e-mail. Once you have the topic and the address, call request_report. Call "
-        "recall_report if the user wants one back. Say of a delivery only what the notices say."
+        "recall_report if the user wants one back. If it is not clear what they want, ask. Say of a delivery "
+        "only what the notices say."
     ),
 )
 
@@ -30,24 +34,64 @@ desk = report.step(
 @desk.tool(pure=True)
 def request_report(ctx: Context[Order], topic: str, recipient: str) -> Route:
     """Put a report together and send it. It replaces one that has not been sent yet."""
+    if not 1 <= len(topic.strip()) <= 100:
+        raise Retry("A topic must have 1 to 100 characters.")
+    if not re.fullmatch(EMAIL, recipient):
+        raise Retry("The recipient must be one e-mail address.")
     ctx.state.topic, ctx.state.recipient = topic, recipient
     ctx.propose(retrieve, topic)
     return say(f"I am putting together the report on {topic}. It will go to {recipient} unless you stop it.")
 
 
 @desk.tool(pure=True)
-def recall_report(ctx: Context[Order]) -> Route:
-    """Ask the queue to take back the latest report that was delivered."""
-    sent = [a.result for a in ctx.actions if a.name == deliver.name and a.status == "succeeded"]
+def recall_report(ctx: Context[Order], receipt: str | None = None) -> Route:
+    """Ask the queue to take back a report that was delivered.
+
+    Args:
+        receipt: Give it only if the user named the report. The default is the last one that they asked for.
+    """
+    if receipt is None:
+        latest = [action for action in ctx.actions if action.name != recall.name][-1:]
+        receipt = next((each.result for each in latest if each.name == deliver.name), None)
+    if receipt is None:
+        earlier = " or ".join(f'"recall {each}"' for each in _recallable(ctx))
+        raise Retry(
+            "Your latest report is not known to be delivered, so I have recalled nothing. If it is still on "
+            'its way, say "stop".' + (f" For an earlier one, say {earlier}." if earlier else "")
+        )
+    ctx.propose(recall, receipt)
+    return say(f"I am asking for {receipt} to be recalled.")
+
+
+@desk.tool(pure=True)
+def stop_report(ctx: Context[Order]) -> Route:
+    """Stop whatever has not been sent yet, if the user says to stop. It recalls nothing."""
+    route = stop_work(ctx, _label)
+    ctx.state.topic = ctx.state.recipient = ""
+    return route
+
+
+@desk.tool(pure=True)
+def show_status(ctx: Context[Order]) -> Route:
+    """Tell the user where their reports stand. It changes nothing."""
+    return tell_status(ctx, _label)
+
+
+def _label(effect: Action) -> str:
+    if effect.name == recall.name:
+        return f"The recall of {effect.args['receipt']}"
+    return f"The report to {effect.args['recipient']}"
+
+
+def _recallable(ctx: Context[Order]) -> list[str]:
+    """The receipts of the reports that were delivered, and that nobody has asked to have back."""
     asked = [
         a.args["receipt"]
         for a in ctx.actions
         if a.name == recall.name and (a.open or a.status == "succeeded")
     ]
-    if not sent or sent[-1] in asked:
-        raise Retry("No report is known to be delivered and not yet recalled.")
-    ctx.propose(recall, sent[-1])
-    return say(f"I am asking for {sent[-1]} to be recalled.")
+    sent = [a.result for a in ctx.actions if a.name == deliver.name and a.status == "succeeded"]
+    return [receipt for receipt in sent if receipt not in asked]
 
 
 @report.job(depends_on=lambda order: order.topic)
@@ -66,6 +110,8 @@ async def retrieve(ctx: ActionContext[Vendor], topic: str) -> str:
 def send_it(ctx: Context[Order], outcome: Outcome[str]) -> Route:
     if outcome.status != "succeeded":
         return say("I could not put the report together. Nothing was sent.")
+    if ctx.result_of(retrieve) is None:  # The user has since said to stop, or asked for another topic.
+        return say("")
     ctx.propose(deliver, ctx.state.recipient, outcome.result)
     return say("The report is ready.")
 
@@ -80,6 +126,12 @@ async def deliver(ctx: ActionContext[Vendor], recipient: str, body: str) -> str:
 async def recall(ctx: ActionContext[Vendor], receipt: str) -> str:
     """Put a recall in the delivery queue."""
     return await ctx.deps.order(ctx.idempotency_key, ctx.action_id, recalls=receipt)
+
+
+@recall.validate
+def was_delivered(ctx: Context[Order], receipt: str) -> None:
+    if receipt not in _recallable(ctx):
+        raise Retry(f"{receipt} is not a report of this chat's that is delivered and not yet recalled.")
 
 
 @deliver.reconcile

@@ -3,29 +3,36 @@
 import re
 
 from picoflow.models import Call, ModelRequest
-from picoflow.testing import FunctionModel, call
+from picoflow.testing import call
+from picoflow_flows.dates import DAY
+from picoflow_flows.phrases import EMAIL, NO, STATUS, STOP, YES, Phrase, offline_model
 
-_HELP = (
-    "I am an offline demo, with rules in place of a model. I can send a report and recall it. Name the topic "
-    'and the address together, as in "Send the sales report to ops@example.com".'
+_HINT = (
+    'I can send a report and recall it. Try "Send the sales report to ops@example.com", "status", "stop" or '
+    '"recall it".'
+)
+_TOPIC = r"[\w-]+(?: [\w-]+){0,2}"
+_SEND = rf"(?:send|e-?mail) (?:the |an? )?(?:({_TOPIC}) report|report (?:on|about) ({_TOPIC})) to ({EMAIL})"
+# With one of these, the words in a topic's place may deny it, offer a choice, point elsewhere or set a time.
+_NO_TOPIC = (
+    r"\b(?:no|not|never|or|and|but|if|to|the|an?|me|my|it|this|that|same|(?:an)?other|last|previous"
+    rf"|later|{DAY})\b"
 )
 
 
-def _reply(request: ModelRequest) -> str | Call:
-    last = next((message for message in reversed(request.messages) if message.role != "notice"), None)
-    if last and last.role == "tool":
-        return last.content.removeprefix("Error: ")
-    text = last.content[:1000].lower() if last and last.role == "user" else ""
-    if re.search(r"recall|take (it )?back|unsend|undo", text):
-        return call("recall_report")
-    address = re.search(r"[\w.+-]+@[\w-]+(\.[\w-]+)+", text)
-    topic = re.search(
-        r"report (?:on|about) (.+?)(?: to | and |[,.]|$)|(?:the|an?|send) ((?:(?!the )[\w-]+ ){1,3})report",
-        text,
-    )
-    if address and topic:
-        return call("request_report", topic=(topic[1] or topic[2]).strip(), recipient=address[0])
-    return _HELP
+def _rules(phrase: Phrase, request: ModelRequest) -> str | Call:
+    if phrase.says(STOP):
+        return call("stop_report")
+    if phrase.says(STATUS):
+        return call("show_status")
+    if phrase.says(f"{YES}|{NO}"):
+        return 'A report needs no confirmation, so I have changed nothing. You can say "status" or "stop".'
+    if found := phrase.says(r"(?:recall|unsend)(?: it| that| the report| (r-\d+))?|take it back"):
+        return call("recall_report", receipt=found[1].upper()) if found[1] else call("recall_report")
+    if (found := phrase.says(_SEND)) and not re.search(_NO_TOPIC, topic := found[1] or found[2]):
+        return call("request_report", topic=topic, recipient=found[3])
+    phrase.finish("help")
+    return ""
 
 
-offline = FunctionModel(_reply, name="offline-demo")
+offline = offline_model(_rules, lambda request: _HINT)

@@ -5,10 +5,12 @@ A rule that changes or confirms anything must match the whole message. Any other
 
 import json
 import re
+from contextlib import suppress
 from itertools import takewhile
 
 from picoflow.models import Call, ModelRequest
 from picoflow.testing import FunctionModel, call
+from picoflow_flows.phrases import EMAIL, NO, PLEASE, THANKS, UNSURE, YES, Phrase, Unclear, open_questions
 
 _SIGN_IN = (
     "I am an offline demo, with rules in place of a model. What are the email address and the postcode of "
@@ -19,20 +21,19 @@ _ASK = (
     '"send A-1002 to 5 Elm Street, Westford 30159", "reminders off" or "talk to a person".'
 )
 _ORDER_ID = r"\b[a-z]-\d{4}\b"
-_PLEASE = r"(?:(?:please|sorry|actually|i want to|i would like to|i['’]d like to)[ ,]+)*"
 _ORDER = rf"(?:my )?(?:order )?(?P<order_id>{_ORDER_ID})"
-_END = r"(?:[ ,]+(?:please|instead|thanks|thank you))*[.!]*"
-_ADDRESS = r"(?P<street>\d[^,?]*), (?P<city>[^,?\d]+),? (?P<postcode>\d{5})"
+_DOUBT = r"\b(?:no|not|or|but|if|unless|maybe)\b"
+_ADDRESS = rf"(?!.*{_DOUBT})(?P<street>\d[^,?]*), (?P<city>[^,?\d]+),? (?P<postcode>\d{{5}})"
 _REQUESTS = {
-    "cancel_order": rf"{_PLEASE}cancel {_ORDER}{_END}",
-    "return_order": rf"{_PLEASE}return {_ORDER}{_END}",
-    "change_address": rf"{_PLEASE}(?:send|change the address of) {_ORDER} to {_ADDRESS}{_END}",
+    "cancel_order": rf"{PLEASE}cancel {_ORDER}{THANKS}",
+    "return_order": rf"{PLEASE}return {_ORDER}{THANKS}",
+    "change_address": rf"{PLEASE}(?:send|change the address of) {_ORDER} to {_ADDRESS}{THANKS}",
 }
-_CORRECTION = rf"(?:sorry|actually)[ ,]+(?:i meant )?{_ORDER}{_END}"
-_PERSON = rf"{_PLEASE}(?:(?:talk|speak) to |i want |get me )?an? (?:person|human){_END}"
-_REMINDERS = rf"{_PLEASE}(?:turn )?reminders (on|off){_END}"
-_YES = rf"(?:yes|y|yep|ok|okay|sure|confirm|go ahead)(?:[ ,]+(?:go ahead|do it))?{_END}"
-_NO = rf"(?:no|n|nope|(?:no[ ,]+)?(?:don['’]t|do not)(?: do it)?){_END}"
+_CORRECTION = rf"(?:sorry|actually)[ ,]+(?:i meant )?{_ORDER}{THANKS}"
+_PERSON = rf"{PLEASE}(?:(?:talk|speak) to |i want |get me )?an? (?:person|human){THANKS}"
+_REMINDERS = rf"{PLEASE}(?:turn )?reminders (on|off){THANKS}"
+# A bare "cancel" is no way to stop here, because the question may be "Shall I cancel it?"
+_STOP = rf"{PLEASE}(?:(?:no|wait)[ ,.!]+)*(?:stop(?: it| that)?|never mind){THANKS}"
 _OUTCOMES = {
     "is waiting for approval|was superseded": "Please answer yes or no.",
     "is queued": "I am seeing to it.",
@@ -68,9 +69,12 @@ def _reply(request: ModelRequest) -> str | Call | list[Call]:
 
 
 def _sign_in(text: str) -> str | Call:
-    emails, postcodes = re.findall(r"[\w.+-]{1,64}@[\w.-]*\w", text), re.findall(r"\b\d{5}\b", text)
-    if len(emails) == len(postcodes) == 1:
-        return call("sign_in", email=emails[0], postcode=postcodes[0])
+    with suppress(Unclear):
+        phrase = Phrase(text)
+        emails, postcodes = phrase.take(EMAIL), phrase.take(r"\d{5}")
+        phrase.finish(r"i am|i'm|it's|my|(?:e-?mail(?: address)?|post ?code|zip(?: code)?)(?: is)?")
+        if len(emails) == len(postcodes) == 1:
+            return call("sign_in", email=emails[0][0], postcode=postcodes[0][0])
     return _SIGN_IN
 
 
@@ -94,14 +98,15 @@ def _corrected(texts: list[str]) -> str:
 
 
 def _answer(heard: list[str], unanswered: int, request: ModelRequest) -> str | Call | list[Call]:
-    confirming = next((tool for tool in request.tools if tool.name == "record_confirmation"), None)
-    waiting = confirming.parameters["properties"]["approval_id"]["enum"] if confirming else []
+    waiting = open_questions(request)
     text = _corrected(heard[-unanswered:]) if unanswered else ""
     if waiting and re.fullmatch(_CORRECTION, text, re.I):  # It came too late to be merged.
         text = _corrected(heard[-2:])
-    if waiting and re.fullmatch(_NO, text, re.I):
+    if waiting and re.fullmatch(f"{NO}|{_STOP}", text, re.I):
         return [call("record_confirmation", approval_id=each, agreed=False) for each in waiting]
-    if waiting and re.fullmatch(_YES, text, re.I):
+    if re.fullmatch(_STOP, text, re.I):
+        return "No change is waiting for your answer, so I have stopped nothing."
+    if waiting and re.fullmatch(YES, text, re.I):
         if len(waiting) > 1:
             return 'I cannot tell which you mean. Say "no", and then ask for one change at a time.'
         return call("record_confirmation", approval_id=waiting[0], agreed=True)
@@ -117,9 +122,7 @@ def _answer(heard: list[str], unanswered: int, request: ModelRequest) -> str | C
             return call("look_up_orders", order_id=order_ids.pop().upper())
         if re.search(r"\b(orders?|refund)\b", text, re.I):
             return call("look_up_orders")
-    return "I am not sure what you mean, so I have changed nothing. " + (
-        "Please answer yes or no." if waiting else _ASK
-    )
+    return f"{UNSURE} {'Please answer yes or no.' if waiting else _ASK}"
 
 
 offline = FunctionModel(_reply, name="offline-demo")
