@@ -1,21 +1,27 @@
-"""`picoflow demo`, which serves the bundled flows and the console on this machine."""
+"""`picoflow demo`, which serves flows and the console on this machine."""
 
 import socket
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from picoflow.cli.options import ModelName, StoreUrl, asynchronous, open_engine
 from picoflow.cli.terminal import show
+from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
 from picoflow.operations.loader import bundled_flows
+
+_APP_HELP = "A bundled flow's name, or module:attr of a Flow or an Engine. The default is every bundled flow."
 
 
 @asynchronous
 async def demo(
-    port: Annotated[int, Option(min=0, max=65535)] = 8000, model: ModelName = None, store: StoreUrl = None
+    app: Annotated[str | None, Argument(metavar="[APP]", help=_APP_HELP)] = None,
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    model: ModelName = None,
+    store: StoreUrl = None,
 ) -> None:
-    """Serve the bundled flows on loopback, with a chat, an approvals inbox and an inspector."""
+    """Serve your flow, or the bundled ones, on loopback, with a chat, an approvals inbox and an inspector."""
     # These are imported here so that the other commands start faster.
     import uvicorn
 
@@ -28,8 +34,20 @@ async def demo(
         raise InvalidInput(
             f"Port {port} cannot be used: {error.strerror}. Try another, with --port."
         ) from None
-    async with open_engine(store, *bundled_flows(), model=model, create=True) as engine:
-        show(f"Open http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops the demo)")
-        await uvicorn.Server(
-            uvicorn.Config(create_demo(engine, offline=model is None), log_level="warning")
-        ).serve([listener])
+    apps = bundled_flows() if app is None else [app]
+    with listener:
+        async with open_engine(store, *apps, model=model, create=True) as engine:
+            if not engine.flows:
+                raise InvalidInput(f'"{app}" has no flow to serve.')
+            show(f"Open http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops the demo)")
+            await uvicorn.Server(
+                uvicorn.Config(create_demo(engine, offline=_is_offline(engine)), log_level="warning")
+            ).serve([listener])
+
+
+def _is_offline(engine: Engine) -> bool:
+    """Return whether rules stand in for every model that the engine would ask."""
+    flows = [inner for flow in engine.flows.values() for inner in flow.with_inner_flows()]
+    own = [flow.model for flow in flows] + [step.model for flow in flows for step in flow.steps]
+    models = [engine.config.model] if engine.config.model else [model for model in own if model]
+    return bool(models) and all(getattr(model, "offline", False) for model in models)

@@ -1,5 +1,7 @@
 """The app behind `picoflow demo`. A visitor chooses who they are, so it must listen on loopback only."""
 
+from itertools import count
+
 from starlette.applications import Starlette
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
@@ -8,11 +10,13 @@ from starlette.routing import Route
 
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
+from picoflow.flow.functions import ActionDefinition
 from picoflow.http.app import create_app
+from picoflow.operations.loader import bundled_flows, load_app
 
-_ACTORS = {
-    name: Actor(name, roles=[] if name == "guest" else [name]) for name in ("guest", "supervisor", "operator")
-}
+# An operator may take over any session, whichever role its handover asks for.
+_ACTORS = {"guest": Actor("guest"), "operator": Actor("operator", roles=["operator"])}
+_SUPERVISOR = "supervisor"
 _SUGGESTIONS = {
     "maintenance": [
         "The heating is broken at North. Can someone come on Friday?",
@@ -20,7 +24,13 @@ _SUGGESTIONS = {
     ],
     "hotel": ["Lisbon, 3 to 6 June, under €200 with a pool", "Two nights in Rome from Friday, with my dog"],
     "report": ["Send the sales report to ops@example.com"],
-    "shop": ["I am ann@example.com, and my postcode is 10115"],
+    "shop": [
+        "I am ann@example.com, and my postcode is 10115",
+        "Where is A-1003?",
+        "Cancel A-1001",
+        "Return A-1005",
+        "Talk to a person",
+    ],
 }
 
 
@@ -29,14 +39,13 @@ def create_demo(engine: Engine, *, offline: bool) -> Starlette:
 
     async def authenticate(request: Request) -> Actor | None:
         # This is a header and not a cookie, so that no other site's page can act as a visitor.
-        return _ACTORS.get(request.headers.get("x-demo-actor", ""))
+        name = request.headers.get("x-demo-actor", "")
+        if name == _SUPERVISOR:
+            return Actor(await _reviewer_name(engine, request), roles=await _reviewer_roles(engine))
+        return _ACTORS.get(name)
 
     app = create_app(engine, authenticate=authenticate, console=True)
-    settings = {
-        "demo": True,
-        "offline": offline,
-        "flows": {n: s for n, s in _SUGGESTIONS.items() if n in engine.flows},
-    }
+    settings = {"demo": True, "offline": offline, "flows": _suggestions(engine)}
     app.router.routes[:0] = [
         Route("/", RedirectResponse("console/")),
         Route("/console/settings.json", JSONResponse(settings)),
@@ -44,3 +53,38 @@ def create_demo(engine: Engine, *, offline: bool) -> Starlette:
     # Without this, a page could reach the demo by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return app
+
+
+def _suggestions(engine: Engine) -> dict[str, list[str]]:
+    """Return what to suggest for each flow. A user's own gets nothing, whatever its name."""
+    bundled = {
+        name: texts
+        for name, texts in _SUGGESTIONS.items()
+        if name in engine.flows and name in bundled_flows() and engine.flows[name] is load_app(name)
+    }
+    return bundled | {name: [] for name in engine.flows if name not in bundled}
+
+
+async def _reviewer_roles(engine: Engine) -> list[str]:
+    """Return every role that an approval of these flows names."""
+    flows = [inner for flow in engine.flows.values() for inner in flow.with_inner_flows()]
+    actions = [each for flow in flows for each in flow.functions() if isinstance(each, ActionDefinition)]
+    roles = {each.approval.role for each in actions if each.approval}
+    if any(flow.servers() for flow in flows):  # An MCP server's effects are not known ahead.
+        roles |= {each.role for each in await engine.approvals()}
+    return sorted({_SUPERVISOR, *filter(None, roles)})
+
+
+async def _reviewer_name(engine: Engine, request: Request) -> str:
+    """Return who the reviewer is. Where several must approve, each decision is made by the next of them.
+
+    None of those is plain "supervisor", so the request stays in the inbox until it has them all.
+    """
+    if request.method != "POST" or "approval_id" not in request.path_params:
+        return _SUPERVISOR
+    snapshot = await engine.queries.snapshot(request.path_params["session_id"])
+    for approval in snapshot.actions.pending_approvals():
+        if approval.id == request.path_params["approval_id"] and approval.count > 1:
+            names = (f"{_SUPERVISOR} {number}" for number in count(1))
+            return next(name for name in names if all(name != each.id for each in approval.approvers))
+    return _SUPERVISOR
