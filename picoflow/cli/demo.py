@@ -40,6 +40,7 @@ async def demo(
             if not engine.flows:
                 raise InvalidInput(f'"{app}" has no flow to serve.')
             show(f"Open http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops the demo)")
+            show("If a request needs several people, approve it, and reload the page to be the next of them.")
             await uvicorn.Server(
                 uvicorn.Config(create_demo(engine, offline=_is_offline(engine)), log_level="warning")
             ).serve([listener])

@@ -1,6 +1,7 @@
 """The app behind `picoflow demo`. A visitor chooses who they are, so it must listen on loopback only."""
 
-from itertools import count
+from contextlib import suppress
+from itertools import chain, count
 
 from starlette.applications import Starlette
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -10,6 +11,7 @@ from starlette.routing import Route
 
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
+from picoflow.errors import StoreUnavailable
 from picoflow.flow.functions import ActionDefinition
 from picoflow.http.app import create_app
 from picoflow.operations.loader import bundled_flows, load_app
@@ -36,19 +38,27 @@ _SUGGESTIONS = {
 
 def create_demo(engine: Engine, *, offline: bool) -> Starlette:
     """Return the demo's app. `offline` tells its page that no real model is in use."""
+    settings = {"demo": True, "offline": offline, "flows": _suggestions(engine)}
+    reviewer = _SUPERVISOR
+
+    async def serve_settings(request: Request) -> JSONResponse:
+        # The page asks for these as it loads. So where several must approve, a reload brings the next person.
+        nonlocal reviewer
+        with suppress(StoreUnavailable):  # The page must load, so that it can say that the store is down.
+            reviewer = await _next_reviewer(engine)
+        return JSONResponse(settings)
 
     async def authenticate(request: Request) -> Actor | None:
         # This is a header and not a cookie, so that no other site's page can act as a visitor.
         name = request.headers.get("x-demo-actor", "")
         if name == _SUPERVISOR:
-            return Actor(await _reviewer_name(engine, request), roles=await _reviewer_roles(engine))
+            return Actor(reviewer, roles=await _reviewer_roles(engine))
         return _ACTORS.get(name)
 
     app = create_app(engine, authenticate=authenticate, console=True)
-    settings = {"demo": True, "offline": offline, "flows": _suggestions(engine)}
     app.router.routes[:0] = [
         Route("/", RedirectResponse("console/")),
-        Route("/console/settings.json", JSONResponse(settings)),
+        Route("/console/settings.json", serve_settings),
     ]
     # Without this, a page could reach the demo by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
@@ -75,16 +85,8 @@ async def _reviewer_roles(engine: Engine) -> list[str]:
     return sorted({_SUPERVISOR, *filter(None, roles)})
 
 
-async def _reviewer_name(engine: Engine, request: Request) -> str:
-    """Return who the reviewer is. Where several must approve, each decision is made by the next of them.
-
-    None of those is plain "supervisor", so the request stays in the inbox until it has them all.
-    """
-    if request.method != "POST" or "approval_id" not in request.path_params:
-        return _SUPERVISOR
-    snapshot = await engine.queries.snapshot(request.path_params["session_id"])
-    for approval in snapshot.actions.pending_approvals():
-        if approval.id == request.path_params["approval_id"] and approval.count > 1:
-            names = (f"{_SUPERVISOR} {number}" for number in count(1))
-            return next(name for name in names if all(name != each.id for each in approval.approvers))
-    return _SUPERVISOR
+async def _next_reviewer(engine: Engine) -> str:
+    """Return the first of "supervisor", "supervisor 2" and so on with no approval that still waits."""
+    taken = {each.id for approval in await engine.approvals() for each in approval.approvers}
+    names = chain([_SUPERVISOR], (f"{_SUPERVISOR} {number}" for number in count(2)))
+    return next(name for name in names if name not in taken)

@@ -67,7 +67,8 @@ class Visitor:
         path = f"{self.path}/approvals/{approval['id']}"
         await self.ask("supervisor", path, decision="approve", **details)
 
-    async def suggestions(self):
+    async def load_page(self):
+        """Ask for the settings, as the page does when it loads, and return their suggestions."""
         return (await self.ask("guest", "/console/settings.json"))["flows"]
 
 
@@ -81,7 +82,7 @@ def visiting(serve):  # noqa: F811
 
 async def test_every_bundled_flow_understands_its_opening_suggestions(engines, visiting):
     visitor = await visiting(engine := engines(hotel, maintenance, report, shop, dispatch="worker"))
-    suggestions = await visitor.suggestions()
+    suggestions = await visitor.load_page()
     assert list(suggestions) == ["maintenance", "hotel", "report", "shop"]
     for flow, texts in suggestions.items():
         for text in texts[:1] if flow == "shop" else texts:
@@ -90,7 +91,7 @@ async def test_every_bundled_flow_understands_its_opening_suggestions(engines, v
 
 async def test_the_suggestions_lead_through_the_shop_and_a_visitor_plays_every_role(engines, visiting):
     visitor = await visiting(engine := engines(shop))
-    *requests, person = (await visitor.suggestions())["shop"]
+    *requests, person = (await visitor.load_page())["shop"]
     await visitor.start("shop", "Hello")
     for text in requests:
         reply = await visitor.say(text)
@@ -99,7 +100,8 @@ async def test_the_suggestions_lead_through_the_shop_and_a_visitor_plays_every_r
             await visitor.say("yes")
     changes = [("cancel", "A-1001", 0), ("return", "A-1005", 0)]
     await visitor.approve()
-    assert await BackOffice().writes() == changes
+    assert (await BackOffice().writes(), await visitor.inbox()) == (changes, [])
+    await visitor.load_page()
     await visitor.approve()
     assert (await BackOffice().writes(), await visitor.inbox()) == ([*changes, ("refund", "A-1005", 480)], [])
 
@@ -122,12 +124,13 @@ async def test_the_reviewer_decides_for_any_role_and_any_number_even_in_a_subflo
     pay.on_outcome(lambda ctx, outcome: say("Paid."))
     (outer := Flow("outer")).subflow("inner", inner)
     visitor = await visiting(engine := engines(outer))
-    assert await visitor.suggestions() == {"outer": []}
+    assert await visitor.load_page() == {"outer": []}
     await visitor.start("outer", "Pay")
     for details in ({}, {"args": {"euros": 5}}, {}):  # A correction starts the count again.
         await visitor.approve(**details)
+        await visitor.load_page()
     (waiting,) = await engine.approvals()
-    assert ([each.id for each in waiting.approvers], paid) == (["supervisor 2", "supervisor 1"], [])
+    assert ([each.id for each in waiting.approvers], paid) == (["supervisor 2", "supervisor"], [])
     await visitor.approve()
     assert paid == [5]
 
@@ -150,7 +153,7 @@ async def test_an_engine_is_served_with_its_own_model_deps_and_store():
     with process("picoflow.cli", "demo", "own_app:engine") as server:
         async with httpx.AsyncClient(base_url=server.url, timeout=30, trust_env=False) as client:
             visitor = Visitor(client)
-            assert await visitor.suggestions() == {"hotel": []}
+            assert await visitor.load_page() == {"hotel": []}
             await visitor.start("hotel", "Pay")
             await visitor.approve()
             assert "Paid from my own deps." in str(await visitor.ask("guest", f"{visitor.path}/messages"))

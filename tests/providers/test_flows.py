@@ -37,6 +37,11 @@ class Relay:
         return await self._real.reply(request)
 
 
+def setting_of(request):
+    """The prompt, and whether a confirmation is awaited, which adds a tool."""
+    return request.conversation.prompt, "record_confirmation" in str(request.conversation.tools)
+
+
 @pytest.fixture
 def play(engines, provider, kind, ask, clock):
     """Says each text to a flow, and gives the engine and the last reply."""
@@ -49,7 +54,7 @@ def play(engines, provider, kind, ask, clock):
 
     yield play
     pairs = pairwise(provider.received)
-    unchanged = [(one, two) for one, two in pairs if one.conversation.prompt == two.conversation.prompt]
+    unchanged = [(one, two) for one, two in pairs if setting_of(one) == setting_of(two)]
     assert unchanged and all(extends(*pair) for pair in unchanged)
 
 
