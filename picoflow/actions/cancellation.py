@@ -71,6 +71,9 @@ def record_cancellation(draft: Draft, reason: str, requested_at: datetime, *, fu
             revision=draft.revision,
         )
         head.stops = [*head.stops, new]
+    for action in draft.actions.in_play():
+        if action.deliver_at:
+            append_note(draft, action, "a stop came before its outcome was delivered")
     _cancel_all_actions(draft, reason)
     _close_unanswered(draft, "stopped")
 

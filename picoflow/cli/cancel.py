@@ -33,4 +33,7 @@ async def cancel(
         actions = await engine.queries.ask(session_id, lambda snapshot: snapshot.actions.all())
     if json:
         return show_json(cancellation)
-    return show("\n".join([cancellation.status, *(f"  {describe(action)}" for action in actions)]))
+    earlier = [f"  {describe(action)}" for action in actions if action.id not in cancellation.open_actions]
+    stopped = [f"  {describe(action)}" for action in actions if action.id in cancellation.open_actions]
+    heading = f"open at this stop: {cancellation.open_status if stopped else 'nothing'}"
+    return show("\n".join([cancellation.status, *earlier, heading, *stopped]))

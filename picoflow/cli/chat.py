@@ -165,7 +165,7 @@ class _Chat:
     async def _handle_line(self, line: str) -> None:
         if line == "/cancel":
             cancellation = await self.engine.cancel(self.session_id, reason="the user asked", by=self._user)
-            show(f"[cancellation: {cancellation.status.replace('_', ' ')}]")
+            show(f"[cancellation: {cancellation.open_status.replace('_', ' ')}]")
         elif decision := _decision_in(line.lower(), self._users_approval, with_person=bool(self._handover)):
             if self._users_approval is None:
                 raise InvalidInput("Nothing waits for your confirmation.")

@@ -1,9 +1,13 @@
 """What a call to `engine.cancel` achieved. This is derived from the session, and is never stored."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal, Self
 
+from pydantic import Field
+
 from picoflow.document.action_index import ActionIndex
+from picoflow.document.actions import Action
 from picoflow.document.head import SessionFields
 from picoflow.document.records import Record
 
@@ -15,6 +19,21 @@ _BY_ACTION_STATUS: dict[str, CancellationStatus] = {
     "unknown": "outcome_unknown",
     "succeeded": "already_submitted",
 }
+
+
+def was_open_at(action: Action, revision: int) -> bool:
+    """Return whether the stop that made `revision` found the action open, or its outcome not yet delivered.
+
+    In the second case the user has not been told of it, and the stop left a note in its trail.
+    """
+    so_far = [entry for entry in action.trail if entry.revision <= revision]
+    if not so_far:
+        return False
+    return so_far[-1].revision == revision or so_far[-1].status in ("running", "unknown")
+
+
+def _first_of(statuses: Collection[CancellationStatus]) -> CancellationStatus:
+    return next((each for each in _BY_ACTION_STATUS.values() if each in statuses), "confirmed")
 
 
 class Cancellation(Record):
@@ -54,6 +73,10 @@ class Cancellation(Record):
     """The last time that one of these actions was claimed, or None if none was."""
     last_completion_at: datetime | None
     """The last time that one of them succeeded or failed, or None if none has."""
+    open_actions: list[str] = []
+    """The ids of the actions that were open at this stop, or whose outcome the flow had still to be given."""
+    open_status: CancellationStatus = Field(default_factory=lambda given: given["status"])
+    """What `status` would be if only `open_actions` counted. This is the one to tell a user who stopped."""
 
     @classmethod
     def of(cls, head: SessionFields) -> Self:
@@ -65,6 +88,7 @@ class Cancellation(Record):
             if action.stops < head.stop_count
         ]
         effects = {a.id: _BY_ACTION_STATUS.get(a.status, "confirmed") for a in actions if a.kind == "effect"}
+        open_actions = [action.id for action in actions if was_open_at(action, stop.revision)]
 
         def last_change_to(*statuses: str) -> datetime | None:
             moves = [
@@ -77,9 +101,7 @@ class Cancellation(Record):
 
         return cls(
             session_id=head.id,
-            status=next(
-                (each for each in _BY_ACTION_STATUS.values() if each in effects.values()), "confirmed"
-            ),
+            status=_first_of(effects.values()),
             reason=stop.reason,
             effects=effects,
             receipts={a.id: a.result for a in actions if effects.get(a.id) == "already_submitted"},
@@ -90,4 +112,6 @@ class Cancellation(Record):
             acknowledged_at=stop.acknowledged_at,
             last_claim_at=last_change_to("running"),
             last_completion_at=last_change_to("succeeded", "failed"),
+            open_actions=open_actions,
+            open_status=_first_of([effects[each] for each in open_actions if each in effects]),
         )

@@ -13,13 +13,14 @@ from typing import Any, Literal
 from picoflow.actions.approvals import has_approved, has_authority
 from picoflow.document.action_index import ActionIndex
 from picoflow.document.actions import Action, ActionStatus, ApprovalRequest, ApprovalStatus
-from picoflow.document.cancellation import Cancellation
+from picoflow.document.cancellation import Cancellation, was_open_at
 from picoflow.document.head import Head
+from picoflow.document.journal import JournalEntry
 from picoflow.document.records import Actor, Attachment, Record, Status, Usage
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.undone import is_shown_to_user, is_unheard
 from picoflow.document.waiting import Handover
-from picoflow.errors import SessionNotFound
+from picoflow.errors import SessionNotFound, TurnCancelled
 from picoflow.events import Reply
 from picoflow.http.access import is_operator
 
@@ -152,6 +153,10 @@ class MessageView(Record):
     attachments: list[Attachment]
     failed: bool
     """Whether its turn failed or was cancelled, so that the flow never took it in."""
+    stopped: bool = False
+    """Whether a stop ended its turn. Such a message is saved after that stop, though it was sent before."""
+    request_id: str | None = None
+    """The `Idempotency-Key` of a user's message. A failed message that is sent again is saved again."""
 
 
 def messages_since(
@@ -172,6 +177,8 @@ def messages_since(
             card=message.card,
             attachments=list(message.attachments),
             failed=commit.journal[0].failed or is_unheard(message, snapshot.head.undone),
+            stopped=_was_stopped(commit.journal[0]),
+            request_id=commit.journal[0].request_id if message.role == "user" else None,
         )
         for commit in commits
         for message in commit.messages
@@ -180,6 +187,43 @@ def messages_since(
         and is_shown_to_user(message, snapshot.head.undone)
     )
     return list(islice(found, limit))
+
+
+def _was_stopped(entry: JournalEntry) -> bool:
+    return entry.failed and entry.error is not None and entry.error.code == TurnCancelled.code
+
+
+class StopView(Record):
+    """A cancellation or a rewind, as a line of the transcript.
+
+    `open_actions` are the ids of the actions that it found open. The session's `actions` tell what has become
+    of them.
+    """
+
+    revision: int
+    at: datetime
+    kind: Literal["cancel", "rewind"]
+    by_owner: bool
+    open_actions: list[str]
+
+
+def _stops_among(entries: list[JournalEntry], head: Head) -> list[StopView]:
+    """Return those of the entries that are stops, and that no rewind took back. `head` must be whole.
+
+    They come from the journal, because in the head a stop can share its record with the one before.
+    """
+    rewound = [range(each.first, each.last + 1) for each in head.undone if each.rewound]
+    return [
+        StopView(
+            revision=entry.revision,
+            at=entry.at,
+            kind=entry.kind,
+            by_owner=entry.actor is not None and entry.actor.id == head.owner,
+            open_actions=[each.id for each in ActionIndex(head).all() if was_open_at(each, entry.revision)],
+        )
+        for entry in entries
+        if entry.kind in ("cancel", "rewind") and not any(entry.revision in each for each in rewound)
+    ]
 
 
 def cancellation_for(actor: Actor, cancellation: Cancellation) -> Cancellation:
@@ -233,14 +277,15 @@ class SessionView(Record):
 
 
 class Update(Record):
-    """The session as it is now, and the messages that were committed since the last update.
+    """The session as it is now, and the messages and stops that were committed since the last update.
 
-    If earlier messages have changed, `replaces_after` is a revision. Drop the messages that you have from
-    later revisions: `messages` has all of those that still stand.
+    If earlier messages have changed, `replaces_after` is a revision. Drop the messages and stops that you
+    have from later revisions: the update has all of those that still stand.
     """
 
     session: SessionView
     messages: list[MessageView]
+    stops: list[StopView] = []
     replaces_after: int | None = None
 
     @classmethod
@@ -252,8 +297,10 @@ class Update(Record):
                 after = 0
             elif entry.closed and entry.closed.how not in ("answered", "handed_over"):
                 after = min(after, entry.closed.revisions[0] - 1)  # Those messages are now `failed`.
+        head = snapshot.whole_head()
         return cls(
-            session=SessionView.of(snapshot.whole_head(), actor),
+            session=SessionView.of(head, actor),
             messages=messages_since(snapshot, after),
+            stops=_stops_among(snapshot.entries_since(after + 1), head),
             replaces_after=after if after < seen else None,
         )

@@ -3,11 +3,13 @@ import tempfile
 
 import pytest
 
-from picoflow import Actor, NotAuthorized, SessionEnded, TurnCancelled
+from picoflow import Actor, Cancellation, NotAuthorized, Session, SessionEnded, TurnCancelled
 from picoflow_flows.report import report
+from picoflow_stores.memory import MemoryStore
 from tests.actions.conftest import HeldVendor
 from tests.actions.test_effects import shop
 from tests.kit import Gate, counting_flow, eventually, holding, said, spawn
+from tests.release.test_promises import CORPUS
 
 ASK = "Send the sales report to ops@example.com"
 
@@ -199,3 +201,44 @@ async def test_a_stop_can_end_the_session_but_not_from_another_tenant(engines):
     with pytest.raises(SessionEnded, match="cancelled"):
         await engine.run("count", "b", session_id="s")
     assert (await engine.get("s")).status_reason == "left"
+
+
+async def test_a_stop_tells_of_what_was_open_apart_from_what_came_before(office, store, queue):
+    await (engine := office(store)).run("report", ASK, session_id="s")
+    await engine.work()
+    await engine.run("report", "Send the stock report to ops@example.com", session_id="s")
+    stop = await engine.cancel("s")
+    *_, second_job = (session := await office(store).get("s")).actions
+    assert (stop.status, stop.open_status) == ("already_submitted", "confirmed")
+    assert (stop.open_actions, session.cancellation) == ([second_job.id], stop)
+    await engine.run("report", "Thanks", session_id="s")
+    stop = await engine.cancel("s")
+    assert (stop.open_status, stop.open_actions) == ("confirmed", [])
+
+
+@pytest.mark.parametrize(("kind", "at_first"), [("claim", "requested"), ("outcome", "already_submitted")])
+async def test_an_effect_is_open_to_a_stop_until_its_outcome_is_delivered(engines, kind, at_first):
+    (flow, sent), store = shop(), MemoryStore()
+    held = engines(flow, store=holding(store, kind, gate := Gate(), after=True))
+    turn = asyncio.ensure_future(held.run("shop", "a", session_id="s"))
+    await gate.reached()
+    engine = engines(flow, store=store)
+    assert (await engine.cancel("s")).open_status == at_first
+    gate.open()
+    with pytest.raises(TurnCancelled):
+        await turn
+    again = await engine.cancel("s")
+    assert (again.open_status, again.open_actions, len(sent)) == ("already_submitted", again.completed, 1)
+
+
+def test_a_stop_in_format_1_tells_of_what_was_open():
+    session = Session.from_json((CORPUS / "cancelled.json").read_text())
+    stop = session.cancellation
+    assert session.schema_version == 1
+    assert (stop.open_status, stop.open_actions) == ("confirmed", [session.actions[-1].id])
+
+
+def test_an_answer_of_the_first_release_still_parses_and_claims_no_more_than_it_did():
+    stop = Session.from_json((CORPUS / "cancelled.json").read_text()).cancellation
+    released = stop.model_dump(exclude={"open_actions", "open_status"}) | {"status": "requested"}
+    assert Cancellation(**released).open_status == "requested"

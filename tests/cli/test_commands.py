@@ -56,7 +56,8 @@ def test_an_operator_goes_from_an_approval_to_a_purge(tmp_path):
     cli("sessions", "import", "s.json", "--id", "copy")
     cli("sessions", "fork", "s", "--revision", "2", "--id", "fork")
     assert cli("worker", "maintenance", "--once").stdout == "Did 2 pieces of work.\n"
-    assert cli("cancel", "s", "--end").stdout.startswith("already_submitted")
+    status, *_, last = cli("cancel", "s", "--end").stdout.splitlines()
+    assert (status, last) == ("already_submitted", "open at this stop: nothing")
     assert "Booked" in cli("sessions", "show", "s").stdout
     assert "Booked" not in cli("sessions", "show", "s", "--revision", "2").stdout
     assert "Why effect book" in cli("explain", "s").stdout
