@@ -24,7 +24,8 @@ const withTables = (text) =>
 function attachment({ name, media_type: type, url, data }) {
   const title = name || type;
   if (url) return html`<a class="attachment" href=${url} target="_blank" rel="noreferrer">${title}</a>`;
-  return html`<a class="attachment" href="data:application/octet-stream;base64,${data}" download=${title}>${title}</a>`;
+  const file = `data:application/octet-stream;base64,${data}`;
+  return html`<a class="attachment" href=${file} download=${title}>${title}</a>`;
 }
 
 /** The template of a `MessageView`. Only `role`, and one of `text` and `card`, are needed. */
