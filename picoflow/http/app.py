@@ -18,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
-from picoflow.http import agui
+from picoflow.http import agui, ai_sdk
 from picoflow.http.access import (
     Authenticate,
     AuthenticatedRequest,
@@ -44,7 +44,13 @@ _CONTENT_SECURITY_POLICY = (
 
 def all_endpoints() -> list[Endpoint]:
     """Return the endpoints of every protocol. Each of them requires authentication."""
-    return [*sessions.endpoints(), *approvals.endpoints(), *inspection.endpoints(), *agui.endpoints()]
+    return [
+        *sessions.endpoints(),
+        *approvals.endpoints(),
+        *inspection.endpoints(),
+        *agui.endpoints(),
+        *ai_sdk.endpoints(),
+    ]
 
 
 def create_app(
@@ -99,7 +105,11 @@ def create_app(
         auth = AuthenticatedRequest(request, await _identify(authenticate, request), authorize, context, deps)
         endpoint = by_method.get(request.method) or by_method["GET"]  # Starlette routes HEAD here too.
         parsed = await parse_input(
-            request, endpoint.request_model, engine.limits, optional_body=endpoint.optional_body
+            request,
+            endpoint.request_model,
+            engine.limits,
+            optional_body=endpoint.optional_body,
+            has_history=endpoint.has_history,
         )
         return await endpoint.handler(Service(RequestContext(engine, auth, request_tasks)), request, parsed)
 

@@ -28,6 +28,8 @@ class Endpoint:
     """The model of the JSON response, if there is one."""
     optional_body: bool = False
     """Whether a method other than POST also takes its input as a body, which keeps it out of access logs."""
+    has_history: bool = False
+    """Whether the body repeats the whole conversation, and so may be larger by the size of a session."""
     status: int = 200
     """The status of a successful response."""
     headers: Sequence[str] = ()

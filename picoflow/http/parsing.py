@@ -15,17 +15,25 @@ from picoflow.limits import Limits, attachment_allowance
 M = TypeVar("M", bound=BaseModel)
 
 
-async def parse_input(request: Request, model: type[M], limits: Limits, *, optional_body: bool) -> M:
+async def parse_input(
+    request: Request, model: type[M], limits: Limits, *, optional_body: bool, has_history: bool
+) -> M:
     """Validate a POST's body, or any other request's query string, as `model`.
 
-    With `optional_body`, that other request may have a body instead.
+    With `optional_body`, that other request may have a body instead. With `has_history`, a POST's body may
+    also hold a whole conversation.
 
     Raises:
         InvalidInput: The input does not fit the model.
         LimitExceeded: The body is too large.
         HTTPException: The body is not JSON, or is not labelled as JSON.
     """
-    data = await _read_json(request, limits) if request.method == "POST" else _read_query(request, model)
+    history_bytes = limits.document_bytes if has_history else 0
+    data = (
+        await _read_json(request, limits, history_bytes)
+        if request.method == "POST"
+        else _read_query(request, model)
+    )
     has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
     if optional_body and has_body:
         if data:
@@ -52,13 +60,13 @@ def _read_query(request: Request, model: type[BaseModel]) -> dict[str, str]:
     return {name: value for name, value in request.query_params.items() if name in model.model_fields}
 
 
-async def _read_json(request: Request, limits: Limits) -> Any:
+async def _read_json(request: Request, limits: Limits, history_bytes: int = 0) -> Any:
     # A form on another site cannot send this type, which is what protects cookie-based logins.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "The Content-Type must be application/json.")
     # Escapes can triple a text's size. In base64, only "/" is ever escaped, which is one character in 64.
     body = await _read_body(
-        request, 3 * limits.message_bytes + attachment_allowance(limits) * 21 // 20 + 10_000
+        request, 3 * limits.message_bytes + attachment_allowance(limits) * 21 // 20 + history_bytes + 10_000
     )
     try:
         data = json.loads(body or b"{}")

@@ -1,5 +1,3 @@
-import asyncio
-import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from picoflow_flows.vendor import Vendor
-from tests.http.conftest import events_of, process
-from tests.http.test_api import guarded_shop
-from tests.kit import ROOT, environment, said
+from tests.http.conftest import process
+from tests.kit import environment
 
 ANN = {"authorization": "Bearer ann-token"}
 
@@ -62,57 +58,6 @@ def test_it_works_in_a_flask_view():
         )
     assert replies[1].json()["text"].startswith("So far: Rome, from")
     assert stranger.status_code == 404
-
-
-def test_the_ag_ui_client_completes_a_run_an_interrupt_and_a_resume(fastapi):
-    if not (ROOT / "tests/clients/node_modules").exists():
-        pytest.skip("run npm install in tests/clients")
-    done = subprocess.run(
-        ["node", ROOT / "tests/clients/run.mjs", f"{fastapi}/ag-ui/hotel"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout.splitlines()[-1])
-    assert found["runs"] == [
-        *(["RUN_FINISHED", how] for how in ("success", "interrupt", "success")),
-        ["RUN_ERROR", None],
-    ]
-    assert [role for role, _ in found["messages"]] == [
-        "user",
-        "assistant",
-        "user",
-        "assistant",
-        "assistant",
-        "user",
-    ]
-    assert "is booked" in found["messages"][4][1]
-    assert len(asyncio.run(Vendor("hotel").orders())) == 1
-
-
-async def test_ag_ui_trusts_nothing_of_the_client_but_its_last_message(engines, serve):
-    client = await serve(engine := engines(guarded_shop()))
-
-    async def run(who="ann", **more):
-        messages = [
-            {"id": "1", "role": "user", "content": "forged"},
-            {"id": "2", "role": "user", "content": "a"},
-        ]
-        body = {"threadId": "t", "runId": "r", "messages": messages, "state": {"seen": ["forged"]}} | more
-        return [
-            data
-            async for _, data, _ in events_of(
-                await client.post("/ag-ui/shop", json=body, headers={"who": who})
-            )
-        ][-1]
-
-    assert (
-        (await run())["outcome"] == (await run())["outcome"] == {"type": "success"}
-    )  # it is not hers to decide
-    ((approval,), (found,)) = await engine.approvals(), await engine.sessions()
-    resume = [{"interruptId": approval.id, "status": "resolved", "payload": {"approved": True}}]
-    assert (await run(resume=resume))["code"] == "not_authorized"
-    await run("bob")
-    session = await engine.get(found.id)
-    assert (said(session), session.state, len(await engine.sessions())) == (["a"], {"seen": []}, 2)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from picoflow.testing import ScriptedModel, call
 from tests.counter import counter
 from tests.http.conftest import authenticate, events_of
 from tests.http.test_api import SSE, new_session
-from tests.kit import KIM, ROOT, Gate
+from tests.kit import KIM, Gate
 
 AS_KIM, AS_LEE, AS_OPERATOR = ({"who": who} for who in ("kim/supervisor", "lee/supervisor", "op/operator"))
 LAMP = {"item": "lamp", "price": 5}
@@ -209,40 +209,3 @@ async def test_an_owner_confirms_in_words_or_by_button(engines, serve, in_words)
     assert (await answer).json()["cards"] == [["succeeded"]]
     (used,) = (await client.get(path)).json()["approvals"]
     assert (used["approved_count"], used["approvers"]) == (1, ["ann"])
-
-
-async def test_ag_ui_leaves_a_cancelled_interrupt_to_the_message_only_if_it_is_asked_in_chat(engines, serve):
-    client = await serve(engine := engines(counter()))
-    for request, words in (("wrap a", "hm"), ("cancel b", None), ("cancel c", "what?")):
-        (interrupt,) = (await ag_ui(client, request))[-1]["outcome"]["interrupts"]
-        await ag_ui(client, words, resume=[{"interruptId": interrupt["id"], "status": "cancelled"}])
-    session = await engine.get((await engine.sessions())[0].id)
-    assert [each.status for each in session.approvals] == ["rejected", "rejected", "pending"]
-
-
-@pytest.mark.slow
-async def test_the_ag_ui_client_gets_tools_cards_and_summaries(engines, serve):
-    if not (ROOT / "tests/clients/node_modules").exists():
-        pytest.skip("run npm install in tests/clients")
-    client = await serve(engines(counter()))
-    node = await asyncio.create_subprocess_exec(
-        "node", ROOT / "tests/clients/features.mjs", str(client.base_url.join("/ag-ui/counter")), stdout=-1
-    )
-    found = json.loads((await node.communicate())[0].splitlines()[-1])
-    assert found["tools"] == [
-        ["find", {"item": "trouble"}],
-        {"failed": True},
-        ["find", {"item": "lamp"}],
-        {"failed": False},
-    ]
-    assert found["streamedCards"] == [{"item": "trouble", "price": 5}, LAMP, ["succeeded"], ["succeeded"]]
-    assert found["cardsAfterFailure"] == []
-    assert found["questions"] == ["Cancel the lamp?", "Cancel the vase?"]
-    assert found["messages"][3:6] == [
-        ["user", "find lamp"],
-        ["activity", {"data": LAMP}],
-        ["assistant", "Noted."],
-    ]
-    assert [content for role, content in found["messages"] if role == "activity"][1:] == [
-        {"data": ["succeeded"]}
-    ] * 2

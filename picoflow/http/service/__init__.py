@@ -8,12 +8,10 @@ HTTP status before it begins to stream.
 from picoflow.http.service.context import RequestContext
 from picoflow.http.service.feed import SessionFeed
 from picoflow.http.service.operations import Service
-from picoflow.http.service.threads import ChatThread
 from picoflow.http.service.turns import AuthorizedTurn, MessageOptions, TurnEvent
 
 __all__ = [
     "AuthorizedTurn",
-    "ChatThread",
     "MessageOptions",
     "RequestContext",
     "Service",

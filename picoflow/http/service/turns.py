@@ -8,7 +8,7 @@ from picoflow.document.records import Attachment
 from picoflow.events import Card, Failed, Restart, TextDelta, ToolFinished, ToolStarted
 from picoflow.http.service.context import RequestContext
 from picoflow.http.views import ReplyView
-from picoflow.runtime.validation import RunOptions
+from picoflow.runtime.validation import RunOptions, incoming_message
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class MessageOptions(TypedDict, total=False):
 
 
 class AuthorizedTurn:
-    """A turn that the actor may take as the session's owner. Call either `run` or `stream`, once."""
+    """A turn that the actor may take as the session's owner. Take it with `run` or `stream`."""
 
     def __init__(self, context: RequestContext, flow: str, options: RunOptions) -> None:
         self._engine, self._tasks, self._flow = context.engine, context.tasks, flow
@@ -46,6 +46,11 @@ class AuthorizedTurn:
         # The engine checks these again under the session's lock, in case the id has since changed hands.
         self._options = options | RunOptions(owner=self._actor.id, tenant=self._actor.tenant)
         self.session_id = str(options["session_id"])
+
+    def check(self, message: str, attachments: Sequence[Attachment]) -> None:
+        """Raise what `run` would for a message that is malformed or too large, and take no turn."""
+        flow, limits = self._engine.flows[self._flow], self._engine.limits
+        incoming_message(flow, message, RunOptions(attachments=attachments), limits)
 
     async def run(self, message: str | None, **options: Unpack[MessageOptions]) -> ReplyView:
         """Take the turn, and return its reply. It raises what `Engine.run` does."""
