@@ -14,9 +14,8 @@ from picoflow.document.outline import Outline
 from picoflow.document.records import LogRecord, Record, Status, Usage, Visit
 from picoflow.document.session import Session, head_after
 from picoflow.document.subflows import SubFlowEntry
-from picoflow.document.waiting import Timer
+from picoflow.document.waiting import Handover, Timer
 from picoflow.errors import InvalidInput
-from picoflow.http.views import HandoverView
 from picoflow.operations.explain import Moment, moments_at, present_situation, prompts_of
 from picoflow.operations.over_time import was_taken_back
 from picoflow.operations.state_changes import StateChange, state_changes
@@ -59,7 +58,7 @@ class Overview(Record):
     usage: Usage
     errors: int
     timers: list[Timer]
-    handover: HandoverView | None
+    handover: Handover | None
     standing: list[str]
     """What it is waiting for, or how it ended, with one line for each thing."""
     failed_turn: FailedTurn | None
@@ -77,8 +76,7 @@ class Overview(Record):
     def of(cls, session: Session) -> "Overview":
         repairs = [entry for entry in session.journal if entry.kind in ("resolve", "rewind")]
         return cls(
-            **{name: value for name, value in session if name in cls.model_fields and name != "handover"},
-            handover=HandoverView.of(session.handover) if session.handover else None,
+            **{name: value for name, value in session if name in cls.model_fields},
             standing=present_situation(session, text=True),
             failed_turn=_failed_turn(session),
             stuck_actions=[each for each in session.actions if each.status == "unknown" or each.parked],

@@ -104,6 +104,10 @@ async def test_rows_and_filters_tell_each_kind_of_trouble_apart(desk):
     await desk.button("Timers").click()
     await expect(page.get_by_role("article", name="timer reminder")).to_contain_text("Due 2 Jan 2030, 12:10:")
     await shoot(page, "inspector-timers")
+    await desk.engine.take_over("person", by=Actor("kim", roles=["agent"]))
+    await desk.button("Refresh").or_(desk.button("Show changes")).click()
+    await expect(desk.detail).to_contain_text("With kim")
+    assert await page.locator("aside").evaluate("pane => pane.scrollWidth <= pane.clientWidth")
 
 
 async def test_a_session_is_found_by_its_id_and_keeps_its_address_on_a_phone(desk):
@@ -176,6 +180,10 @@ async def test_the_state_of_each_flow_is_shown_now_and_at_any_revision(desk):
     await page.keyboard.press("Enter")
     await expect(cards).to_have_count(2)
     await expect(cards.last).to_have_text("Sub-flow verify entered from desk tried[]")
+    await page.route("**/overview", lambda route: route.abort(), times=1)
+    await page.reload()
+    await desk.button("Try again").click()
+    await expect(cards).to_have_count(2)
     await page.goto(page.url.replace("state/3", "state/99"))
     await expect(page.get_by_role("alert")).to_contain_text("has revisions 1 to 6, not 99")
 
@@ -301,7 +309,7 @@ async def test_a_refused_rewind_names_its_cause_and_is_forced_only_on_purpose(de
     await page.get_by_label("I want to rewind all the same").check()
     await desk.say("s", "ship vase")  # The operator was not told of this one.
     await desk.button("Force the rewind").click()
-    await expect(desk.dialog).to_contain_text("Nothing was changed. The session has moved on")
+    await expect(desk.dialog).to_contain_text("Nothing was sent. The session has moved on")
     assert await desk.repairs() == []
     await desk.button("Close").click()
     await expect(desk.detail).to_contain_text("ship vase")

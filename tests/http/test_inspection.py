@@ -96,11 +96,13 @@ async def test_the_overview_agrees_with_the_searches(shop):
     await shop.say("unknown", "ship lost lamp")
     await shop.park("outcome", "ship vase")
     await shop.park("timer", "remind cup")
+    await shop.say("person", "human please")
     overviews = {each.id: await shop.get(f"{each.id}/overview") for each in await shop.engine.sessions()}
     failed = {each.id for each in await shop.engine.sessions(last_turn_failed=True)}
     assert {name for name, each in overviews.items() if each["failed_turn"]} == failed
     assert failed == {"failed", "outcome", "timer"}
     assert {name for name, each in overviews.items() if each["stuck_actions"]} == {"unknown", "outcome"}
+    assert {name for name, each in overviews.items() if each["handover"]} == {"person"}
 
 
 def changes_between(old, new):

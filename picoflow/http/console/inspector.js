@@ -82,6 +82,7 @@ export function inspector(api) {
     if (!id) page.session = null;
     if (!id || !page.list) loadList(page);
     if (id) openSession(page, ...path);
+    if (page.session?.revision) element.querySelector(".tabs")?.scrollIntoView();
     // On a phone the list and the session take turns, and the focus must not stay in the one that is hidden.
     const focused = document.activeElement;
     if (focused !== document.body && focused.checkVisibility({ visibilityProperty: true })) return;

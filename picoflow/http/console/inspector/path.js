@@ -2,7 +2,8 @@
 
 import { html, nothing, svg } from "../lit.js";
 
-const [WIDTH, GAP, MIDDLE, MOST_NAMED] = [124, 44, 62, 20];
+const [GAP, MIDDLE, LETTER] = [36, 62, 8.5]; // In pixels.
+const [MOST_LETTERS, MOST_NAMED] = [28, 20];
 
 /** Each move between two steps, with how often it was made. A nested step is entered from the level above it. */
 function movesOf(visits) {
@@ -29,21 +30,25 @@ function edge(centre, { from, to, nested, times }) {
 }
 
 // A long name keeps its end, which is where the steps of one sub-flow differ.
+const shortened = (step) => (step.length > MOST_LETTERS ? `…${step.slice(1 - MOST_LETTERS)}` : step);
+const widthOf = (step) => Math.max(80, shortened(step).length * LETTER + 28);
+
 const node = (x, step, isCurrent) =>
   svg`<g class="node ${isCurrent ? "current" : ""}">
     <title>${step}</title>
-    <rect x=${x - WIDTH / 2} y=${MIDDLE - 17} width=${WIDTH} height="34" rx="17" />
-    <text x=${x} y=${MIDDLE}>${step.length > 15 ? `…${step.slice(-14)}` : step}</text>
+    <rect x=${x - widthOf(step) / 2} y=${MIDDLE - 17} width=${widthOf(step)} height="34" rx="17" />
+    <text x=${x} y=${MIDDLE}>${shortened(step)}</text>
   </g>`;
 
 export function pathPicture(visits, current) {
   const entered = visits.map(({ step }) => step);
   const steps = [...new Set([...entered, current])];
   if (steps.length === 1) return nothing;
-  const centre = (step) => GAP + steps.indexOf(step) * (WIDTH + GAP) + WIDTH / 2;
+  const span = (some) => some.reduce((sum, step) => sum + GAP + widthOf(step), 0);
+  const centre = (step) => span(steps.slice(0, steps.indexOf(step))) + GAP + widthOf(step) / 2;
   const moves = movesOf(visits);
   const goesBack = moves.some(({ from, to }) => centre(to) < centre(from));
-  const [width, height] = [steps.length * (WIDTH + GAP) + 8, goesBack ? 2 * MIDDLE : MIDDLE + 20];
+  const [width, height] = [span(steps) + 8, goesBack ? 2 * MIDDLE : MIDDLE + 20];
   const label = `Path: ${entered.length > MOST_NAMED ? "… " : ""}${entered.slice(-MOST_NAMED).join(", then ")}`;
   return html`<figure class="path">
     <svg role="img" aria-label=${label} width=${width} height=${height}>

@@ -35,10 +35,11 @@ async function attempt(page, { plan, id, seen, wasSent }, body) {
   const before = await look().catch((error) => {
     throw new Error(wasSent ? NOT_KNOWN : `${error.message} Nothing was sent.`);
   });
-  if (inWords(before)) return { result: `Nothing ${wasSent ? "more " : ""}was sent. ${inWords(before)}` };
+  const nothingSent = wasSent ? "Nothing more was sent." : "Nothing was sent.";
+  if (inWords(before)) return { result: `${nothingSent} ${inWords(before)}` };
   if (plan.exact && before.revision !== seen) {
     const moved = `The session has moved on from revision ${seen} to ${before.revision}.`;
-    return { result: `Nothing was changed. ${moved} Read what is new, and then choose again.` };
+    return { result: `${nothingSent} ${moved} Read what is new, and then choose again.` };
   }
   const error = await page.api.json(`${sessionPath(id)}/${plan.route}`, body).then(() => null, (error) => error);
   const after = await look().catch(() => null);

@@ -24,7 +24,7 @@ const TABS = {
 
 /** Show a session, or load it again. Its `panel` is what its tab shows, and `revision` is 0 for the latest. */
 export async function openSession(page, id, tabName, revisionText) {
-  if (page.session?.id !== id) page.session = { id, overview: {}, revisions: new Map() };
+  if (page.session?.id !== id) page.session = { id, overview: {}, prompts: new Map() };
   const { session } = page;
   const tab = Object.hasOwn(TABS, tabName) ? tabName : "timeline";
   const revision = ["timeline", "state"].includes(tab) && /^\d{1,15}$/.test(revisionText) ? Number(revisionText) : 0;
@@ -93,7 +93,7 @@ const failedTurn = (id, { revision, error }) =>
 
 const handoverNote = (id, { role, since, taken_by: person }) =>
   html`<div class="alarm">
-    <strong>${person ? html`With <bdi>${person}</bdi>` : `Waiting for a person with the role ${role}`}</strong>
+    <strong>${person ? html`With <bdi>${person.id}</bdi>` : `Waiting for a person with the role ${role}`}</strong>
     <p>Handed over ${exactTime(since)}. <a href=${link("handovers", id)}>Open the handover</a></p>
   </div>`;
 
@@ -120,4 +120,4 @@ const record = (page, session, overview) =>
 
 export const sessionDetail = (page, session) =>
   html`<a class="back" href=${link("inspector")}>← All sessions</a>
-    ${when(session.overview, (overview) => record(page, session, overview))}`;
+    ${when({ ...session.overview, retry: page.refresh }, (overview) => record(page, session, overview))}`;

@@ -64,8 +64,8 @@ function resultOf(text) {
   }
 }
 
-const plan = ({ id, name, details, ways }, resolution) => ({
-  title: `${ways[resolution].offer}: ${name}`,
+const plan = ({ id, title, details, ways }, resolution) => ({
+  title,
   route: `actions/${encodeURIComponent(id)}/resolve`,
   form: () => html`${details}<p>${ways[resolution].meaning}</p>${ways[resolution].fields}`,
   confirm: () => ways[resolution].confirm,
@@ -77,7 +77,7 @@ const plan = ({ id, name, details, ways }, resolution) => ({
 function stuckAction(action) {
   const { id, name, status, trail, delivery_failures: failures } = action;
   const parked = failures > 0 && action.deliver_at === null;
-  const common = { id, name, ways: EFFECT, details: values(action.args) };
+  const common = { id, ways: EFFECT, details: values(action.args) };
   const parking = parked ? `Giving its outcome to the flow failed ${counted(failures, "time")}.` : nothing;
   if (status !== "unknown") {
     const cause = html`<p>Its status is ${status}. ${parking}</p>`;
@@ -96,7 +96,7 @@ function stuckTimer(timer) {
   const why = failures ? `Its turn failed ${counted(failures, "time")}.` : "It kept being set for the past.";
   const cause = html`<p>It was set for ${exactTime(timer.at)}. ${why}</p>`;
   const resolutions = Object.keys(TIMER);
-  return { id, name, ways: TIMER, details: timerValues(timer), title: `Parked timer: ${name}`, cause, resolutions };
+  return { id, ways: TIMER, details: timerValues(timer), title: `Parked timer: ${name}`, cause, resolutions };
 }
 
 function stuckCard(page, overview, thing) {

@@ -40,7 +40,7 @@ export function longText(text) {
 
 /** An object's names and values. The values are JSON, so that 1 can be told from "1". */
 export const values = (object) =>
-  html`<dl class="values">
+  html`<dl class="json-values">
     ${repeat(
       Object.entries(object),
       ([name]) => name,

@@ -31,14 +31,15 @@ function promptText({ model_calls: calls, prompts }, position) {
 }
 
 // A prompt is fetched only when it is opened, since a long session has thousands.
-function prompt(page, session, revision, position) {
-  function fetchOnce() {
-    if (session.revisions.has(revision)) return;
-    session.revisions.set(revision, {});
-    load(page, session.revisions.get(revision), () => page.read(`${sessionPath(session.id)}/revisions/${revision}`));
+function prompt(page, { id, prompts }, revision, position) {
+  const key = `${revision}/${position}`;
+  function fetchIfOpen(event) {
+    if (!event.target.open) return;
+    prompts.set(key, {});
+    load(page, prompts.get(key), () => page.read(`${sessionPath(id)}/revisions/${revision}`));
   }
-  const remote = session.revisions.get(revision);
-  return html`<details class="prompt" @toggle=${fetchOnce}>
+  const remote = prompts.get(key);
+  return html`<details class="prompt" @toggle=${fetchIfOpen}>
     <summary>Prompt</summary>
     ${remote ? when(remote, (detail) => promptText(detail, position)) : nothing}
   </details>`;
