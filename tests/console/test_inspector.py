@@ -36,7 +36,7 @@ class Desk(Workshop):
         url = (await self._serve(self.engine, app)).base_url.join("/console/")
         path = "/".join(quote(str(part), safe="") for part in ("inspector", *address))
         self.page = await self._visit(f"{url}#{path}", locale="en-GB", timezone_id="UTC", **options)
-        self.detail, self.dialog = self.page.locator(".detail"), self.page.get_by_role("dialog")
+        self.detail, self.dialog = self.page.locator(".inspector .detail"), self.page.get_by_role("dialog")
         return self.page
 
     def button(self, name):
@@ -107,7 +107,7 @@ async def test_rows_and_filters_tell_each_kind_of_trouble_apart(desk):
     await desk.engine.take_over("person", by=Actor("kim", roles=["agent"]))
     await desk.button("Refresh").or_(desk.button("Show changes")).click()
     await expect(desk.detail).to_contain_text("With kim")
-    assert await page.locator("aside").evaluate("pane => pane.scrollWidth <= pane.clientWidth")
+    assert await page.locator(".inspector aside").evaluate("pane => pane.scrollWidth <= pane.clientWidth")
 
 
 async def test_a_session_is_found_by_its_id_and_keeps_its_address_on_a_phone(desk):
@@ -277,6 +277,7 @@ async def test_a_rewind_is_confirmed_sent_once_and_shows_what_it_took_back(engin
     page, sent = await desk.open("s"), []
     page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
     await desk.rewind_to(1)
+    await desk.button("Rewind").dispatch_event("click", {"detail": 2})  # The second half of a double click.
     await desk.button("Cancel").click()
     await desk.rewind_to(2)
     await shoot(page, "inspector-rewind")
@@ -318,14 +319,6 @@ async def test_a_refused_rewind_names_its_cause_and_is_forced_only_on_purpose(de
     await desk.button("Force the rewind").click()
     await expect(desk.dialog).to_contain_text("to revision 2, by force")
     assert await desk.repairs() == [{"revision": 2, "forced": True}]
-
-
-async def test_the_second_click_of_a_double_click_confirms_nothing(desk):
-    await desk.say("s", "choose lamp")
-    await desk.open("s")
-    await desk.rewind_to(1)
-    await desk.button("Rewind").dispatch_event("click", {"detail": 2})
-    assert await desk.button("Rewind").get_attribute("aria-busy") == "false"
 
 
 async def test_a_rewind_with_no_answer_says_only_what_is_known_and_is_not_made_twice(desk):

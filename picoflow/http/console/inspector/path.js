@@ -47,7 +47,7 @@ export function pathPicture(visits, current) {
   const span = (some) => some.reduce((sum, step) => sum + GAP + widthOf(step), 0);
   const centre = (step) => span(steps.slice(0, steps.indexOf(step))) + GAP + widthOf(step) / 2;
   const moves = movesOf(visits);
-  const goesBack = moves.some(({ from, to }) => centre(to) < centre(from));
+  const goesBack = moves.some(({ from, to }) => steps.indexOf(to) < steps.indexOf(from));
   const [width, height] = [span(steps) + 8, goesBack ? 2 * MIDDLE : MIDDLE + 20];
   const label = `Path: ${entered.length > MOST_NAMED ? "… " : ""}${entered.slice(-MOST_NAMED).join(", then ")}`;
   return html`<figure class="path">
