@@ -154,6 +154,7 @@ async def test_stop_in_words_stops_a_repair_for_good(chat, text, moment):
     if moment == "approved":
         await desk.engine.decide("s", (await desk.engine.approvals())[0].id, "approve", by=KIM)
     assert await desk.say(text) == "I have stopped it, and nothing was submitted for it."
+    assert (await desk.engine.get("s")).transcript[-1].content.startswith("I have stopped it")
     await desk.say("What's the status?", "yes", "try again")
     assert await desk.orders() == []
 

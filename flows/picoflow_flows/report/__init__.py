@@ -110,8 +110,6 @@ async def retrieve(ctx: ActionContext[Vendor], topic: str) -> str:
 def send_it(ctx: Context[Order], outcome: Outcome[str]) -> Route:
     if outcome.status != "succeeded":
         return say("I could not put the report together. Nothing was sent.")
-    if ctx.result_of(retrieve) is None:  # The user has since said to stop, or asked for another topic.
-        return say("")
     ctx.propose(deliver, ctx.state.recipient, outcome.result)
     return say("The report is ready.")
 
