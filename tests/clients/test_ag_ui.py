@@ -1,9 +1,12 @@
 """What only AG-UI has, through its own client."""
 
+import asyncio
+
 import pytest
 
 from picoflow.document.json_values import digest
 from tests.http.conftest import events_of
+from tests.kit import Gate, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("library", ["ag-ui"])]
 
@@ -149,3 +152,34 @@ async def test_the_authorize_hook_can_refuse_an_edit(open_site, refused):
     await (client := await site.client()).send("hello")
     assert "not_authorized" in (await client.edit(0, "goodbye")).error
     assert await site.transcript() == ["hello", "Reply 1."]
+
+
+async def test_an_edit_sent_again_while_it_is_being_answered_runs_once(open_site):
+    turns = []  # The hook is asked for deps just before each turn.
+    site = await open_site({"deps": turns.append}, rewindable=True)
+    await run(site, user("1", "one"))
+    gate = site.in_model = Gate()
+    first = asyncio.ensure_future(run(site, user("1", "first")))
+    await gate.reached()
+    second = asyncio.ensure_future(run(site, user("1", "first")))
+    await eventually(lambda: asyncio.sleep(0, len(turns) == 3))
+    gate.open()
+    assert (await first)[-2:] == (await second)[-2:]
+    assert await site.transcript() == ["first", "Reply 2."]
+
+
+async def test_an_edit_whose_rewind_takes_back_its_twins_turn_is_still_answered(site):
+    gate = Gate()
+
+    async def hold_the_rewind(access):
+        return access.operation != "rewind" or not await gate.passing()
+
+    await run(site, user("1", "one"))
+    fast, (_, site.http) = site.http, await site.another_server(authorize=hold_the_rewind)
+    slow = asyncio.ensure_future(run(site, user("1", "first")))
+    await gate.reached()
+    site.http = fast
+    await run(site, user("1", "first"))
+    gate.open()
+    await slow
+    assert await site.transcript() == ["first", "Reply 3."]

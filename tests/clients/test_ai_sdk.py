@@ -120,6 +120,12 @@ async def test_resuming_waits_for_a_turn_in_another_process(site, client, fails)
     )
 
 
+async def test_resuming_tells_of_a_failure_that_came_after_an_effect(site, client):
+    site.outcome_failures = 1
+    await client.send("grab lamp")
+    assert (await client.recover()).error == "turn_failed"
+
+
 async def test_resuming_gives_the_approval_and_then_waits_for_its_effect(site, client):
     asked, gate = await client.send("buy lamp"), Gate()
     view = await client.resume()

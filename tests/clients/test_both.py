@@ -257,3 +257,16 @@ async def test_a_message_is_edited_while_it_is_still_being_answered(open_site):
     await eventually(is_in_line)
     gate.open()
     assert (await editing).texts == await site.transcript() == ["goodbye", "Reply 2."]
+
+
+async def test_two_messages_that_are_merged_get_one_answer(open_site):
+    site = await open_site(on_busy="merge", rewindable=True)
+    client, site.in_model = await site.client(), Gate()
+    await client.run()
+    sending = client.send("one")
+    await client.shows("Reply")
+    await client.drop()
+    await sending
+    view = await client.send("two")
+    assert (view.error, view.texts[-2:], site.heard[-1]) == (None, ["two", "Reply 2."], ["one", "two"])
+    assert (await client.regenerate(1)).texts[-2:] == ["two", "Reply 3."]

@@ -12,6 +12,7 @@ from itertools import count
 from picoflow.document.journal import JournalEntry
 from picoflow.document.json_values import digest
 from picoflow.document.snapshot import Snapshot
+from picoflow.document.undone import is_unheard
 from picoflow.http.views import MessageView, messages_since
 
 _REQUEST_ID = re.compile(r"chat:\d+:(.*)")
@@ -71,6 +72,19 @@ def is_rewound(snapshot: Snapshot, revision: int) -> bool:
 def current_version(snapshot: Snapshot, versions: list[JournalEntry]) -> JournalEntry | None:
     """Return the latest of a message's versions that no rewind has taken back."""
     return next((each for each in reversed(versions) if not is_rewound(snapshot, each.revision)), None)
+
+
+def was_never_heard(snapshot: Snapshot, entry: JournalEntry) -> bool:
+    """Return whether this turn's message met a failure or a stop, so that the flow never took it in."""
+    messages = snapshot.records_at(entry.revision).messages
+    return entry.failed or any(is_unheard(each, snapshot.head.undone) for each in messages)
+
+
+def is_owed(snapshot: Snapshot, entry: JournalEntry) -> bool:
+    """Return whether this turn went on to an effect, and has not answered. A repeat carries on from there."""
+    entries = (commit.journal[0] for commit in snapshot.records_of_call(entry.revision))
+    turns = [each for each in entries if each.result]
+    return bool(turns) and (turns[-1].failed or turns[-1].result == "continuing")
 
 
 def history_since(snapshot: Snapshot, revision: int) -> list[ChatMessage]:

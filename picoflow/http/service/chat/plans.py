@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from picoflow.document.journal import JournalEntry
 from picoflow.document.snapshot import Snapshot
-from picoflow.document.undone import is_unheard
 from picoflow.errors import RequestMismatch, SessionConflict
 from picoflow.http.service.chat import history
 from picoflow.http.service.chat.requests import ClientMessage
@@ -54,11 +52,13 @@ def plan_for(message: ClientMessage, snapshot: Snapshot) -> Plan:
         if is_last and (is_edited or message.intent in ("edit", "regenerate")):
             return Plan(next_version)  # The rewind is done, and the turn that it was for is not.
         raise SessionConflict("That message has been taken back. Send it under a new id.")
-    if is_last and _was_never_heard(snapshot, entry):
+    if is_last and history.was_never_heard(snapshot, entry):
         return Plan(same_request or next_version)
     if message.intent == "regenerate":
         replaced = [history.reply_id_of(snapshot, each) for each in versions if each is not entry]
-        starts_again = message.unwanted_reply not in replaced and not (is_last and _is_owed(snapshot, entry))
+        starts_again = message.unwanted_reply not in replaced and not (
+            is_last and history.is_owed(snapshot, entry)
+        )
     else:
         starts_again = message.intent == "edit" and not is_last
     return Plan(next_version, entry.revision - 1) if is_edited or starts_again else Plan(same_request)
@@ -75,15 +75,3 @@ def _content(trigger: Trigger) -> Any:
     if isinstance(trigger, UserMessage):
         return trigger.text, [each.data or each.url for each in trigger.attachments]
     return None
-
-
-def _was_never_heard(snapshot: Snapshot, entry: JournalEntry) -> bool:
-    messages = snapshot.records_at(entry.revision).messages
-    return entry.failed or any(is_unheard(each, snapshot.head.undone) for each in messages)
-
-
-def _is_owed(snapshot: Snapshot, entry: JournalEntry) -> bool:
-    """Whether the turn went on to an effect, and has not yet answered. A repeat carries on from there."""
-    turns = [commit.journal[0] for commit in snapshot.records_of_call(entry.revision)]
-    last = [each for each in turns if each.result][-1]
-    return last.failed or last.result == "continuing"

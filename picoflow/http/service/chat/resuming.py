@@ -8,7 +8,7 @@ from picoflow.errors import TurnFailed
 from picoflow.events import Failed
 from picoflow.http.service.chat import history
 from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Ended, Saved
-from picoflow.http.views import ApprovalView, messages_since
+from picoflow.http.views import ApprovalView
 
 
 def is_being_answered(snapshot: Snapshot) -> bool:
@@ -52,7 +52,7 @@ def saved_reply(snapshot: Snapshot, turn: JournalEntry, seen: int | None, actor:
                 (proposed, Asked(ApprovalView.of(approval, snapshot.head.owner, actor), action.status))
             )
     parts.sort(key=lambda part: part[0])
-    written = [each for each in messages_since(snapshot, turn.revision - 1) if each.revision == turn.revision]
-    failed = turn.failed or any(each.failed for each in written)
+    is_cut_off = history.is_owed(snapshot, turn) and not snapshot.head.handover
+    failed = history.was_never_heard(snapshot, turn) or is_cut_off
     end = Failed(TurnFailed()) if failed else Ended(snapshot.revision)
     return [Began(history.reply_id_of(snapshot, turn)), *(event for _, event in parts), end]
