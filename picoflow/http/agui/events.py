@@ -39,7 +39,10 @@ class AgentRun:
         """Yield the run as it happens, and end with the history and any interrupts."""
         sdk, asked = self._sdk, self._asked
         ids = {"thread_id": self._body.thread_id, "run_id": self._body.run_id}
-        yield sdk.RunStartedEvent(**ids, protocol_version=sdk.PROTOCOL_VERSION)
+        metadata = {"sessionId": self._chat.session_id}
+        yield sdk.RunStartedEvent(**ids, protocol_version=sdk.PROTOCOL_VERSION, metadata=metadata)
+        if fields := self._body.unused_fields():
+            yield sdk.CustomEvent(name="unused_input", value={"fields": fields})
         if asked.sent and asked.unused_parts:
             value = {"messageId": asked.sent.id, "parts": asked.unused_parts}
             yield sdk.CustomEvent(name="unused_parts", value=value)

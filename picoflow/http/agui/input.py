@@ -12,7 +12,7 @@ from picoflow.errors import InvalidInput
 from picoflow.http.service import chat
 
 REPLY_KEY = "picoflowReply"
-"""In the metadata of a user's message in a snapshot, the id of the reply whose text follows it, or "".
+"""In the metadata of a user's message in a snapshot, the id of its reply, or "" if no text follows it.
 
 AG-UI has no word for regenerating: a client cuts the reply off and runs again. That is just what a client
 that lost the reply does too. Only one that received it has this mark.
@@ -52,6 +52,12 @@ class RunInput(_CamelCaseModel):
     messages: list[ClientMessage] = []
     resume: list[Resume] | None = None
     forwarded_props: Any = None
+    state: Any = Field(default=None, description="Not used.")
+    context: Any = Field(default=None, description="Not used.")
+    tools: Any = Field(default=None, description="Not used.")
+
+    def unused_fields(self) -> list[str]:
+        return [name for name in ("state", "context", "tools") if getattr(self, name)]
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ def read_input(body: RunInput, session_id: str) -> RunRequest:
     if regenerate and (sent is None or sent is not body.messages[-1]):
         raise InvalidInput("To regenerate, the messages must end with the user's message to answer again.")
     if sent is None:
-        return RunRequest(chat.ChatRequest(answers=answers))
+        return RunRequest(chat.ChatRequest(answers=answers, opening=None if body.messages else "send"))
     text, attachments, unused = _read_content(sent.content)
     if unused and not (text or attachments):
         return RunRequest(chat.ChatRequest(answers=answers), sent, unused)

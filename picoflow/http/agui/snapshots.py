@@ -1,7 +1,6 @@
 """The history as AG-UI's messages."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 from picoflow.document.records import Attachment
@@ -13,16 +12,24 @@ Item = dict[str, Any]
 CARD, RESULT = "card", "result"
 """The types of the activities that hold cards, and the data of `say` and `finish`."""
 
+_FAILED_KEY = "picoflowFailed"
+"""In the metadata of a user's message, whether it met a failure or a stop, and so was never taken in."""
+
 
 def items_of(history: Sequence[ChatMessage], held: Sequence[ClientMessage]) -> list[Item]:
     """Return the history, in which the user's messages keep the metadata that the client `held` for them."""
     metadata = {each.id: each.metadata or {} for each in held}
+    # A client sends no activities, so only a later message of another kind can be seen to be cut off.
+    last_sent = max(
+        (n for n, each in enumerate(history) if each.view.text or each.view.role == "user"), default=0
+    )
     items = []
     for place, message in enumerate(history):
         if message.view.role == "user":
-            later = (history[each].view for each in range(place + 1, len(history)))
-            is_answered = any(each.text for each in takewhile(lambda view: view.role != "user", later))
-            mark = {REPLY_KEY: message.reply_id if is_answered else ""}
+            mark = {
+                REPLY_KEY: message.reply_id if place < last_sent else "",
+                _FAILED_KEY: message.view.failed,
+            }
             items.append(_users_item(message) | {"metadata": metadata.get(message.id, {}) | mark})
         else:
             items += reply_items(message)

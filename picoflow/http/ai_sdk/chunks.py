@@ -9,7 +9,7 @@ from picoflow.document.draft import random_id
 from picoflow.events import Restart
 from picoflow.http.ai_sdk.input import RECEIPT, ClientCopy
 from picoflow.http.problems import Problem
-from picoflow.http.service.chat import Asked, ChatEvent, Decided
+from picoflow.http.service.chat import Asked, ChatEvent, Closed, Decided
 
 Chunk = dict[str, Any]
 
@@ -67,6 +67,8 @@ class MessageWriter:
             yield from self._whole(view.text, view.card, view.data)
         elif event.type == "decided":
             yield from self._decided(event)
+        elif event.type == "closed":
+            yield from self._closed(event)
         elif event.type == "asked":
             yield from self._asked(event)
         elif event.type == "failed":
@@ -120,6 +122,14 @@ class MessageWriter:
             yield {"type": RECEIPT, "id": call_id, "data": {"approvalId": event.approval_id} | result}
         else:
             yield _error(call_id, problem.model_dump_json()) if problem else _outcome(call_id, event.status)
+
+    def _closed(self, event: Closed) -> Iterator[Chunk]:
+        call_id = self._copy.waiting_calls.get(event.approval_id)
+        if call_id in self._copy.reachable:
+            yield _outcome(call_id, event.status)
+        else:
+            data = {"approvalId": event.approval_id, "status": event.status}
+            yield {"type": RECEIPT, "id": event.approval_id, "data": data}
 
     def _asked(self, event: Asked) -> Iterator[Chunk]:
         approval = event.approval

@@ -15,6 +15,9 @@ RECEIPT = "data-approval"
 
 A stream cannot change that message, so the client sends the answer again with every request. The receipt
 comes back too, and shows that the answer is old.
+
+One also tells of an approval that was closed with no answer from this client. That has the approval's id and
+not its call's, so an answer which is given after all is still heard.
 """
 
 
@@ -71,6 +74,8 @@ class ClientCopy:
     """Whether the response adds to an assistant message that the client has."""
     answered_calls: dict[str, str] = field(default_factory=dict)
     """The id of each answered approval's tool call, by the approval's id."""
+    waiting_calls: dict[str, str] = field(default_factory=dict)
+    """The same for each approval that it shows as waiting, and has no receipt for."""
     reachable: set[str] = field(default_factory=set)
     """The ids of the tool calls in the message that is continued. A chunk about any other is an error."""
     times_asked: Counter[str] = field(default_factory=Counter)
@@ -98,11 +103,17 @@ def read_input(body: ChatInput) -> tuple[chat.ChatRequest, ClientCopy]:
     copy = ClientCopy(
         continues=continued is not None,
         answered_calls={approval.id: part.tool_call_id for part, approval in answered},
+        waiting_calls={
+            approval.id: part.tool_call_id
+            for part, approval in asked
+            if part.state == "approval-requested" and approval.id not in receipts
+        },
         reachable={part.tool_call_id for part in continued.parts} if continued else set(),
         times_asked=Counter(approval.id for _, approval in asked),
     )
-    showing = {approval.id for part, approval in asked if part.state == "approval-requested"}
-    return chat.ChatRequest(message, [_answer(*each) for each in answered], seen, showing), copy
+    opening: chat.Intent | None = None if last else "regenerate" if is_regenerating else "send"
+    answers = [_answer(*each) for each in answered]
+    return chat.ChatRequest(message, answers, seen, list(copy.waiting_calls), opening), copy
 
 
 def _answer(part: UIPart, approval: PartApproval) -> chat.Answer:

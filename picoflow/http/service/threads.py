@@ -22,7 +22,7 @@ class ChatThread:
     ) -> None:
         self.context, self.flow, self.session_id = context, context.engine.flows[flow], session_id
         self.turn = turn
-        """The turn to take. It is None if the session exists and the request holds no message."""
+        """The turn to take. It is None if the session exists and the request takes none."""
 
     async def ask(self, question: Callable[[Snapshot], T]) -> T | None:
         """Ask the session's latest revision a question. The answer is None if there is no session yet."""
@@ -55,7 +55,7 @@ class ThreadService:
         Args:
             flow: The flow's name.
             thread_id: The client's name for the conversation. Each actor has their own set of names.
-            to_send: Whether the request holds a message.
+            to_send: Whether the request takes a turn even if the session exists.
             to_decide: Whether the request decides approvals.
         """
         session_id = self._session_id(flow, thread_id)

@@ -5,7 +5,7 @@ stored session is the truth, so only the last message and the answers to approva
 """
 
 from picoflow.http.service.chat.conversation import Chat
-from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Decided, Ended, Saved
+from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Closed, Decided, Ended, Saved
 from picoflow.http.service.chat.history import ChatMessage
 from picoflow.http.service.chat.requests import Answer, ChatRequest, ClientMessage, Intent, attachment_from
 
@@ -18,6 +18,7 @@ __all__ = [
     "ChatMessage",
     "ChatRequest",
     "ClientMessage",
+    "Closed",
     "Decided",
     "Ended",
     "Intent",

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import PicoflowError, RequestInProgress
 from picoflow.events import Failed
-from picoflow.http.service.chat import history, resuming
+from picoflow.http.service.chat import history, plans, resuming
 from picoflow.http.service.chat.events import ChatEvent
 from picoflow.http.service.chat.exchange import Exchange
 from picoflow.http.service.chat.live import LiveRequest, live_turn
@@ -29,8 +29,11 @@ class Chat:
     async def submit(self, request: ChatRequest) -> AsyncIterator[ChatEvent]:
         """Authorise a request, start it, and return its events. It goes on if nobody reads them."""
         message = request.message
+        to_send = message is not None
+        if request.opening and not request.answers:
+            to_send = bool(await self._thread.ask(partial(plans.is_still_opening, intent=request.opening)))
         thread = await self._service.threads.open_thread(
-            self._flow, self._chat_id, to_send=message is not None, to_decide=bool(request.answers)
+            self._flow, self._chat_id, to_send=to_send, to_decide=bool(request.answers)
         )
         message_id = message.id if message else history.OPENING if thread.turn else None
         return LiveRequest(thread, message_id, Exchange(self._service, thread, request).events()).follow()

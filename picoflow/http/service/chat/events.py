@@ -47,6 +47,15 @@ class Decided:
 
 
 @dataclass(frozen=True)
+class Closed:
+    """An approval that the client is showing waits no longer, though this request did not answer it."""
+
+    approval_id: str
+    status: ActionStatus
+    type: Literal["closed"] = "closed"
+
+
+@dataclass(frozen=True)
 class Ended:
     """The request is done, and the client has been given the replies up to this revision."""
 
@@ -54,4 +63,4 @@ class Ended:
     type: Literal["ended"] = "ended"
 
 
-ChatEvent = TurnEvent | Began | Saved | Asked | Decided | Ended
+ChatEvent = TurnEvent | Began | Saved | Asked | Decided | Closed | Ended

@@ -7,7 +7,7 @@ from operator import attrgetter
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput, RequestInProgress, RequestMismatch, StaleDecision, TurnFailed
 from picoflow.http.service.chat import answers, history, plans
-from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Decided, Ended, Saved
+from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Closed, Decided, Ended, Saved
 from picoflow.http.service.chat.requests import Answer, ChatRequest
 from picoflow.http.service.chat.resuming import is_being_answered
 from picoflow.http.service.operations import Service
@@ -45,6 +45,10 @@ class Exchange:
         missed, revision = await self._catch_up()
         for saved in missed:
             yield saved
+        for approval_id in request.showing:
+            verdict = await thread.ask(partial(answers.verdict_on, approval_id))
+            if verdict and verdict.asked.status != "pending":
+                yield Closed(approval_id, verdict.status)
         for approval in await thread.decidable_approvals() if revision else ():
             if approval.id not in request.showing:
                 yield Asked(approval, "proposed")

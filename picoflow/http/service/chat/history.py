@@ -13,6 +13,7 @@ from picoflow.document.journal import JournalEntry
 from picoflow.document.json_values import digest
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.undone import is_unheard
+from picoflow.errors import TurnCancelled
 from picoflow.http.views import MessageView, messages_since
 
 _REQUEST_ID = re.compile(r"chat:\d+:(.*)")
@@ -78,6 +79,13 @@ def was_never_heard(snapshot: Snapshot, entry: JournalEntry) -> bool:
     """Return whether this turn's message met a failure or a stop, so that the flow never took it in."""
     messages = snapshot.records_at(entry.revision).messages
     return entry.failed or any(is_unheard(each, snapshot.head.undone) for each in messages)
+
+
+def was_stopped(snapshot: Snapshot, entry: JournalEntry) -> bool:
+    """Return whether a stop ended this turn, or closed its message while that waited to be merged."""
+    if entry.result == "stored" and (closing := snapshot.entry_that_closed(entry.revision)):
+        return closing.closed is not None and closing.closed.how == "stopped"
+    return entry.failed and entry.error is not None and entry.error.code == TurnCancelled.code
 
 
 def is_owed(snapshot: Snapshot, entry: JournalEntry) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import RequestMismatch, SessionConflict
+from picoflow.errors import InvalidInput, RequestMismatch, RewindRefused, SessionConflict
 from picoflow.http.service.chat import history
-from picoflow.http.service.chat.requests import ClientMessage
+from picoflow.http.service.chat.requests import ClientMessage, Intent
 from picoflow.http.views import messages_since
 from picoflow.turn.triggers import Trigger, UserMessage, is_repeat, trigger_of
 
@@ -28,6 +28,7 @@ def plan_for(message: ClientMessage, snapshot: Snapshot) -> Plan:
     Raises:
         RequestMismatch: Its id is known with other content, and it is not an edit.
         SessionConflict: A rewind took it back, and the client does not know that.
+        RewindRefused: It was merged with an earlier message, which a rewind would leave unanswered.
     """
     versions = history.versions_of(snapshot, message.id)
     next_version = history.request_id_for(message.id, len(versions))
@@ -53,6 +54,8 @@ def plan_for(message: ClientMessage, snapshot: Snapshot) -> Plan:
             return Plan(next_version)  # The rewind is done, and the turn that it was for is not.
         raise SessionConflict("That message has been taken back. Send it under a new id.")
     if is_last and history.was_never_heard(snapshot, entry):
+        if message.intent == "unstated" and not is_edited and history.was_stopped(snapshot, entry):
+            return Plan(None)  # The client may only be fetching the history, which must not undo the stop.
         return Plan(same_request or next_version)
     if message.intent == "regenerate":
         replaced = [history.reply_id_of(snapshot, each) for each in versions if each is not entry]
@@ -61,7 +64,27 @@ def plan_for(message: ClientMessage, snapshot: Snapshot) -> Plan:
         )
     else:
         starts_again = message.intent == "edit" and not is_last
-    return Plan(next_version, entry.revision - 1) if is_edited or starts_again else Plan(same_request)
+    if not (is_edited or starts_again):
+        return Plan(same_request)
+    if snapshot.head_at(entry.revision - 1).unanswered and not history.was_never_heard(snapshot, entry):
+        raise RewindRefused(
+            "That message was answered together with an earlier one, which would be lost. "
+            "Edit the first of them, or send a new message."
+        )
+    return Plan(next_version, entry.revision - 1)
+
+
+def is_still_opening(snapshot: Snapshot, intent: Intent) -> bool:
+    """Return whether a client with no history asks again for the flow's opening, which is all there has been.
+
+    Raises:
+        InvalidInput: It asks to regenerate an opening that did not fail.
+    """
+    opening = history.current_version(snapshot, history.versions_of(snapshot, history.OPENING))
+    is_alone = opening is not None and all(each.role != "user" for each in messages_since(snapshot, 0))
+    if intent == "regenerate" and not (opening and is_alone and opening.failed):
+        raise InvalidInput("The flow's opening cannot be regenerated. Start a new chat.")
+    return is_alone
 
 
 def request_id_after_rewind(message: ClientMessage, snapshot: Snapshot) -> str:

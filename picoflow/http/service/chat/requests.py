@@ -55,7 +55,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """With no message, the flow speaks first in a new conversation, and takes no turn in any other."""
+    """With no message, the flow speaks first in a new conversation, and takes no new turn in any other."""
 
     message: ClientMessage | None = None
     answers: Sequence[Answer] = ()
@@ -63,6 +63,8 @@ class ChatRequest:
     """If given, the revision up to which the client has the replies. It is sent those that it has missed."""
     showing: Collection[str] = ()
     """The ids of the approvals that the client is showing already, and must not be sent again."""
+    opening: Intent | None = None
+    """It is set if the client holds no messages, and so may have lost the flow's opening or seen it fail."""
 
 
 def attachment_from(source: object, media_type: object, name: object) -> Attachment | None:

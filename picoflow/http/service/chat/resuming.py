@@ -4,7 +4,7 @@ from picoflow.actions.approvals import may_decide
 from picoflow.document.journal import JournalEntry
 from picoflow.document.records import Actor
 from picoflow.document.snapshot import Snapshot
-from picoflow.errors import TurnFailed
+from picoflow.errors import TurnCancelled, TurnFailed
 from picoflow.events import Failed
 from picoflow.http.service.chat import history
 from picoflow.http.service.chat.events import Asked, Began, ChatEvent, Ended, Saved
@@ -54,5 +54,6 @@ def saved_reply(snapshot: Snapshot, turn: JournalEntry, seen: int | None, actor:
     parts.sort(key=lambda part: part[0])
     is_cut_off = history.is_owed(snapshot, turn) and not snapshot.head.handover
     failed = history.was_never_heard(snapshot, turn) or is_cut_off
-    end = Failed(TurnFailed()) if failed else Ended(snapshot.revision)
+    error = TurnCancelled() if history.was_stopped(snapshot, turn) else TurnFailed()
+    end = Failed(error) if failed else Ended(snapshot.revision)
     return [Began(history.reply_id_of(snapshot, turn)), *(event for _, event in parts), end]
