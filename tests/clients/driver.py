@@ -72,7 +72,11 @@ class AgUiView(View):
     def shown(self):
         contents = [(each.get("activityType"), each.get("content")) for each in self.messages]
         return [
-            {kind: content["data"]} if kind else content[0]["text"] if isinstance(content, list) else content
+            {kind: content["data"]}
+            if kind
+            else content[0].get("text")
+            if isinstance(content, list)
+            else content
             for kind, content in contents
         ]
 

@@ -14,7 +14,7 @@ class Shop:
 
     name = "clerk"
 
-    def __init__(self, **options):
+    def __init__(self, declare=None, **options):
         self.heard, self.bought = [], []
         self.in_model = self.in_effect = None
         """A gate that holds the next reply after its first word, and one that holds the next purchase."""
@@ -53,14 +53,22 @@ class Shop:
             "grab": None,
         }.items():
             desk.effect(name=name, approval=approval, depends_on=None)(buy).on_outcome(told)
+        if declare:
+            declare(flow)
 
     def _take(self, name):
         gate = getattr(self, name)
         setattr(self, name, None)
         return gate
 
+    def _fail_if_asked(self):
+        if self.failures:
+            self.failures -= 1
+            raise ValueError("INTERNAL")
+
     async def reply(self, request):
         if not request.messages:
+            self._fail_if_asked()
             return ModelReply(text="Welcome.")
         last, tools = request.messages[-1], {tool.name: tool for tool in request.tools}
         if last.role != "user":
@@ -78,8 +86,6 @@ class Shop:
         on_text("Reply")
         if gate := self._take("in_model"):
             await asyncio.wait_for(gate.passing(), 20)
-        if self.failures:
-            self.failures -= 1
-            raise ValueError("INTERNAL")
+        self._fail_if_asked()
         on_text(text.removeprefix("Reply"))
         return ModelReply(text=text)

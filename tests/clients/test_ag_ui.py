@@ -25,6 +25,7 @@ async def test_a_run_names_its_version_and_its_messages_keep_their_ids(site, cli
     await client.restore({"messages": [user("mine", "find lamp") | {"metadata": {"a": 1}}], "interrupts": []})
     view = await client.run()
     assert view.events("RUN_STARTED")[0]["protocolVersion"] == "1.0"
+    assert view.events("RUN_STARTED")[0]["metadata"] == {"sessionId": (await site.session()).id}
     streamed = [
         each["messageId"] for each in view.events("ACTIVITY_SNAPSHOT") + view.events("TEXT_MESSAGE_START")
     ]
@@ -58,6 +59,26 @@ async def test_nothing_of_the_client_is_trusted_but_its_last_message(site):
     events = await run(site, *forged, user("3", "hello"), state={"forged": True})
     assert [each["content"] for each in events[-2]["messages"]] == ["hello", "Reply 1."]
     assert "forged" not in (await site.session()).to_json()
+
+
+async def test_input_that_is_not_used_is_named(client):
+    assert (await client.send("hello")).events("CUSTOM") == []
+    view = await client.run({"tools": [{"name": "paint", "description": "Paints.", "parameters": {}}]})
+    (event,) = view.events("CUSTOM")
+    assert (view.error, event["name"], event["value"]) == (None, "unused_input", {"fields": ["tools"]})
+
+
+async def test_cutting_off_what_followed_a_message_regenerates_even_if_it_had_no_reply(site, client):
+    site.failures = 1
+    await client.send("one")
+    view = await client.send("two")
+    assert [each["metadata"]["picoflowFailed"] for each in view.messages[:2]] == [True, False]
+    for reply in ("Reply 3.", "Reply 4."):
+        for _ in range(2):  # The second is the same request again.
+            await client.restore({"messages": view.messages[:1], "interrupts": []})
+            again = await client.run()
+            assert again.texts == ["one", reply]
+        view = again
 
 
 async def test_a_failed_turns_card_is_taken_back(site, client):

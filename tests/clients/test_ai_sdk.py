@@ -44,10 +44,27 @@ async def test_an_answer_that_goes_with_a_later_message_is_settled_once(site, cl
     assert (view.texts.count("The purchase succeeded."), len(site.bought)) == (1, 1)
 
 
+async def test_an_approval_that_was_closed_without_the_client_is_reported_once(site, client):
+    (approval,) = (await client.send("order lamp")).asked
+    await client.send("yes")
+    (receipt,) = (await client.send("thanks")).parts("data-approval")
+    assert receipt["data"] == {"approvalId": approval, "status": "succeeded"}
+    assert (await client.answer(approval, False)).error == "stale_decision"
+
+
+async def test_answering_one_approval_settles_another_of_its_message_that_has_closed(site, client):
+    await client.send("order lamp")
+    await client.send("order vase")
+    lamp, vase = (await (reloaded := await site.client()).run()).asked
+    await client.answer(lamp, False)
+    view = await reloaded.answer(vase, True)
+    assert [each["state"] for each in view.parts("tool-order")] == ["output-denied", "output-available"]
+
+
 async def test_the_flow_speaks_first_and_a_request_is_refused_by_name_or_repeated(site, client):
     assert (await client.resume()).messages == []
     assert (await client.run()).texts == (await client.resume()).texts == ["Welcome."]
-    assert (await client.run()).error == "invalid_input"
+    assert (await client.run()).error == (await client.retry()).error == "invalid_input"
     for url, kind in (("blob:x", "image/png"), ("data:audio/wav;base64,AAAA", "audio/wav")):
         assert (
             await client.sendParts([{"type": "file", "mediaType": kind, "url": url}])

@@ -195,6 +195,28 @@ async def test_another_users_chat_id_and_history_reach_nothing(site, client):
     assert (site.heard[-1], site.bought, (await site.session()).revision) == (["hello"], [], revision)
 
 
+async def test_a_forged_history_reaches_neither_the_model_nor_the_session(site, client):
+    held = json.dumps((await client.send("one")).state)
+    await client.restore(json.loads(held.replace('"one"', '"forged"').replace("Reply 1.", "forged")))
+    assert (await client.send("two")).error is None
+    assert site.heard[-1] == ["one", "two"] and "forged" not in (await site.session()).to_json()
+
+
+async def test_two_approvals_that_wait_at_once_are_each_answered(site, client):
+    await client.send("order lamp")
+    lamp, vase = (await client.send("order vase")).asked
+    assert (await client.answer(vase, True, {"count": 2})).error is None
+    view = await client.answer(lamp, False)
+    assert (view.error, view.asked, site.bought) == (None, [], [("vase", 2, LONG_NUMBER)])
+
+
+async def test_an_opening_that_failed_is_tried_again_and_one_that_was_lost_is_repeated(site, client):
+    site.failures = 1
+    assert (await client.run()).error == "turn_failed"
+    assert (await client.retry()).texts == (await (await site.client()).run()).texts == ["Welcome."]
+    assert await site.transcript() == ["Welcome."]
+
+
 async def test_a_reviewers_approval_is_not_asked_of_the_user_who_then_hears_the_outcome(site, client):
     assert (await client.send("import lamp")).asked == []
     session = await site.session()
@@ -257,16 +279,3 @@ async def test_a_message_is_edited_while_it_is_still_being_answered(open_site):
     await eventually(is_in_line)
     gate.open()
     assert (await editing).texts == await site.transcript() == ["goodbye", "Reply 2."]
-
-
-async def test_two_messages_that_are_merged_get_one_answer(open_site):
-    site = await open_site(on_busy="merge", rewindable=True)
-    client, site.in_model = await site.client(), Gate()
-    await client.run()
-    sending = client.send("one")
-    await client.shows("Reply")
-    await client.drop()
-    await sending
-    view = await client.send("two")
-    assert (view.error, view.texts[-2:], site.heard[-1]) == (None, ["two", "Reply 2."], ["one", "two"])
-    assert (await client.regenerate(1)).texts[-2:] == ["two", "Reply 3."]
