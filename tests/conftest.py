@@ -1,5 +1,7 @@
 import asyncio
+import functools
 import gc
+import importlib.metadata
 import os
 import shutil
 import signal
@@ -31,6 +33,8 @@ providers._get_local_constants = providers.Constants
 # A shell's background job ignores Ctrl-C. Its children would too, and a test that sends one would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pymongo_leak.mend()
+# Opening a store reads the entry points of every installed package, which takes longer than most tests do.
+importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)
 
 MONGO = os.environ.get("PICOFLOW_TEST_MONGO")
 POSTGRES = os.environ.get("PICOFLOW_TEST_POSTGRES")
@@ -58,10 +62,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-def pytest_collection_finish():
-    """Keep the collector from walking every imported module and collected test, again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking every imported module and collected test, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

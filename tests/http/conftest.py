@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+import ssl
 import sys
 from contextlib import AsyncExitStack, contextmanager
 
@@ -13,6 +14,9 @@ from picoflow import Actor
 from picoflow.http import create_app
 from tests.kit import environment, eventually
 from tests.servers import free_port, serving
+
+# The servers speak plain HTTP. Without this, each client would read every root certificate.
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 async def authenticate(request):
@@ -41,7 +45,9 @@ async def serve():
             stack.push_async_callback(stop)
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             client = await stack.enter_async_context(
-                httpx.AsyncClient(base_url=url, headers={"who": "ann"}, timeout=30, trust_env=False)
+                httpx.AsyncClient(
+                    base_url=url, headers={"who": "ann"}, timeout=30, trust_env=False, verify=_NO_CERTIFICATES
+                )
             )
             client.stop = stop
             return client
