@@ -29,6 +29,11 @@ TABLE = {  # nobody, owner, stranger, reviewer, operator; from another tenant, e
     "GET /sessions/{s}/events?wait=0": [401, 200, 404, 404, 200],
     "GET /sessions/{s}/document": [401, 403, 404, 404, 200],
     "GET /sessions/{s}/explanation": [401, 403, 404, 404, 200],
+    "GET /sessions/{s}/overview": [401, 403, 404, 404, 200],
+    "GET /sessions/{s}/revisions": [401, 403, 404, 404, 200],
+    "GET /sessions/{s}/revisions/1": [401, 403, 404, 404, 200],
+    "GET /sessions/{s}/actions": [401, 403, 404, 404, 200],
+    "GET /sessions/{s}/logs": [401, 403, 404, 404, 200],
     'POST /sessions/{s}/messages {"message":""}': [401, 200, 404, 404, 403],
     "POST /sessions/{s}/events/paid {}": [401, 403, 404, 404, 403],
     "POST /sessions/{s}/cancel {}": [401, 200, 404, 404, 200],
@@ -83,8 +88,9 @@ async def test_every_route_against_every_caller(engines, sqlite_url, serve):
         assert [
             who for who in CALLERS if (await client.get(path, headers={"who": who})).json().get("items")
         ] == sees
-    for path in ("/sessions", "/ag-ui/shop"):
+    for path in ("/sessions", "/ag-ui/shop", "/ai-sdk/shop"):
         assert (await client.post(path, json={}, headers={"who": ""})).status_code == 401
+    assert (await client.get("/ai-sdk/shop/c1/stream", headers={"who": ""})).status_code == 401
     described = (await client.get("/openapi.json")).json()["paths"]
     assert (
         sum(len(methods) for path, methods in described.items() if "{session_id}" in path) == len(TABLE) - 1
