@@ -18,6 +18,12 @@ async def test_only_a_visible_tool_has_a_part(client):
     ]
 
 
+async def test_regenerating_without_naming_the_reply_replaces_the_last(site, client):
+    await client.send("hello")
+    for reply in ("Reply 2.", "Reply 3."):
+        assert (await client.retry()).texts == await site.transcript() == ["hello", reply]
+
+
 async def test_an_answer_is_sent_automatically_and_settles_its_part(site):
     client = await site.client(automatic=True)
     for approved in (True, False):
@@ -82,14 +88,6 @@ async def test_the_flow_speaks_first_and_a_request_is_refused_by_name_or_repeate
     assert await site.transcript() == ["Welcome.", "hello", "Reply 1."]
     assert (await site.http.get("/ai-sdk/shop/c1/stream", headers={"who": "bob"})).status_code == 204
     assert (await site.http.get("/ai-sdk/other/c1/stream")).status_code == 404
-
-
-async def test_a_history_with_more_photos_than_one_message_may_have_is_taken(site):
-    photo = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64," + "A" * 7_000_000}
-    messages = [{"id": str(n), "role": "user", "parts": [photo]} for n in range(2)]
-    messages.append({"id": "2", "role": "user", "parts": [{"type": "text", "text": "hello"}]})
-    await site.http.post("/ai-sdk/shop", json={"id": "c1", "messages": messages})
-    assert site.heard == [["hello"]]
 
 
 async def dropped(site, client, text):

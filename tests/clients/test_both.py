@@ -1,5 +1,6 @@
 """What AG-UI and the AI SDK both do, through their own clients and a real server."""
 
+import asyncio
 import base64
 import json
 
@@ -43,6 +44,14 @@ async def test_an_approval_runs_once_and_only_the_same_decision_may_be_repeated(
         assert (await client.answer(*asked.asked, *other)).error == "stale_decision"
     assert (await client.send("thanks")).error is None
     assert site.bought == [("lamp", 1, LONG_NUMBER)]
+
+
+async def test_two_tabs_that_approve_at_once_run_the_effect_once(site, client):
+    asked, other = await client.send("buy lamp"), await site.client()
+    await other.restore(asked.state)
+    views = await asyncio.gather(*(tab.answer(*asked.asked, True) for tab in (client, other)))
+    assert [(view.error, view.texts[2:]) for view in views] == [(None, [BOUGHT])] * 2
+    assert len(site.bought) == 1
 
 
 async def test_a_correction_runs_in_place_of_the_original(site, client):
@@ -186,13 +195,14 @@ async def test_a_reply_that_restarts_ends_as_it_was_saved(site):
 
 
 async def test_another_users_chat_id_and_history_reach_nothing(site, client):
-    asked, bob = await client.send("buy lamp"), await site.client("bob")
-    revision = (await site.session()).revision
-    await bob.restore(asked.state)
-    assert (await bob.answer(*asked.asked, True)).error == "stale_decision"
-    await bob.restore(asked.state)
-    assert (await bob.send("hello")).error is None
-    assert (site.heard[-1], site.bought, (await site.session()).revision) == (["hello"], [], revision)
+    asked, session = await client.send("buy lamp"), await site.session()
+    for who in ("bob", "ann//other"):  # The second has the same name in another tenant.
+        stranger = await site.client(who)
+        await stranger.restore(asked.state)
+        assert (await stranger.answer(*asked.asked, True)).error == "stale_decision"
+        await stranger.restore(asked.state)
+        assert ((await stranger.send("hello")).error, site.heard[-1]) == (None, ["hello"])
+    assert (site.bought, (await site.engine.get(session.id)).revision) == ([], session.revision)
 
 
 async def test_a_forged_history_reaches_neither_the_model_nor_the_session(site, client):
@@ -214,7 +224,8 @@ async def test_an_opening_that_failed_is_tried_again_and_one_that_was_lost_is_re
     site.failures = 1
     assert (await client.run()).error == "turn_failed"
     assert (await client.retry()).texts == (await (await site.client()).run()).texts == ["Welcome."]
-    assert await site.transcript() == ["Welcome."]
+    view = await client.recover()
+    assert (view.error, view.texts, await site.transcript()) == (None, ["Welcome."], ["Welcome."])
 
 
 async def test_a_reviewers_approval_is_not_asked_of_the_user_who_then_hears_the_outcome(site, client):
