@@ -17,7 +17,7 @@ from typer import Argument, Option
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput
-from picoflow.operations.loader import load_app
+from picoflow.operations.loader import flows_of, load_app
 
 P = ParamSpec("P")
 
@@ -70,7 +70,7 @@ async def open_engine(
     """
     loaded = [load_app(app) for app in apps if app]
     app_engine = next((app for app in loaded if isinstance(app, Engine)), None)
-    flows = [flow for app in loaded for flow in (app.flows.values() if isinstance(app, Engine) else [app])]
+    flows = [flow for app in loaded for flow in flows_of(app).values()]
     settings: dict[str, Any] = {}
     if app_engine:
         config = app_engine.config

@@ -6,6 +6,7 @@ The name always comes from the operator. A session's document never names code t
 import importlib
 import os
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from importlib.metadata import entry_points
 from typing import Any
@@ -58,3 +59,8 @@ def load_app(name: str, folder: str | None = None) -> Flow | Engine:
     if not isinstance(app, Flow | Engine):
         raise InvalidInput(f'"{name}" is a {type(app).__name__}, not a Flow or an Engine.')
     return app
+
+
+def flows_of(app: Flow | Engine) -> Mapping[str, Flow]:
+    """Return an app's flows by their names."""
+    return app.flows if isinstance(app, Engine) else {app.name: app}

@@ -15,6 +15,14 @@ _MAX_FILE_BYTES = 400_000_000
 """This leaves room for the largest session, even when it is indented."""
 
 
+def session_files(folder: Path) -> list[Path]:
+    """List a folder's `.json` files by name. Raises `InvalidInput` if it has none, and `OSError`."""
+    files = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json")
+    if not files:
+        raise InvalidInput(f"{folder} has no .json files.")
+    return files
+
+
 def read_session(path: Path) -> Session:
     """Return the session in a file, with any change that was made by hand recorded as a new revision.
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from picoflow.document.session import Session
-from picoflow.errors import InvalidInput, PicoflowError
-from picoflow.operations.session_file import read_session, record_manual_edit
+from picoflow.errors import PicoflowError
+from picoflow.operations.session_file import read_session, record_manual_edit, session_files
 from picoflow.replay.isolation import Isolation
-from picoflow.replay.plan import Plan
+from picoflow.replay.plan import Plan, Task, TaskResult
+from picoflow.replay.real_models import Answer, Question, RealModels
 from picoflow.replay.report import Report
 from picoflow.replay.sandbox import start_sandbox
 
@@ -79,10 +80,7 @@ def replay_folder(
         OSError: The folder cannot be listed.
         TypeError: An option is not one of `ReplayOptions`.
     """
-    files = sorted(path for path in Path(folder).iterdir() if path.suffix.lower() == ".json")
-    if not files:
-        raise InvalidInput(f"{folder} has no .json files.")
-    return _replay_all(files, app, options)
+    return _replay_all(session_files(Path(folder)), app, options)
 
 
 def _replay_all(sources: Sequence[Source], app: str, options: ReplayOptions) -> list[Report]:
@@ -92,10 +90,16 @@ def _replay_all(sources: Sequence[Source], app: str, options: ReplayOptions) -> 
     env, isolation, seconds = given.pop("env", {}), given.pop("isolation", "auto"), given.pop("timeout", 600)
     say = given.pop("say", [])
     plan = Plan(app=app, folder=os.getcwd(), say=[say] if isinstance(say, str) else say, **given)
-    reports, sandbox = [], None
+    reports, sandbox, models = [], None, RealModels(app, plan.folder, plan.model)
     with ExitStack() as stack:
         # The runner makes an event loop only if a real model is asked.
         runner = stack.enter_context(closing(asyncio.Runner()))
+
+        def ask(question: Question) -> Answer:
+            if (answer := runner.run(models.answer(question))).failure is not None:
+                raise PicoflowError(answer.failure)
+            return answer
+
         for source in sources:
             try:
                 session = (
@@ -103,9 +107,19 @@ def _replay_all(sources: Sequence[Source], app: str, options: ReplayOptions) -> 
                 )
                 if sandbox is None or sandbox.process.poll() is not None:
                     sandbox = stack.enter_context(start_sandbox(plan, env, isolation))
-                report = sandbox.play(session, seconds, runner)
+                report = _report_of(sandbox.run(Task(kind="replay"), session.to_json(), seconds, ask))
+                report.isolation = sandbox.isolation
             except PicoflowError as error:
                 report = Report(status="unusable", problem=str(error))
             report.source = source.id if isinstance(source, Session) else os.fspath(source)
             reports.append(report)
     return reports
+
+
+def _report_of(result: TaskResult) -> Report:
+    report = Report.model_validate(result.value)
+    if result.problem is not None:
+        report.status, report.problem = "unusable", result.problem
+    if result.violations:
+        report.status, report.violations = "violation", result.violations
+    return report

@@ -5,17 +5,13 @@ A branch in this sense is another course of the conversation. It is unrelated to
 
 from collections.abc import Sequence
 
-from picoflow.actions import claims
-from picoflow.actions.claims import AttemptResult
-from picoflow.document.draft import Draft
-from picoflow.document.journal import CommitRecords, Kind
+from picoflow.document.journal import CommitRecords
 from picoflow.document.notices import describe
 from picoflow.document.records import assistant_replies
 from picoflow.errors import InvalidInput
 from picoflow.replay.replay_io import ReplayIO
 from picoflow.replay.replayed_session import ReplayedSession
 from picoflow.replay.report import Exchange
-from picoflow.sessions import compatibility
 from picoflow.sessions.size import check_running
 from picoflow.turn.reply_stream import join_texts
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
@@ -27,16 +23,14 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
     An action runs only if it has a stub, and any other stays as it is. `history` is the whole record, from
     which tools are served. Returns False if the flow made a call that nothing could answer.
     """
-    if compatibility.needs_migration(replayed.snapshot.head, replayed.flow):
-        compatibility.migrate(draft := _new_draft(replayed, "migration"), replayed.flow)
-        replayed.commit(draft)
+    replayed.migrate()
     check_running(replayed.snapshot.head)
     before = replayed.snapshot
     trigger: Trigger | None = UserMessage(text)
     for _ in range(replayed.limits.step_moves):
         if trigger is None:
             break
-        draft = _new_draft(replayed, trigger.kind)
+        draft = replayed.new_draft(trigger.kind)
         draft.input, draft.dispatch = trigger.input, "worker"
         io = ReplayIO(replayed.substitutes, replayed.report, draft.now, None, history, replayed.prompts)
         if not await replayed.run_turn(draft, trigger, io):
@@ -63,19 +57,9 @@ async def send_message(replayed: ReplayedSession, text: str, history: Sequence[C
 async def _next_outcome(replayed: ReplayedSession) -> DeliveryTrigger | None:
     """Run each queued action that has a stub, and return the first outcome that is to be delivered."""
     for action in replayed.snapshot.actions.in_play():
-        function = replayed.flow.definition_of(action)
-        if function and action.status == "queued" and action.name in replayed.substitutes.stubs:
-            draft = _new_draft(replayed, "outcome")
-            draft.input = {"action_id": action.id}
-            if claims.claim(draft, action, function, AttemptResult("succeeded")):
-                claimed = draft.actions.get(action.id) or action
-                claims.record_result(draft, claimed, claimed.claims, await replayed.call_stub(action))
-            replayed.commit(draft)
+        if action.status == "queued" and action.name in replayed.substitutes.stubs:
+            await replayed.attempt(action, replayed.call_stub)
     return next(
         (DeliveryTrigger(action.id) for action in replayed.snapshot.actions.in_play() if action.deliver_at),
         None,
     )
-
-
-def _new_draft(replayed: ReplayedSession, kind: Kind) -> Draft:
-    return Draft(replayed.snapshot, kind, replayed.snapshot.head.updated_at)

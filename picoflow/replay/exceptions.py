@@ -1,4 +1,4 @@
-"""Rebuilding a recorded exception, so that flow code catches and reads it as it did the real one."""
+"""Exceptions in a replay: wording one for a report, and rebuilding a recorded one for flow code to catch."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,7 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from picoflow.document.failure import DETAIL_MARK, Failure
+from picoflow.document.failure import DETAIL_MARK, Failure, message_of
+from picoflow.errors import PicoflowError
+
+
+def error_text(error: Exception) -> str:
+    """Return an exception as one sentence of a report. picoflow's own errors need no class name."""
+    return str(error) if isinstance(error, PicoflowError) else f"{type(error).__name__}: {message_of(error)}"
 
 
 def rebuild(failure: Failure, attributes: Mapping[str, Any] | None = None) -> Exception:

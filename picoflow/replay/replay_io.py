@@ -13,18 +13,16 @@ from typing import Any
 from picoflow.concurrency import ControlSignal
 from picoflow.document import patch
 from picoflow.document.journal import CommitRecords, ToolCall, prompt_key
-from picoflow.document.json_form import DisplayText
 from picoflow.document.json_values import as_text, canonical
 from picoflow.errors import ToolServerUnavailable
-from picoflow.flow.routes import Route
 from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
 from picoflow.models.protocol import Identity, ModelReply, ModelRequest
 from picoflow.replay.exceptions import rebuild
 from picoflow.replay.report import Report, tally
+from picoflow.replay.served_tools import repeat_changes, repeat_result
 from picoflow.replay.substitutes import Substitutes
 from picoflow.turn.io import ModelResult, ToolInvocation
-from picoflow.turn.tool_results import DONE
 
 
 class NoRecord(ControlSignal):
@@ -145,6 +143,9 @@ class ReplayIO:
             return await self.substitutes.threads.call(
                 self.substitutes.stub(invocation.name), invocation.ctx, **invocation.values
             )
+        return await self._serve_from_record(invocation)
+
+    async def _serve_from_record(self, invocation: ToolInvocation) -> Any:
         commits = [self.commit] if self.commit else reversed(self.history)
         calls = [
             (call, commit) for commit in commits for call in commit.journal[0].tool_calls if not call.pure
@@ -166,10 +167,10 @@ class ReplayIO:
         tally(self.report.stubbed, f"tool {invocation.name}")
         if self.commit:
             await self._wait_for_earlier(found[0], [call for call, _ in calls])
+        repeat_changes(invocation, found[0], _change_state)
         if found[0].error and found[0].error.type == "CancelledError":
-            _repeat_changes(invocation, found[0])
             await _wait_to_be_cancelled("tool result", invocation.name, found[0].latency_ms)
-        return _serve(invocation, *found)
+        return repeat_result(*found)
 
     async def _wait_for_earlier(self, call: ToolCall, recorded: list[ToolCall]) -> None:
         """Let calls that ran side by side on one state, under `asyncio.gather`, end in the same order."""
@@ -188,51 +189,10 @@ async def _wait_to_be_cancelled(what: str, name: str, latency_ms: float) -> None
     raise NoRecord(what, [f"{name} was cancelled"], f"{name} is awaited to its end")
 
 
-def _repeat_changes(invocation: ToolInvocation, call: ToolCall) -> None:
-    """Make the tool's recorded proposals, cancellations and changes to the state, in their order."""
-    for proposal in call.proposals:
-        _change_state(invocation, proposal.patch)
-        if proposal.name is None:
-            invocation.ctx.cancel(**proposal.args)
-        else:
-            invocation.ctx.propose(proposal.name, **proposal.args)
-    _change_state(invocation, call.patch)
-    for card in call.cards:
-        invocation.ctx.emit(card)
-    for timer in call.timers:
-        invocation.ctx.set_timer(timer)
-
-
-def _serve(invocation: ToolInvocation, call: ToolCall, commit: CommitRecords) -> Any:
-    """Repeat what the tool did, and then return or raise as it did."""
-    _repeat_changes(invocation, call)
-    if call.error:
-        raise rebuild(call.error, call.result)
-    answer = _answer_to_model(call, commit)
-    if (route := call.route) is None:
-        return call.result if answer is None else answer
-    data = answer if route.kind == "goto" and answer not in (None, DONE) else route.data
-    return Route(route.kind, route.step, route.text, data, role=route.role)
-
-
-def _answer_to_model(call: ToolCall, commit: CommitRecords) -> Any:
-    """Return what the tool gave for the model, before any `around_tool` hook, or None if code called it."""
-    if call.call_id is None:
-        return None
-    if call.result is not None:
-        text, attachments = call.result, call.attachments
-    elif found := [m for m in commit.messages if (m.call_id, m.branch) == (call.call_id, call.branch)]:
-        text, attachments = found[0].content, found[0].attachments
-    else:
-        return None
-    return [DisplayText(text), *attachments] if attachments else DisplayText(text)
-
-
-def _change_state(invocation: ToolInvocation, changes: patch.Patch | None) -> None:
-    if changes:
-        try:
-            invocation.states.apply(changes)
-        except ValueError:
-            raise NoRecord(
-                f"state change by {invocation.name}", [as_text(changes)], "a state that it does not fit"
-            ) from None
+def _change_state(invocation: ToolInvocation, changes: patch.Patch) -> None:
+    try:
+        invocation.states.apply(changes)
+    except ValueError:
+        raise NoRecord(
+            f"state change by {invocation.name}", [as_text(changes)], "a state that it does not fit"
+        ) from None

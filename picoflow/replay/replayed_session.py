@@ -1,12 +1,14 @@
 """The session that a replay builds, one commit at a time, with today's flow code."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from picoflow.actions import claims
 from picoflow.actions.claims import AttemptResult
 from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
+from picoflow.document.journal import Kind
 from picoflow.document.json_form import to_display_json
 from picoflow.document.snapshot import Snapshot
 from picoflow.flow.context import ActionContext, Log
@@ -21,6 +23,9 @@ from picoflow.turn.allowance import allowance_for_delivery
 from picoflow.turn.branch import Turn
 from picoflow.turn.run import run_turn
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
+
+PASSED = AttemptResult("succeeded")
+"""The result of an effect's checks, which reach the outside world and so never run here."""
 
 
 @dataclass
@@ -64,6 +69,30 @@ class ReplayedSession:
 
     def commit(self, draft: Draft) -> None:
         self.snapshot = self.snapshot.extend(draft.build_whole_commit())
+
+    async def attempt(
+        self,
+        action: Action,
+        call: Callable[[Action], Awaitable[AttemptResult]],
+        checked: AttemptResult = PASSED,
+    ) -> None:
+        """Claim a queued action and commit its outcome, which `call` gives in place of its function."""
+        draft = self.new_draft("outcome")
+        draft.input = {"action_id": action.id}
+        function = self.flow.definition_of(action)
+        if function and claims.claim(draft, action, function, checked):
+            claimed = draft.actions.get(action.id) or action
+            claims.record_result(draft, claimed, claimed.claims, await call(action))
+        self.commit(draft)
+
+    def new_draft(self, kind: Kind) -> Draft:
+        return Draft(self.snapshot, kind, self.snapshot.head.updated_at)
+
+    def migrate(self) -> None:
+        """Bring the session to today's version of the flow, if it is at another."""
+        if compatibility.needs_migration(self.snapshot.head, self.flow):
+            compatibility.migrate(draft := self.new_draft("migration"), self.flow)
+            self.commit(draft)
 
     async def call_stub(self, action: Action) -> AttemptResult:
         """Call the stub of an effect or a job, and return what became of the attempt."""

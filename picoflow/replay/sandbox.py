@@ -1,58 +1,55 @@
-"""The caller's side of the sandbox: starting the process, sending it sessions, and asking models for it.
+"""The caller's side of the sandbox: starting the process, giving it tasks, and passing on its questions.
 
-The two processes exchange lines of JSON. This one sends a `Plan`, and then one session at a time. The other
-answers each with a report, before which it may ask for a real model's reply, as it has no network itself.
+The two processes exchange lines of JSON. This one sends a `Plan`, and then one `Task` at a time, each
+followed by a line for its session. The other answers with a `TaskResult`. Before that it may send
+`Question`s for a real model, each of which gets an `Answer`.
 """
 
-import asyncio
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter
 
 import picoflow
-from picoflow.document.session import Session
 from picoflow.errors import InvalidInput
-from picoflow.flow.step import Step
-from picoflow.limits import Limits
-from picoflow.models.protocol import ModelReply, ModelRequest
+from picoflow.replay.exceptions import error_text
 from picoflow.replay.isolation import Isolation, isolating_command
-from picoflow.replay.plan import Plan
-from picoflow.replay.report import Report
-from picoflow.runtime.live_io import LiveIO
+from picoflow.replay.plan import Plan, Task, TaskResult
+from picoflow.replay.real_models import Answer, Question
 
 
 class Sandbox:
     """A running sandbox process. `sandbox_main` is the other end of its pipes."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", plan: Plan, isolation: str, log: Path) -> None:
-        self.process, self._plan, self._isolation, self._log = process, plan, isolation, log
-        self._send(plan.model_dump_json().encode())
+        self.process, self.isolation, self._log = process, isolation, log
+        self._document: str | None = None
+        self._send(plan.model_dump_json())
 
-    def play(self, session: Session, seconds: float, runner: asyncio.Runner) -> Report:
-        """Replay one session and return its report. Raises `InvalidInput` if the process dies or overruns."""
+    def run(self, task: Task, document: str, seconds: float, ask: Callable[[Question], Answer]) -> TaskResult:
+        """Have a task done on a session's JSON. Raises `InvalidInput` if the process dies or overruns."""
         timer = threading.Timer(seconds, self.process.kill)
         timer.start()
         try:
-            self._send(session.to_json().encode())
+            self._send(task.model_dump_json())
+            self._send("" if document is self._document else document)  # It keeps the last one.
+            self._document = document
             for line in self.process.stdout or ():
+                if not line.endswith(b"\n"):  # It died while it was writing.
+                    break
                 message = json.loads(line)
-                if "report" in message:
-                    return Report.model_validate(message["report"] | {"isolation": self._isolation})
-                self._send(TypeAdapter(ModelReply).dump_json(runner.run(self._ask_model(message["ask"]))))
+                if "result" in message:
+                    return TaskResult.model_validate(message["result"])
+                self._send(_as_json(ask(Question.model_validate(message["question"]))))
             if timer.finished.is_set() or not timer.is_alive():
                 raise InvalidInput(f"The replay ran for over {seconds:g} s.")
             output = self._log.read_text(errors="replace")[-2000:]
-            raise InvalidInput(f"The replay's process ended early. {output}")
+            raise InvalidInput(f"The replay's process ended early. {output}".strip())
         except BaseException:
             self.process.kill()
             self.process.wait()
@@ -60,20 +57,21 @@ class Sandbox:
         finally:
             timer.cancel()
 
-    async def _ask_model(self, asked: Any) -> ModelReply:
-        request = TypeAdapter(ModelRequest).validate_python(asked)
-        io = LiveIO(lambda: datetime.now(UTC), Limits(), self._plan.model)
-        outcome = (await io.call_model("", Step(request.step), request, lambda: None)).reply_or_error
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
-
-    def _send(self, line: bytes) -> None:
+    def _send(self, line: str) -> None:
         # If the process has ended, the next read from it finds that out and reports it.
         with suppress(BrokenPipeError):
             if self.process.stdin:
-                self.process.stdin.write(line + b"\n")
+                self.process.stdin.write(line.encode() + b"\n")
                 self.process.stdin.flush()
+
+
+def _as_json(answer: Answer) -> str:
+    try:
+        return json.dumps(answer.model_dump(mode="json"))  # Unlike pydantic, this can write half of an emoji.
+    except ValueError as error:
+        return Answer(
+            model=answer.model, failure=f"Its reply is not JSON. {error_text(error)}"
+        ).model_dump_json()
 
 
 @contextmanager
@@ -103,6 +101,7 @@ def start_sandbox(plan: Plan, env: Mapping[str, str], wanted: Isolation) -> Iter
                 stderr=output,
                 cwd=scratch,
                 env=base_env | dict(env),
+                start_new_session=True,  # Ctrl-C is for the caller, which then ends this process itself.
             ) as process,
         ):
             try:

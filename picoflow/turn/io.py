@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from picoflow.document.records import Usage
 from picoflow.flow.servers import ToolServer
+from picoflow.flow.signature import Signature
 from picoflow.flow.step import Step
 from picoflow.models.protocol import Identity, ModelReply, ModelRequest
 from picoflow.turn.typed_state import TypedState
@@ -38,6 +39,9 @@ class ToolInvocation:
     fn: Callable[..., Any]
     values: dict[str, Any]
     """The validated arguments, which the real function `fn` takes after `ctx`."""
+    signature: Signature
+    by_model: bool
+    """Whether a model made the call. Otherwise flow code did."""
 
 
 class TurnIO(Protocol):

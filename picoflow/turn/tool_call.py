@@ -65,7 +65,17 @@ async def call_tool(
             if ctx.recorder is None:  # It is a pure tool, which replay runs again.
                 result = await call_on_loop(tool.fn, ctx, **values)
             else:
-                invocation = ToolInvocation(branch.path, tool.name, args, ctx, branch.states, tool.fn, values)
+                invocation = ToolInvocation(
+                    branch.path,
+                    tool.name,
+                    args,
+                    ctx,
+                    branch.states,
+                    tool.fn,
+                    values,
+                    tool.signature,
+                    call_id is not None,
+                )
                 result = await _call_and_record_changes(branch, ctx, invocation, record)
             if isinstance(result, Route) and not isinstance(result.target, str | None):
                 branch.flow.require_step(

@@ -1,0 +1,58 @@
+"""The application as the sandbox holds it: its flows, and the stubs and deps that stand in for the world."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from picoflow.engine import Engine
+from picoflow.errors import InvalidInput, suggest
+from picoflow.flow.flow import Flow
+from picoflow.flow.functions import ActionDefinition
+from picoflow.flow.validation.flows import validate_flow
+from picoflow.limits import Limits
+from picoflow.operations.loader import flows_of, load_app, load_object
+from picoflow.replay.plan import Plan
+
+
+class LoadedApp:
+    """Imports all that a plan names. Raises `InvalidInput` if something cannot be found."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._checked = plan, set[str]()
+        self.app = load_app(plan.app, plan.folder)
+        self.limits = self.app.limits if isinstance(self.app, Engine) else Limits()
+        self.stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
+        self.deps = load_object(plan.deps, plan.folder) if plan.deps else None
+
+    def flow(self, name: str) -> Flow:
+        """Return the flow of a session, once it is known to be sound and to fit the stubs and live tools."""
+        flows = flows_of(self.app)
+        if name not in flows:
+            raise InvalidInput(
+                f'The session is of flow "{name}", and {self._plan.app} has {", ".join(flows)}.'
+            )
+        if name not in self._checked:
+            validate_flow(flows[name], needs_model=False)
+            _check_substitutes(flows[name], self.stubs, self._plan.live)
+            self._checked.add(name)
+        return flows[name]
+
+
+def _check_substitutes(flow: Flow, stubs: Any, live: list[str]) -> None:
+    """Refuse stubs and live tools that the flow lacks, or that would run a real effect or job."""
+    if not isinstance(stubs, Mapping):
+        raise InvalidInput("--stubs must name a mapping from names to functions.")
+    flows = flow.with_inner_flows()
+    functions = [function for each in flows for function in each.functions()]
+    names = {function.name for function in functions}
+    for name in (*stubs, *live):
+        if name not in names and name not in live and any(each.servers() for each in flows):
+            continue  # It may be an MCP server's tool.
+        if name not in names:
+            raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, names)}')
+    for function in functions:  # Two flows may each have a function of one name.
+        name = function.name
+        if (name in stubs or name in live) and getattr(function, "pure", False):
+            raise InvalidInput(f'"{name}" is a pure tool, which always runs for real.')
+        real = getattr(stubs.get(name), "fn", stubs.get(name)) is function.fn
+        if isinstance(function, ActionDefinition) and (name in live or real):
+            raise InvalidInput(f'The {function.kind} "{name}" can never be made live. Give it a stub.')
