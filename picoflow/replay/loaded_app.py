@@ -23,6 +23,11 @@ class LoadedApp:
         self.stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
         self.deps = load_object(plan.deps, plan.folder) if plan.deps else None
 
+    def check(self) -> None:
+        """Raise now what every session would. With several flows, a stub may be meant for only one."""
+        if len(flows := flows_of(self.app)) == 1:
+            self.flow(*flows)
+
     def flow(self, name: str) -> Flow:
         """Return the flow of a session, once it is known to be sound and to fit the stubs and live tools."""
         flows = flows_of(self.app)

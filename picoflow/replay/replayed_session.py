@@ -21,6 +21,7 @@ from picoflow.replay.substitutes import Substitutes
 from picoflow.sessions import compatibility
 from picoflow.turn.allowance import allowance_for_delivery
 from picoflow.turn.branch import Turn
+from picoflow.turn.io import TurnIO
 from picoflow.turn.run import run_turn
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage
 
@@ -43,14 +44,8 @@ class ReplayedSession:
 
     async def run_turn(self, draft: Draft, trigger: Trigger, io: ReplayIO) -> bool:
         """Run a turn and commit it, even if it fails. Return False if it made a call with no record."""
-        compatibility.check_compatible(draft.head, self.flow)
-        turn = Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head))
-        if isinstance(trigger, DeliveryTrigger):
-            turn.allowance = allowance_for_delivery(draft.base, trigger.action_id, draft.follows)
         try:
-            # A turn that raises leaves its draft as the record of the failure, which is compared too.
-            with suppress(Exception):
-                await run_turn(turn, trigger)
+            await self.play(draft, trigger, io)
         except NoRecord as missing:
             found = Difference(
                 path=f"{missing.what} with no record", recorded=missing.recorded, replayed=missing.wanted
@@ -59,6 +54,15 @@ class ReplayedSession:
             return False
         self.commit(draft)
         return True
+
+    async def play(self, draft: Draft, trigger: Trigger, io: TurnIO) -> None:
+        """Run a turn on the draft. If the flow raises, the draft becomes the record of that failure."""
+        compatibility.check_compatible(draft.head, self.flow)
+        turn = Turn(self.flow, draft, io, self.limits, compatibility.identity_of(draft.head))
+        if isinstance(trigger, DeliveryTrigger):
+            turn.allowance = allowance_for_delivery(draft.base, trigger.action_id, draft.follows)
+        with suppress(Exception):
+            await run_turn(turn, trigger)
 
     def note_divergence(self, revision: int, trigger: Trigger | None, found: list[Difference]) -> None:
         """Put these differences in the report, unless it already has an earlier divergence."""

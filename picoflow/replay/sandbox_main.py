@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import IO, Any
 
 from picoflow.document.session import Session
@@ -12,6 +12,9 @@ from picoflow.errors import ModelError
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelRequest
 from picoflow.replay import audit
+from picoflow.replay.evals.case import Case
+from picoflow.replay.evals.recording import Recording
+from picoflow.replay.evals.runner import CaseRunner
 from picoflow.replay.exceptions import error_text
 from picoflow.replay.loaded_app import LoadedApp
 from picoflow.replay.plan import Plan, Task, TaskResult
@@ -29,6 +32,7 @@ class SandboxProcess:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._plan = Plan.model_validate_json(incoming.readline())
+        self._document = b""
 
     @cached_property
     def _loaded(self) -> LoadedApp:
@@ -41,8 +45,7 @@ class SandboxProcess:
         while line := self._incoming.readline():
             result, document = TaskResult(), self._incoming.readline().strip()
             try:
-                if document:
-                    self._session = Session.model_validate_json(document)
+                self._document = document or self._document
                 asyncio.run(self._do(Task.model_validate_json(line), result))
             except Exception as error:
                 result.problem = error_text(error)
@@ -51,11 +54,24 @@ class SandboxProcess:
             self._send({"result": result.model_dump(mode="json")})
 
     async def _do(self, task: Task, result: TaskResult) -> None:
-        report = Report()
-        try:
-            await self._replay(self._session, report)
-        finally:
-            result.value = report.model_dump(mode="json") | {"document": report.document}
+        if task.kind == "load":
+            self._loaded.check()
+        elif task.kind == "eval":
+            result.value = (await self._evaluate(_recording_of(self._document), task.case)).model_dump(
+                mode="json"
+            )
+        else:
+            report = Report()
+            try:
+                await self._replay(Session.model_validate_json(self._document), report)
+            finally:
+                result.value = report.model_dump(mode="json") | {"document": report.document}
+
+    async def _evaluate(self, recording: Recording, case: int) -> Case:
+        loaded = self._loaded
+        substitutes = Substitutes(loaded.stubs, self._plan.live, loaded.deps, self._ask_caller)
+        flow = loaded.flow(recording.session.flow)
+        return await CaseRunner(flow, loaded.limits, substitutes, recording, recording.turns[case]).run()
 
     async def _replay(self, session: Session, report: Report) -> None:
         plan, loaded = self._plan, self._loaded
@@ -86,6 +102,11 @@ class SandboxProcess:
     def _send(self, message: dict[str, Any]) -> None:
         self._outgoing.write(json.dumps(message).encode() + b"\n")
         self._outgoing.flush()
+
+
+@lru_cache(1)  # A session's cases come one after another.
+def _recording_of(document: bytes) -> Recording:
+    return Recording(Session.model_validate_json(document))
 
 
 if __name__ == "__main__":
