@@ -13,7 +13,9 @@ from picoflow.cli import (
     cancel,
     chat,
     demo,
+    evals,
     explain,
+    exporting,
     handover,
     importing,
     owners,
@@ -35,6 +37,7 @@ app = typer.Typer(
 app.command()(chat.chat)
 app.command()(demo.demo)
 app.command()(worker.worker)
+sessions.app.command()(exporting.export)
 sessions.app.command("import")(importing.import_sessions)
 sessions.app.command()(handover.take_over)
 sessions.app.command()(handover.post)
@@ -48,6 +51,7 @@ app.command()(owners.profile)
 app.command()(owners.forget)
 app.command()(explain.explain)
 app.command()(replay.replay)
+app.command("eval")(evals.run_eval)
 
 
 def main() -> None:

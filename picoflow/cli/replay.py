@@ -7,39 +7,43 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from picoflow.cli.options import AsJson
+from picoflow.cli.sandbox_options import (
+    App,
+    Deps,
+    Env,
+    IsolationKind,
+    Live,
+    Stubs,
+    parse_env,
+    warn_of_other_entries,
+)
 from picoflow.cli.terminal import show, show_json, warn
 from picoflow.errors import InvalidInput
 from picoflow.replay import api as replay_api
-from picoflow.replay.isolation import Isolation
 from picoflow.replay.report import summarise
 from picoflow.replay.write_test import write_test as write_test_file
 
 
 def replay(
     file: Annotated[Path, Argument(help="An exported session, or a folder of them.")],
-    app: Annotated[str, Option(help="A bundled flow's name, or module:attr of a Flow or an Engine.")],
-    stubs: Annotated[str | None, Option(help="module:attr of a mapping from names to functions.")] = None,
-    live: Annotated[list[str] | None, Option(metavar="TOOL", help="Run this tool for real.")] = None,
-    deps: Annotated[str | None, Option(help="module:attr of the deps for live tools.")] = None,
+    app: App,
+    stubs: Stubs = None,
+    live: Live = None,
+    deps: Deps = None,
     model: Annotated[str | None, Option(help="Ask this real model, in place of the record.")] = None,
     from_revision: Annotated[
         int | None, Option("--from", help="Take the record as it is up to here.")
     ] = None,
     say: Annotated[list[str] | None, Option(metavar="TEXT", help="Branch off with this message.")] = None,
-    env: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Add to the cleared environment.")
-    ] = None,
-    isolation: Annotated[
-        Isolation, Option(help="Insist on one kind, and not the strongest that works.")
-    ] = "auto",
+    env: Env = None,
+    isolation: IsolationKind = "auto",
     write_test: Annotated[
         Path | None, Option(help="Write a pytest file that pins today's behaviour.")
     ] = None,
     json: AsJson = False,
 ) -> None:
     """Run a session through today's code, offline. Exits 0 same, 1 diverged, 2 unusable, 3 violation."""
-    if any("=" not in pair[1:] for pair in env or ()):
-        raise InvalidInput("--env takes NAME=VALUE.")
+    variables = parse_env(env)
     if not file.exists():
         raise InvalidInput(f"There is no {file}. To make one: picoflow sessions export ID > session.json")
     if write_test and file.is_dir():
@@ -51,7 +55,7 @@ def replay(
         model=model,
         from_revision=from_revision,
         say=say or [],
-        env=dict(pair.split("=", 1) for pair in env or ()),
+        env=variables,
         isolation=isolation,
     )
     if file.is_dir():
@@ -68,8 +72,7 @@ def replay(
 def _replay_folder(folder: Path, app: str, options: replay_api.ReplayOptions, *, json: bool) -> int:
     """Replay each session in a folder, print those that differ, and return the highest exit status."""
     reports = replay_api.replay_folder(folder, app=app, **options)
-    if skipped := len(list(folder.iterdir())) - len(reports):
-        warn(f"Only .json files are replayed, so {skipped} other entries of the folder were left out.")
+    warn_of_other_entries(folder)
     if json:
         show_json({"totals": Counter(report.status for report in reports), "reports": reports})
     else:

@@ -1,13 +1,13 @@
 """`picoflow sessions`, the commands that list, read, copy, move and delete stored sessions."""
 
-import re
 from typing import Annotated
 
 import typer
 from typer import Argument, Exit, Option
 
+from picoflow.cli.filters import Age, HandedOver, HasErrors, LastTurnFailed, NeedsOperator, Pending
 from picoflow.cli.options import AsJson, SessionId, StoreUrl, asynchronous, open_engine, time_ago
-from picoflow.cli.terminal import as_shown, one_line, show, show_json, show_table, warn
+from picoflow.cli.terminal import as_shown, one_line, progress_bar, show, show_json, show_table, warn
 from picoflow.document.draft import random_id
 from picoflow.document.head import entered_subflows
 from picoflow.document.json_values import as_text
@@ -18,7 +18,6 @@ from picoflow.errors import InvalidInput
 from picoflow.operations.migrate import migrate as migrate_sessions
 from picoflow.operations.over_time import what_is_waiting
 from picoflow.operations.purge import purge as purge_sessions
-from picoflow.operations.redaction import redact
 from picoflow.runtime import validation
 from picoflow.sessions import copies
 from picoflow.sessions.heads import head_of
@@ -26,7 +25,6 @@ from picoflow.store import Query
 
 app = typer.Typer(help="List, read, take over, rewind, copy, move and delete sessions.", no_args_is_help=True)
 
-Age = Annotated[str | None, Option(metavar="AGE", help="By its last change, such as 90m, 12h or 30d.")]
 Revision = Annotated[int | None, Option("--revision", "--at", help="As it was at this revision.")]
 NewId = Annotated[str | None, Option("--id", help="The copy's id.")]
 
@@ -38,15 +36,11 @@ async def list_sessions(
     flow: str | None = None,
     owner: str | None = None,
     tenant: str | None = None,
-    errors: Annotated[bool, Option("--errors", help="Only those with an error.")] = False,
-    failed: Annotated[bool, Option("--last-turn-failed", help="Only those whose last turn failed.")] = False,
-    needs_operator: Annotated[
-        bool, Option("--needs-operator", help="Only those with an unknown effect or something parked.")
-    ] = False,
-    handed_over: Annotated[
-        bool, Option("--handed-over", help="Only those that are with a person, or wait for one.")
-    ] = False,
-    pending: Annotated[bool, Option("--pending", help="Only those that wait for an approval.")] = False,
+    errors: HasErrors = False,
+    failed: LastTurnFailed = False,
+    needs_operator: NeedsOperator = False,
+    handed_over: HandedOver = False,
+    pending: Pending = False,
     older_than: Age = None,
     newer_than: Age = None,
     limit: int = 50,
@@ -133,28 +127,6 @@ def _speaker(session: Session, message: Message) -> str:
 
 @app.command()
 @asynchronous
-async def export(
-    session_id: SessionId,
-    raw: Annotated[
-        bool, Option("--raw", help="Do not redact. Only a raw copy is sure to replay exactly.")
-    ] = False,
-    store: StoreUrl = None,
-) -> None:
-    """Write a session's document to standard output, redacted unless --raw."""
-    async with open_engine(store) as engine:
-        session = await engine.get(session_id)
-    show_json(session if raw else redact(session))
-    if raw or not session.sensitive:
-        return
-    # A misspelled sensitive name would leave the real field unredacted, with no other sign of it.
-    document = session.to_json()
-    for name in session.sensitive:
-        if not re.search(rf'"{re.escape(name)}\\?":', document):
-            warn(f'Nothing here is named "{name}", which the flow calls sensitive. Is that misspelled?')
-
-
-@app.command()
-@asynchronous
 async def fork(
     session_id: SessionId, revision: Revision = None, new_id: NewId = None, store: StoreUrl = None
 ) -> None:
@@ -219,17 +191,9 @@ async def migrate(
     json: AsJson = False,
 ) -> None:
     """Copy every session unchanged, open actions included, and verify. Stop the old store's workers first."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     async with open_engine(source) as old, open_engine(target, create=True) as new:
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("Listing", total=None)
-            report = await migrate_sessions(
-                old.store,
-                new.store,
-                lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),
-            )
+        with progress_bar() as update:
+            report = await migrate_sessions(old.store, new.store, update)
     if json:
         show_json(report)
     else:

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic_core import to_json
@@ -53,3 +54,15 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], empty: s
     cells = [[one_line("-" if cell is None else str(cell), 4000) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return show("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Yield a function of a stage, how much is done and how much there is, which moves a terminal's bar."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

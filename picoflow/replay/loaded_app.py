@@ -14,7 +14,7 @@ from picoflow.replay.plan import Plan
 
 
 class LoadedApp:
-    """Imports all that a plan names. Raises `InvalidInput` if something cannot be found."""
+    """Imports all that a plan names. Raises `InvalidInput` if something is missing or does not fit."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._checked = plan, set[str]()
@@ -22,14 +22,10 @@ class LoadedApp:
         self.limits = self.app.limits if isinstance(self.app, Engine) else Limits()
         self.stubs = load_object(plan.stubs, plan.folder) if plan.stubs else {}
         self.deps = load_object(plan.deps, plan.folder) if plan.deps else None
-
-    def check(self) -> None:
-        """Raise now what every session would. With several flows, a stub may be meant for only one."""
-        if len(flows := flows_of(self.app)) == 1:
-            self.flow(*flows)
+        _check_substitutes(flows_of(self.app), self.stubs, plan.live)
 
     def flow(self, name: str) -> Flow:
-        """Return the flow of a session, once it is known to be sound and to fit the stubs and live tools."""
+        """Return the flow of a session, once it is known to be sound."""
         flows = flows_of(self.app)
         if name not in flows:
             raise InvalidInput(
@@ -37,23 +33,23 @@ class LoadedApp:
             )
         if name not in self._checked:
             validate_flow(flows[name], needs_model=False)
-            _check_substitutes(flows[name], self.stubs, self._plan.live)
             self._checked.add(name)
         return flows[name]
 
 
-def _check_substitutes(flow: Flow, stubs: Any, live: list[str]) -> None:
-    """Refuse stubs and live tools that the flow lacks, or that would run a real effect or job."""
+def _check_substitutes(by_name: Mapping[str, Flow], stubs: Any, live: list[str]) -> None:
+    """Refuse stubs and live tools that the app lacks, or that would run a real effect or job."""
     if not isinstance(stubs, Mapping):
         raise InvalidInput("--stubs must name a mapping from names to functions.")
-    flows = flow.with_inner_flows()
+    flows = [inner for flow in by_name.values() for inner in flow.with_inner_flows()]
     functions = [function for each in flows for function in each.functions()]
     names = {function.name for function in functions}
     for name in (*stubs, *live):
         if name not in names and name not in live and any(each.servers() for each in flows):
             continue  # It may be an MCP server's tool.
         if name not in names:
-            raise InvalidInput(f'Flow "{flow.name}" has nothing named "{name}". {suggest(name, names)}')
+            owners = '" or "'.join(by_name)
+            raise InvalidInput(f'Flow "{owners}" has nothing named "{name}". {suggest(name, names)}')
     for function in functions:  # Two flows may each have a function of one name.
         name = function.name
         if (name in stubs or name in live) and getattr(function, "pure", False):

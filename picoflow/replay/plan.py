@@ -32,7 +32,7 @@ class TaskResult(BaseModel):
     """What came of a task."""
 
     value: dict[str, Any] = {}
-    """The `Report` of a replay or the `Case` of an eval, as JSON."""
+    """The names of the app's flows, the `Report` of a replay or the `Case` of an eval, as JSON."""
     problem: str | None = None
     """Why the task could not be done."""
     violations: list[str] = []

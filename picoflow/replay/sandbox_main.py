@@ -11,6 +11,7 @@ from picoflow.document.session import Session
 from picoflow.errors import ModelError
 from picoflow.flow.step import Step
 from picoflow.models.protocol import ModelRequest
+from picoflow.operations.loader import flows_of
 from picoflow.replay import audit
 from picoflow.replay.evals.case import Case
 from picoflow.replay.evals.recording import Recording
@@ -55,7 +56,7 @@ class SandboxProcess:
 
     async def _do(self, task: Task, result: TaskResult) -> None:
         if task.kind == "load":
-            self._loaded.check()
+            result.value = {"flows": [self._loaded.flow(name).name for name in flows_of(self._loaded.app)]}
         elif task.kind == "eval":
             result.value = (await self._evaluate(_recording_of(self._document), task.case)).model_dump(
                 mode="json"

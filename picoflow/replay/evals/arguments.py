@@ -10,7 +10,7 @@ from picoflow.flow.signature import Signature
 
 
 def validated(signature: Signature, args: Any) -> dict[str, Any] | None:
-    """Return the arguments with today's defaults and conversions, or None if today's function refuses them."""
+    """Return the arguments with today's defaults and conversions, or None if the function refuses them."""
     if not isinstance(args, Mapping):
         return None
     try:

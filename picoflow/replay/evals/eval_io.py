@@ -61,7 +61,7 @@ class EvalIO:
         found = next((each for each in self._unused if (each.of, each.branch) == (of, branch)), None)
         if found:
             self._unused.remove(found)
-        return found and found.value
+        return found.value if found else None
 
     def profile(self) -> dict[str, Any]:
         if self._turn.is_transcript:  # Its profile starts empty, as its state does.
@@ -118,7 +118,7 @@ class EvalIO:
         return repeat_result(read.call, read.commit)
 
     def _change_state(self, invocation: ToolInvocation, changes: patch.Patch) -> None:
-        """Apply what fits of a recorded change. It was made to another state, if reads come in a new order."""
+        """Apply what fits of a recorded change. Reads in a new order meet another state than they did."""
         if _applies(invocation, changes):
             return
         for change in changes:

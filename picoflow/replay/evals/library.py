@@ -75,7 +75,7 @@ def recorded_calls(recording: Recording, flow: Flow) -> list[RecordedCall]:
 
 
 class Library:
-    """Answers the calls of one case, and keeps track of the period that its own effects have brought it to."""
+    """Answers the calls of one case, and follows the period that its own effects have brought it to."""
 
     def __init__(self, items: list[RecordedCall], turn: RecordedTurn) -> None:
         start = (1, turn.asked[-1].number) if turn.is_transcript else (turn.revisions[0], 0)

@@ -71,7 +71,7 @@ class CaseRunner:
         return case
 
     async def _answer(self) -> None:
-        """Run the message's turn, and then as the engine does, the effects that it waits for and their turns."""
+        """Run the message's turn and then, as the engine does, its effects and their outcomes' turns."""
         session, (draft, trigger) = self._session, self._first_turn()
         call = EngineCall(draft.follows or draft.revision)
         while await self._run_turn(draft, trigger):
@@ -110,6 +110,8 @@ class CaseRunner:
         await self._session.play(draft, trigger, self._io)
         if draft.result == "failed":
             return False
+        if draft.error:
+            self._io.notes.append(f"on_error handled {draft.error}")
         self._session.commit(draft)
         self._draft = None
         return True
@@ -135,6 +137,8 @@ class CaseRunner:
             )
         if (ended := session.snapshot.actions.get(action.id)) and ended.status in ("succeeded", "unknown"):
             self._library.note_write()
+            if ended.status == "unknown":  # As it also is when a stub has a bug.
+                self._io.notes.append(f"The outcome of {action.name} was unknown: {ended.reason}")
 
     def _recorded(self, start: Head) -> sides.Decisions:
         if self._turn.is_transcript:

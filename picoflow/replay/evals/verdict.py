@@ -8,7 +8,7 @@ from picoflow.replay.evals.sides import LEFT_WAITING, Decisions
 
 
 def findings(recorded: Decisions, replayed: Decisions, *, finished: bool) -> list[Finding]:
-    """List the differences. A run that has not `finished` is judged only on what it did, not on what it left."""
+    """List the differences. A run that has not `finished` is judged only on what it has done so far."""
     found = [*_in_proposals(recorded, replayed, finished), *_in_answers(recorded, replayed, finished)]
     before, after = recorded.side, replayed.side
     if finished and before.step is not None:
