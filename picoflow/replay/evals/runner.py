@@ -52,7 +52,9 @@ class CaseRunner:
             stopped = signal
         replayed = self._replayed(start, before)
         error = None if stopped or not self._draft else self._draft.error
-        case.findings = verdict.findings(recorded, replayed, finished=self._draft is None and not stopped)
+        if not (finished := self._draft is None and not stopped):
+            replayed.side.step = replayed.side.status = None
+        case.findings = verdict.findings(recorded, replayed, finished=finished)
         case.recorded, case.replayed, case.notes = recorded.side, replayed.side, self._io.notes
         if error and error.code in (LimitExceeded.code, BudgetExceeded.code):
             stopped = CannotGoOn("The turn went past a limit", error.message)
@@ -163,7 +165,6 @@ class CaseRunner:
         replayed = sides.of_commits(self._flow, start, commits, head)
         side = replayed.side
         side.usage, side.seconds = self._io.usage, self._io.seconds
-        if draft:
-            side.step = side.status = None
-            side.proposals += self._before_failure if draft.result == "failed" else []
+        if draft and draft.result == "failed":
+            side.proposals += self._before_failure
         return replayed
