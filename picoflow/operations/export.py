@@ -8,8 +8,8 @@ from picoflow.document.session import Session
 from picoflow.engine import Engine
 from picoflow.errors import IncompatibleSession, InvalidDocument, InvalidInput, SessionNotFound
 from picoflow.operations.redaction import redact
-from picoflow.sessions.heads import has_marks
-from picoflow.store import Query, Store, search_all
+from picoflow.sessions.heads import search_exactly
+from picoflow.store import Query, Store
 
 _PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
 """An id that is a file name of its own on every system, even where upper and lower case are one."""
@@ -18,10 +18,8 @@ _PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
 async def find_ids(store: Store, query: Query, limit: int | None, unreadable: dict[str, str]) -> list[str]:
     """List the sessions that match, the latest first. Rows that cannot be read are added to `unreadable`."""
     ids: dict[str, None] = {}
-    wants_marks = query.last_turn_failed or query.needs_operator or query.handed_over
-    async for summary in search_all(store, query, unreadable):
-        if not wants_marks or await has_marks(store, summary, query):
-            ids[summary.id] = None
+    async for summary in search_exactly(store, query, unreadable):
+        ids[summary.id] = None
         if len(ids) == limit:
             break
     return list(ids)

@@ -4,7 +4,7 @@ These reads pass the cache by. A search may visit thousands of sessions, which w
 are in conversation. A session that is gone or cannot be read gives None, so that it cannot spoil a search.
 """
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from picoflow.document.change import Change, Selection, Version
@@ -12,7 +12,7 @@ from picoflow.document.head import Head, needs_operator
 from picoflow.errors import IncompatibleSession, InvalidDocument
 from picoflow.exception_log import log_background_error
 from picoflow.sessions import loader
-from picoflow.store import Query, Store, Summary, offers
+from picoflow.store import Query, Store, Summary, offers, search_all
 
 
 async def head_of(store: Store, summary: Summary) -> Head | None:
@@ -34,8 +34,21 @@ async def head_by_id(store: Store, session_id: str) -> Head | None:
     return None
 
 
-async def has_marks(store: Store, summary: Summary, query: Query) -> bool:
-    """Return whether a session passes the filters in `MARKS`, which a store may ignore."""
+def wants_marks(query: Query) -> bool:
+    """Return whether a query has one of the filters in `MARKS`, which a store may ignore."""
+    return query.last_turn_failed or query.needs_operator or query.handed_over
+
+
+async def search_exactly(
+    store: Store, query: Query, unreadable: dict[str, str] | None = None
+) -> AsyncIterator[Summary]:
+    """Do as `search_all` does, and also apply the filters that a store may ignore."""
+    async for summary in search_all(store, query, unreadable):
+        if not wants_marks(query) or await _has_marks(store, summary, query):
+            yield summary
+
+
+async def _has_marks(store: Store, summary: Summary, query: Query) -> bool:
     if query.last_turn_failed and not summary.errors:  # Every failed turn counts as an error.
         return False
     head = await head_of(store, summary)

@@ -11,10 +11,10 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidInput, SessionNotFound
 from picoflow.search import PROFILE_FLOW, check_not_a_profile
 from picoflow.sessions import loader
-from picoflow.sessions.heads import has_marks
+from picoflow.sessions.heads import search_exactly, wants_marks
 from picoflow.sessions.inbox import Inbox, InboxItem, Order
 from picoflow.sessions.repository import SessionRepository
-from picoflow.store import PendingApproval, Query, Summary, search_all
+from picoflow.store import PendingApproval, Query, Summary
 
 T = TypeVar("T")
 
@@ -68,16 +68,15 @@ class SessionQueries:
         store = self._repository.store
         if query.flow == PROFILE_FLOW:
             return []
-        if not (wants_marks := query.last_turn_failed or query.needs_operator or query.handed_over):
+        if not wants_marks(query):
             page = await store.search(query)
             if all(summary.flow != PROFILE_FLOW for summary in page):
                 return list(page)
         found: list[Summary] = []
-        async for summary in search_all(store, query):
-            if not wants_marks or await has_marks(store, summary, query):
-                found.append(summary)
-                if len(found) == query.limit:
-                    break
+        async for summary in search_exactly(store, query):
+            found.append(summary)
+            if len(found) == query.limit:
+                break
         return found
 
     def pending_approvals(
