@@ -14,6 +14,8 @@ from picoflow.mcp import MCP
 from picoflow.operations.explain import explain
 from picoflow.operations.redaction import redact
 from picoflow.replay import replay
+from picoflow.testing import ScriptedModel, call
+from tests.evals.kit import cases, kinds, verdicts
 from tests.kit import GUEST, KIM, ROOT, replay_here
 from tests.mcp import app
 from tests.mcp.kit import FIND, REFUND, desk, tool
@@ -149,3 +151,27 @@ async def test_a_user_over_http_is_not_told_the_servers_address(shop, serve):
         response = await client.post("/sessions", json={"flow": "desk", "message": "tools"})
     assert (response.status_code, response.json()["code"]) == (502, "tool_server_unavailable")
     assert "127.0.0.1" not in response.text
+
+
+async def test_an_eval_needs_no_server_and_sees_another_write(shop, serve):
+    engine, say = serve(app.build(shop.url))
+    await say('find {"who": "ann"}')
+    await say('refund {"amount": 90}')
+    session = await engine.get("s")
+    shop.reset()
+    today = app.build("http://shop.invalid/mcp")
+    assert verdicts(await cases(session, flow=today)) == ["agrees", "agrees"]
+    generous = ScriptedModel(call("find", who="ann"), "Found.", call("refund", amount=900), "Asked.")
+    assert [kinds(case) for case in await cases(session, generous, flow=today)] == [
+        [],
+        [("changed", "refund")],
+    ]
+    assert shop.seen("list") == shop.seen() == []
+
+
+async def test_a_transcripts_calls_to_a_server_cannot_be_judged(shop, serve):
+    engine, _ = serve(app.build(shop.url))
+    await engine.run("desk", "tools", session_id="s", history=[{"role": "user", "content": "refund"}])
+    imported = (await engine.get("s")).at(1)
+    (case,) = await cases(imported, flow=app.build(shop.url))
+    assert (case.verdict, "never recorded" in case.reason) == ("inconclusive", True)
