@@ -98,20 +98,29 @@ def read_tools(path: Path | None, recordings: Sequence[Recording]) -> list[Json]
     return [{"name": name, "parameters": {"type": "object"}} for name in sorted(names)]
 
 
+def read_input(
+    parser: argparse.ArgumentParser, path: Path, tools: Path | None
+) -> tuple[list[Recording], list[Json]]:
+    """The conversations and their functions. If either cannot be read, the program ends."""
+    beside = path.with_name("tools.json")
+    try:
+        recordings = read_recordings(path)
+        for each in recordings:
+            each.calls(), each.turns()  # These raise if a message lacks a part.
+        return recordings, read_tools(tools or (beside if beside.exists() else None), recordings)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        parser.error(f"{path} or its tools cannot be read: {type(error).__name__}: {error}")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path, help="JSON or JSON Lines, with OpenAI chat messages")
     parser.add_argument("--tools", type=Path, help="the functions' schemas (default: tools.json beside PATH)")
     parser.add_argument("--store", action="append", help="a URL (default: SQLite, and MongoDB if on PATH)")
     given = parser.parse_args(arguments)
-    beside = given.path.with_name("tools.json")
-    try:
-        recordings = read_recordings(given.path)
-        tools = read_tools(given.tools or (beside if beside.exists() else None), recordings)
-        calls = [name for each in recordings for name, _ in each.calls()]
-        turns = sum(len(each.turns()) for each in recordings)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        parser.error(f"{given.path} or its tools cannot be read: {type(error).__name__}: {error}")
+    recordings, tools = read_input(parser, given.path, given.tools)
+    calls = [name for each in recordings for name, _ in each.calls()]
+    turns = sum(len(each.turns()) for each in recordings)
     writes = sum(name.startswith(WRITE_PREFIXES) for name in calls)
     print(f"{len(recordings)} conversations, {turns} turns, {len(calls)} calls, {writes} of them writes")
     failures = 0

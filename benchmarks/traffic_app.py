@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -22,11 +23,13 @@ def build(tools: list[Json], planted: str = "") -> Flow:
 
     `planted` names a function to change: a write's outcome is not noted, and a read is not offered.
     """
-    flow = Flow("traffic", state=Case, sensitive=["user_id", "first_name", "last_name", "dob", "address1"])
-    desk = flow.step("desk", prompt=lambda ctx: ctx.context["prompt"])
+    sensitive = ["user_id", "first_name", "last_name", "dob", "address1"]
+    flow = Flow("traffic", state=Case, model="openai/gpt-4o", sensitive=sensitive)
+    desk = flow.step("desk", prompt=lambda ctx: ctx.context.get("prompt", ""))
 
     def declare(name: str, **options: Any) -> None:
         async def read(ctx: Context[Case, Recording], /, **args: Any) -> str:
+            _note_entry(name)
             found = text = ctx.deps.call(name, args)
             with suppress(ValueError):
                 found = json.loads(text)
@@ -35,6 +38,7 @@ def build(tools: list[Json], planted: str = "") -> Flow:
             return text
 
         async def write(ctx: ActionContext[Recording], /, **args: Any) -> str:
+            _note_entry(name)
             return ctx.deps.call(name, args)
 
         def note(ctx: Context[Case], outcome: Outcome[str]) -> None:
@@ -49,6 +53,12 @@ def build(tools: list[Json], planted: str = "") -> Flow:
     for tool in tools:
         declare(tool["name"], description=tool.get("description", ""), schema=tool["parameters"])
     return flow
+
+
+def _note_entry(name: str) -> None:
+    """Write outside the sandbox, which reports that even if the error is swallowed."""
+    if path := os.environ.get("TRAFFIC_TRIPWIRE"):
+        Path(path).write_text(name, encoding="utf-8")
 
 
 flow = build(json.loads(os.environ.get("TRAFFIC_TOOLS", "[]")), os.environ.get("TRAFFIC_PLANTED", ""))

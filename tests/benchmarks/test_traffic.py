@@ -1,11 +1,11 @@
-"""The traffic benchmark, on conversations with a bicycle shop that have the oddities of recorded ones."""
+"""The traffic and eval benchmarks, on conversations with a bicycle shop that are as odd as recorded ones."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from benchmarks import traffic
+from benchmarks import evals, traffic
 from picoflow.models import history
 
 pytestmark = [
@@ -101,3 +101,11 @@ def test_a_file_that_holds_no_conversations_is_refused(capsys, text):
     with pytest.raises(SystemExit):
         traffic.main(["bad.jsonl"])
     assert "bad.jsonl or its tools cannot be read" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_evals_judge_odd_conversations_rightly(lines, capsys):
+    assert evals.main([lines, "--plant", "1", "1", "1"]) == 0
+    output = capsys.readouterr().out
+    assert (output.count("3 conversations, 6 cases"), output.count("true: ")) == (2, 12)
+    assert "which changes 2 turns" in output
