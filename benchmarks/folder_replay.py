@@ -41,7 +41,7 @@ def main() -> None:
         rounds = [(seconds_to_replay(folder / "0.json"), seconds_to_replay(folder)) for _ in range(3)]
     one, every = map(statistics.median, zip(*rounds, strict=True))
     print(
-        f"One session takes {one:.2f} s, and {SESSIONS:,} take {every:.1f} s: {every / one:.0f} times as long."
+        f"One session takes {one:.2f} s, and {SESSIONS:,} take {every:.1f} s: {every / one:.0f} times that."
     )
 
 

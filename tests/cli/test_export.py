@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import typer
-from picoflow.cli import app
 
 from picoflow import Engine, Flow, Session, TurnFailed
+from picoflow.cli import app
 from picoflow.operations.export import file_name, find_ids
 from picoflow.store import Query, open_store
 from picoflow.testing import FunctionModel
