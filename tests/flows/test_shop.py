@@ -100,9 +100,9 @@ async def desk(engines, sqlite_url, clock):
 
 async def test_a_customer_looks_up_cancels_redirects_and_returns_orders(desk):
     assert "postcode" in (await desk.say("Cancel A-1001")).text
-    assert [card["order"]["id"] for card in (await desk.say(ANN)).cards] == [f"A-100{n}" for n in range(1, 7)]
+    assert [card["order"] for card in (await desk.say(ANN)).cards] == [f"A-100{n}" for n in range(1, 7)]
     (card,) = (await desk.say("Where is a-1003?")).cards
-    assert (card["order"]["item"], card["order"]["status"]) == ("rain jacket", "shipped")
+    assert (card["item"], card["total"], card["status"]) == ("rain jacket", "€89.00", "shipped")
 
     assert (await desk.say("Please cancel order A-1001")).text.endswith("Shall I cancel order A-1001?")
     assert desk.office.asked == []
@@ -159,7 +159,7 @@ async def test_a_no_declines_and_a_later_yes_finds_nothing_to_confirm(desk):
 @pytest.mark.parametrize("correction", ["sorry, cancel A-1002 instead", "sorry, order A-1002"])
 async def test_a_correction_replaces_the_request_and_only_it_is_carried_out(desk, correction):
     reply = await desk.say(ANN, "cancel A-1001", correction)
-    assert reply.text == "Please answer yes or no.\n\nShall I cancel order A-1002?"
+    assert reply.text == "I need a yes or a no from you first.\n\nShall I cancel order A-1002?"
     await desk.say("yes")
     assert await desk.office.writes() == [("cancel", "A-1002", 0)]
 

@@ -98,8 +98,19 @@ async def look_up_orders(ctx: Context[Case, BackOffice], order_id: str | None = 
     ctx.state.orders = {order.id: order for order in await ctx.deps.orders_of(ctx.state.customer)}
     orders = [own_order(ctx.state, order_id)] if order_id else list(ctx.state.orders.values())
     for order in orders:
-        ctx.emit({"order": order})
+        ctx.emit(card_for(order))
     return orders
+
+
+def card_for(order: Order) -> dict[str, str]:
+    """A front end cannot know the currency, so a card holds its values as the customer should read them."""
+    return {
+        "order": order.id,
+        "item": order.item,
+        "total": f"€{order.total}",
+        "status": order.status,
+        "address": str(order.address),
+    }
 
 
 def own_order(case: Case, order_id: str, must_be: OrderStatus | None = None) -> Order:

@@ -35,7 +35,7 @@ _REMINDERS = rf"{PLEASE}(?:turn )?reminders (on|off){THANKS}"
 # A bare "cancel" is no way to stop here, because the question may be "Shall I cancel it?"
 _STOP = rf"{PLEASE}(?:(?:no|wait)[ ,.!]+)*(?:stop(?: it| that)?|never mind){THANKS}"
 _OUTCOMES = {
-    "is waiting for approval|was superseded": "Please answer yes or no.",
+    "is waiting for approval|was superseded": "I need a yes or a no from you first.",
     "is queued": "I am seeing to it.",
     "was started": "I cannot tell yet whether the {} went through. I am checking.",
     "was rejected": "The {} was declined, so I have not made it.",
