@@ -10,6 +10,7 @@ import { changesIn } from "./editor.js";
 const BATCH = 50;
 const LARGEST_PAGE = 200;
 const FOLLOW_UPS_PER_POLL = 10;
+const LONGEST_BETWEEN_COUNTS_MS = 15_000;
 const PATIENCE_MS = 30_000;
 
 const reasonFor = (error) => (error.code === "stale_decision" ? "Your decision came too late." : error.message);
@@ -19,6 +20,7 @@ export function board(api, changed) {
   const state = { total: 0, hasMore: false, listed: false, error: null };
   const shownCards = () => [...cards.values()].filter((card) => !card.cleared);
   let wanted = BATCH;
+  let nextCountAt = 0;
   let refreshing = Promise.resolve();
 
   const get = (path) =>
@@ -31,31 +33,35 @@ export function board(api, changed) {
 
   async function refreshNow(inView) {
     try {
-      if (inView) await refreshCards();
-      else state.total = (await get("approvals?limit=1")).total;
+      await (inView ? refreshCards() : oldest(1));
       state.error = null;
     } catch (error) {
       state.error = error;
       if (error.status === 401 || error.status === 403) {
         cards.clear();
+        nextCountAt = 0;
         Object.assign(state, { total: 0, hasMore: false, listed: false });
       }
     }
     changed();
   }
 
-  async function oldest() {
-    const page = (count, rest = "") => get(`approvals?order=oldest&limit=${Math.min(count, LARGEST_PAGE)}${rest}`);
-    const found = await page(wanted);
-    while (found.next && found.items.length < wanted) {
-      const { items, next } = await page(wanted - found.items.length, `&total=false&cursor=${found.next}`);
-      Object.assign(found, { items: [...found.items, ...items], next });
+  /** List the oldest requests, and update the total. A count that is slow is made less often than the list. */
+  async function oldest(most) {
+    const page = (count, rest) => get(`approvals?order=oldest&limit=${Math.min(count, LARGEST_PAGE)}&${rest}`);
+    const began = performance.now();
+    let { items, next, total } = await page(most, `total=${began >= nextCountAt}`);
+    if (total !== null) nextCountAt = began + Math.min(20 * (performance.now() - began), LONGEST_BETWEEN_COUNTS_MS);
+    while (next && items.length < most) {
+      const more = await page(most - items.length, `total=false&cursor=${next}`);
+      [items, next] = [[...items, ...more.items], more.next];
     }
-    return found;
+    state.total = next ? Math.max(total ?? state.total, items.length + 1) : items.length;
+    return { items, next };
   }
 
   async function refreshCards() {
-    const { items, next, total } = await oldest();
+    const { items, next } = await oldest(wanted);
     const listed = new Map(items.map((approval) => [keyOf(approval), approval]));
     const arrivals = items.filter((approval) => !cards.has(keyOf(approval)));
     // This comes before the arrivals are added, so that a replacement is marked from the moment that it shows.
@@ -66,7 +72,7 @@ export function board(api, changed) {
       else if (asksYou(card.approval)) Object.assign(card, { approval, gone: false, lookupError: null });
     }
     linkReplacements();
-    Object.assign(state, { total, hasMore: next !== null, listed: true });
+    Object.assign(state, { hasMore: next !== null, listed: true });
   }
 
   function toLookUp(listed, arrivals) {
