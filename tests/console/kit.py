@@ -20,8 +20,12 @@ async def shoot(page, name):
         await page.set_viewport_size(before)
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
 async def write(page, text):
-    await expect(page.get_by_role("button", name="Send", exact=True)).to_be_enabled()
+    await expect(button(page, "Send")).to_be_enabled()
     await page.get_by_label("Message").fill(text)
     await page.keyboard.press("Enter")
 

@@ -12,7 +12,7 @@ from playwright.async_api import expect
 from picoflow import Actor, Approval, Flow, hand_over, say
 from picoflow.testing import FunctionModel, call
 from picoflow_flows.vendor import Vendor
-from tests.console.kit import MARKUP, go, shoot, write
+from tests.console.kit import MARKUP, button, go, shoot, write
 from tests.counter import PHOTO
 from tests.kit import GUEST, OPERATOR, Gate, environment, eventually, said
 from tests.servers import free_port, serving
@@ -84,10 +84,6 @@ async def chat(engines, demo_of):
     yield await demo_of(engine), engine, office
     for gate in filter(None, (office.speaking, office.sending)):
         gate.open()
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def lines(page):
@@ -289,7 +285,7 @@ async def test_what_staff_do_shows_as_theirs(chat):
     rewound = ["Welcome.", "one", "You said one", "The conversation was taken back to this point."]
     await expect(lines(page)).to_have_text(rewound)
     await engine.cancel(kept.id, by=OPERATOR)
-    await expect(lines(page).last).to_contain_text("The service stopped")
+    await expect(lines(page).last).to_contain_text("Stopped by the service.")
 
     await talk(page, "person please", "One moment.")
     await expect(page.get_by_text("Waiting for a person.")).to_be_visible()
@@ -362,7 +358,7 @@ async def test_an_earlier_conversation_opens_again_and_each_answer_is_one_decisi
     await confirm.click()
     await expect(page.get_by_role("alert").last).to_contain_text("safe to give it again")
     await confirm.click()
-    await expect(page.get_by_text("book: succeeded")).to_have_count(3)
+    await expect(page.get_by_text("Book: succeeded")).to_have_count(3)
     assert office.done == ["the attic", "the barn", "the den"]
 
 

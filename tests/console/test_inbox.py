@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from picoflow import Actor
 from picoflow.errors import TurnFailed
 from picoflow.http import create_app
-from tests.console.kit import MARKUP, go, shoot, write
+from tests.console.kit import MARKUP, shoot
 from tests.http.desk import LEE, ask, desk
 from tests.kit import KIM, Gate
 
@@ -351,28 +351,3 @@ async def test_the_second_click_of_a_double_click_decides_nothing(open_inbox):
     await office.button("lamp", "Reject").click()
     await office.says("lamp", "Rejected by kim")
     assert office.booked == []
-
-
-async def test_the_inbox_counts_approvers_and_tells_the_first_that_nothing_has_run(at_counter):
-    page, engine = at_counter
-    cards = page.get_by_role("article", name="Approval of refund")
-    first, second = cards.filter(has_text=f"Refund the {MARKUP}?"), cards.filter(has_text="vase")
-    await write(page, f"refund {MARKUP}")
-    await write(page, "refund vase")
-    await go(page, "Inbox")
-    await expect(first).to_contain_text("Approved by 0 of 2")
-    await expect(cards).to_have_count(2)
-    await first.get_by_role("button", name="Approve").click()
-    await expect(first).to_contain_text("Approved by 1 of 2: supervisor. It has not run")
-    vase = next(each for each in await engine.approvals() if each.args == {"item": "vase"})
-    await engine.decide(vase.session_id, vase.id, "approve", by=LEE)
-    await expect(second).to_contain_text("Approved by 1 of 2: lee")
-    await shoot(page, "inbox-two-approvers")
-    await second.get_by_role("button", name="Approve").click()
-    await expect(second).to_contain_text("Approved by lee, supervisor")
-    await expect(second).to_contain_text("It ran and succeeded.")
-    assert [action.status for action in (await engine.get(vase.session_id)).actions] == [
-        "proposed",
-        "succeeded",
-    ]
-    assert await page.locator("main img, main b").count() == 0

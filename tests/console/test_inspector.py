@@ -156,14 +156,16 @@ async def test_the_timeline_has_dates_costs_whole_texts_and_exact_prompts(desk):
     await expect(page.locator("pre")).to_have_count(2)
     assert await page.locator("pre").all_text_contents() == desk.prompts[-2:]
     await shoot(page, "inspector-timeline")
-    async with page.expect_download() as download:
-        await desk.button("Export raw").click()
-    assert json.loads(Path(await (await download.value).path()).read_text())["revision"] == 4
-    await desk.say("s", "one more")
+    await desk.say("s", "one more, from ann@example.com")
     await desk.come_back_to_the_window()
     await desk.button("Show changes").click()
     await expect(desk.revision(5)).to_contain_text("one more")
     await expect(page.get_by_text("THE END")).to_be_visible()
+    for name, is_raw in ("Export", False), ("Export raw", True):
+        async with page.expect_download() as download:
+            await desk.button(name).click()
+        exported = Path(await (await download.value).path()).read_text()
+        assert (json.loads(exported)["revision"], "ann@example.com" in exported) == (5, is_raw)
 
 
 async def test_the_state_of_each_flow_is_shown_now_and_at_any_revision(desk):

@@ -3,6 +3,7 @@
 import { html, nothing } from "../lit.js";
 import { badge, failure, loading } from "../parts.js";
 import { unsent } from "./unsent.js";
+import { label } from "./values.js";
 
 const RECENT_ACTIONS = 5;
 const STOPPABLE = ["proposed", "queued", "running"];
@@ -44,7 +45,7 @@ export function activity(session) {
   if (!shown.length) return nothing;
   function mark({ name, status, held }) {
     const standing = held ? "held" : status;
-    return badge(standing, `${name}: ${standing === "proposed" ? "awaiting approval" : standing}`);
+    return badge(standing, `${label(name)}: ${standing === "proposed" ? "awaiting approval" : standing}`);
   }
   return html`<div class="activity" role="group" aria-label="Actions">${shown.slice(-RECENT_ACTIONS).map(mark)}</div>`;
 }

@@ -10,21 +10,24 @@ const OUTCOMES = {
   succeeded: "had already been submitted",
 };
 
+const isEffect = ({ kind }) => kind === "effect";
+const wasStarted = (action) => isEffect(action) && action.status in OUTCOMES;
+
 function heading({ kind, by_owner: byOwner }) {
   if (kind === "rewind") return "The conversation was taken back to this point.";
-  return byOwner ? "Stopped." : "The service stopped the work in progress.";
+  return byOwner ? "Stopped." : "Stopped by the service.";
 }
 
 function outcome(open, kind) {
   if (!open.length) return kind === "rewind" ? "" : "No action was under way.";
-  const effects = open.filter((action) => action.kind === "effect");
-  if (!effects.some(({ status }) => OUTCOMES[status])) return "Nothing was submitted.";
+  if (!open.some(wasStarted)) return "Nothing was submitted.";
   const sentence = ({ name, status }) => `“${label(name)}” ${OUTCOMES[status] ?? "was not submitted"}.`;
-  return effects.map(sentence).join(" ");
+  return open.filter(isEffect).map(sentence).join(" ");
 }
 
 /** The template of a `StopView`. `actions` are the session's, as they are now. */
 export function stopNote(stop, actions) {
   const open = actions.filter(({ id }) => stop.open_actions.includes(id));
-  return html`<p class="note stop">${heading(stop)} ${outcome(open, stop.kind)}</p>`;
+  const tone = open.some(wasStarted) ? "late" : "";
+  return html`<p class="note stop ${tone}">${heading(stop)} ${outcome(open, stop.kind)}</p>`;
 }

@@ -25,19 +25,22 @@ function inOrder({ messages, stops }, sendingKey) {
 // Stopping twice in a row finds nothing that the first stop did not.
 const repeats = (stop, before) => stop && before && stop.kind === before.kind && stop.by_owner === before.by_owner;
 
-function whatHappened({ error, after }, copy) {
+function whatHappened(item, conversation) {
+  const { error, after } = item;
+  const copy = conversation.savedCopy(item);
   const isKnown = error && !error.lost;
   if (isKnown && error.code === "turn_cancelled") return "This was stopped before it was taken in.";
   if (isKnown && copy && !copy.failed) return "Your message was taken in, but the reply to it failed.";
-  if (isKnown) return `This was not taken in. ${error.message}`;
-  if (copy?.revision > after) return "This was not taken in, because its turn failed.";
-  return "No reply has come, so this may not have arrived. Trying again cannot send it twice.";
+  if (isKnown && error.code !== "turn_failed") return `This was not taken in. ${error.message}`;
+  if (isKnown || copy?.revision > after) return "This was not taken in, because something went wrong.";
+  const advice = isOver(conversation) ? "" : " Trying again cannot send it twice.";
+  return `No reply has come, so this may not have arrived.${advice}`;
 }
 
 function unsentNote(item, conversation, act) {
   const [again, retry] = isOver(conversation) ? ["Copy to a new chat", act.move] : ["Try again", act.retry];
   return html`<div class="failure unsent" role="alert">
-    <span>${whatHappened(item, conversation.savedCopy(item))}</span>
+    <span>${whatHappened(item, conversation)}</span>
     <span class="buttons">
       <button ?disabled=${Boolean(conversation.turn)} @click=${() => retry(item)}>${again}</button>
       <button @click=${(event) => event.detail < 2 && act.discard(item)}>Dismiss</button>
