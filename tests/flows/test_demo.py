@@ -32,7 +32,8 @@ def pay(ctx) -> str:
 
 
 pay.on_outcome(lambda ctx, outcome: say(outcome.result))
-model = FunctionModel(lambda request: call("pay") if request.messages[-1].role == "user" else "Asked.")
+asked = lambda request: request.messages and request.messages[-1].role == "user"
+model = FunctionModel(lambda request: call("pay") if asked(request) else "At your service.")
 engine = Engine([flow], model=model, deps="Paid from my own deps.", store="sqlite:///mine.db")
 empty, number, modelless = Engine([]), 7, Flow("modelless")
 modelless.step("desk")
