@@ -1,15 +1,16 @@
 PYTHON ?= python3
-BIN = .venv/bin
+VENV = .venv
+BIN = $(VENV)/bin
 
 .PHONY: run test check bench drill
 
-run: .venv/.installed
+run: $(VENV)/.installed
 	$(BIN)/picoflow demo
 
-test: .venv/.dev-installed
+test: $(VENV)/.dev-installed
 	$(BIN)/pytest -n 3 $(if $(PICOFLOW_TEST_ALL),,-m "not slow")
 
-check: .venv/.dev-installed
+check: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,17 +23,18 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
 
-drill: .venv/.dev-installed
+drill: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks.drill
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/.dev-installed: .venv/.installed
+$(VENV)/.dev-installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
-	touch $@
+	touch $@ $(VENV)/.installed
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
