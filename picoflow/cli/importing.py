@@ -15,7 +15,7 @@ from picoflow.operations.session_file import read_session
 from picoflow.operations.transcript_file import open_records
 from picoflow.operations.transcripts import ImportResult, TranscriptImporter
 from picoflow.sessions import copies
-from picoflow.sessions.compatibility import NOT_SCREENED
+from picoflow.sessions.creation import NOT_SCREENED
 
 
 @asynchronous

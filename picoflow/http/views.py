@@ -177,7 +177,7 @@ def messages_since(
             card=message.card,
             attachments=list(message.attachments),
             failed=commit.journal[0].failed or is_unheard(message, snapshot.head.undone),
-            stopped=_was_stopped(commit.journal[0]),
+            stopped=was_stopped_in_flight(commit.journal[0]),
             request_id=commit.journal[0].request_id if message.role == "user" else None,
         )
         for commit in commits
@@ -189,7 +189,7 @@ def messages_since(
     return list(islice(found, limit))
 
 
-def _was_stopped(entry: JournalEntry) -> bool:
+def was_stopped_in_flight(entry: JournalEntry) -> bool:
     return entry.failed and entry.error is not None and entry.error.code == TurnCancelled.code
 
 

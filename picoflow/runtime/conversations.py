@@ -10,8 +10,8 @@ from picoflow.errors import PicoflowError
 from picoflow.events import Done, Event, Failed, Reply
 from picoflow.runtime import merging, validation
 from picoflow.runtime.call import EngineCall
+from picoflow.runtime.cancel_token import CancelToken
 from picoflow.runtime.dispatcher import Dispatcher
-from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.runtime.validation import IncomingMessage

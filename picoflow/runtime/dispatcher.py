@@ -14,7 +14,7 @@ from picoflow.errors import RequestInProgress, SessionConflict, SessionFull, Tur
 from picoflow.runtime import merging
 from picoflow.runtime.action_runner import ActionRunner
 from picoflow.runtime.call import EngineCall
-from picoflow.runtime.locks import CancelToken
+from picoflow.runtime.cancel_token import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.sessions.upgrade import upgrade_and_expire

@@ -14,8 +14,8 @@ from picoflow.document.snapshot import Snapshot
 from picoflow.document.tracked_state import UnusedStates
 from picoflow.errors import FlowError, LimitExceeded
 from picoflow.runtime.call import EngineCall
+from picoflow.runtime.cancel_token import CancelToken
 from picoflow.runtime.live_io import LiveIO
-from picoflow.runtime.locks import CancelToken
 from picoflow.runtime.reused_io import Answers, reusing
 from picoflow.runtime.services import Services
 from picoflow.runtime.trace_links import remember_span, spans_behind

@@ -11,7 +11,7 @@ from picoflow.document.schedule import due_work
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import SessionEnded, TurnFailed
 from picoflow.runtime.call import EngineCall
-from picoflow.runtime.locks import CancelToken
+from picoflow.runtime.cancel_token import CancelToken
 from picoflow.runtime.services import Services
 from picoflow.runtime.turn_runner import TurnRunner
 from picoflow.turn import failure

@@ -21,8 +21,8 @@ from picoflow.errors import (
 from picoflow.flow.flow import Flow
 from picoflow.models.protocol import Identity
 from picoflow.runtime.call import EngineCall
+from picoflow.runtime.cancel_token import CancelToken, Overtaken, overtakes
 from picoflow.runtime.draft_runner import DraftRunner
-from picoflow.runtime.locks import CancelToken, Overtaken, overtakes
 from picoflow.runtime.services import Services
 from picoflow.runtime.validation import check_caller_identity
 from picoflow.sessions.profiles import apply_profile_change

@@ -1,6 +1,5 @@
-"""Creating a session for a flow, migrating a stored one, and checking that it still fits the flow."""
+"""Migrating a stored session, and checking that it still fits its flow."""
 
-from datetime import datetime
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -11,57 +10,13 @@ from picoflow.document.draft import Draft
 from picoflow.document.frozen import frozen
 from picoflow.document.head import Head, entered_subflows
 from picoflow.document.json_values import to_json_value
-from picoflow.document.records import Usage
-from picoflow.document.snapshot import Snapshot
 from picoflow.document.subflows import SubFlowEntry, local_name, outer_scope, path_of
-from picoflow.document.tracked_state import TrackedState, UnusedStates, empty_state, restore
+from picoflow.document.tracked_state import TrackedState, UnusedStates, restore
 from picoflow.errors import IncompatibleSession, InvalidInput
 from picoflow.flow.callables import call_sync
 from picoflow.flow.flow import Flow
 from picoflow.flow.policies import Migration
 from picoflow.models.protocol import Identity
-from picoflow.models.transcript import Transcript
-from picoflow.turn.scopes import current_memory
-
-NOT_SCREENED = "The flow's on_message hooks do not see a history, so its text is stored as it was given."
-
-
-def new_session_draft(
-    flow: Flow, identity: Identity, now: datetime, history: Transcript | None = None
-) -> Draft:
-    """The draft that creates a session. A history goes into the memory of its first step."""
-    head = Head(
-        id=identity.session_id,
-        flow=flow.name,
-        flow_version=flow.version,
-        owner=identity.owner,
-        tenant=identity.tenant,
-        context=dict(identity.context),
-        revision=0,
-        commit_id="",
-        created_at=now,
-        updated_at=now,
-        expires_at=now + flow.idle_ttl if flow.idle_ttl else None,
-        step=flow.steps[0].name,
-        state=empty_state(flow.state, flow.name),
-        sensitive=flow.sensitive_names(),
-        usage=Usage(),
-    )
-    draft = Draft(Snapshot.empty(head), "create", now)
-    if history and history.messages:
-        _add_history(draft, flow, history)
-    return draft
-
-
-def _add_history(draft: Draft, flow: Flow, history: Transcript) -> None:
-    place = {"memory": current_memory(flow, draft.head), "revision": draft.revision}
-    for number, message in enumerate(history.messages):
-        author = (draft.head.owner or "user") if message.role == "user" else message.author
-        draft.messages.append(message.model_copy(update={**place, "number": number, "author": author}))
-    for warning, positions in history.warnings.items():
-        draft.log("warning", warning, {"positions": list(positions)})
-    if flow.hooks.on_message:
-        draft.log_engine_event("warning", NOT_SCREENED)
 
 
 def identity_of(head: Head) -> Identity:

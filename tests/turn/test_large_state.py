@@ -13,7 +13,8 @@ from picoflow import Approval, Flow
 from picoflow.document.codec import Codec
 from picoflow.document.tracked_state import TrackedState
 from picoflow.models.protocol import Identity
-from picoflow.sessions.compatibility import migrate, new_session_draft
+from picoflow.sessions.compatibility import migrate
+from picoflow.sessions.creation import new_session_draft
 from picoflow.testing import FunctionModel, call
 from picoflow.turn.typed_state import TypedState
 from tests.kit import replay_here

@@ -13,8 +13,7 @@ from picoflow.document.journal import JournalEntry
 from picoflow.document.json_values import digest
 from picoflow.document.snapshot import Snapshot
 from picoflow.document.undone import is_unheard
-from picoflow.errors import TurnCancelled
-from picoflow.http.views import MessageView, messages_since
+from picoflow.http.views import MessageView, messages_since, was_stopped_in_flight
 
 _REQUEST_ID = re.compile(r"chat:\d+:(.*)")
 OPENING = ""
@@ -85,7 +84,7 @@ def was_stopped(snapshot: Snapshot, entry: JournalEntry) -> bool:
     """Return whether a stop ended this turn, or closed its message while that waited to be merged."""
     if entry.result == "stored" and (closing := snapshot.entry_that_closed(entry.revision)):
         return closing.closed is not None and closing.closed.how == "stopped"
-    return entry.failed and entry.error is not None and entry.error.code == TurnCancelled.code
+    return was_stopped_in_flight(entry)
 
 
 def is_owed(snapshot: Snapshot, entry: JournalEntry) -> bool:
