@@ -19,7 +19,7 @@ _MOST_OVERDUE = 10
 def set_timer(draft: Draft, call: TimerCall, scope: str | None, overdue_before: int | None) -> None:
     """Do what a call of `ctx.schedule` or `ctx.unschedule` asked for.
 
-    `overdue_before` is the `overdue` of the timer that led to this turn, or None if none did.
+    `overdue_before` is the `overdue_streak` of the timer that led to this turn, or None if none did.
     """
     remove(draft, lambda timer: (timer.scope, timer.key) == (scope, call.key))
     if call.event is None or call.at is None or draft.head.status != "running":
@@ -42,7 +42,7 @@ def set_timer(draft: Draft, call: TimerCall, scope: str | None, overdue_before: 
         due_at=None if parks else call.at,
         revision=draft.revision,
         unless_user_writes=call.unless_user_writes,
-        overdue=overdue,
+        overdue_streak=overdue,
         scope=scope,
     )
     draft.head.timers = [*draft.head.timers, timer]
@@ -89,7 +89,7 @@ def resolve(draft: Draft, timer: Timer, resolution: str) -> None:
     if resolution == "failed":
         remove(draft, lambda each: each is timer)
     else:
-        _update(draft, timer, failures=0, overdue=0, due_at=draft.now)
+        _update(draft, timer, failures=0, overdue_streak=0, due_at=draft.now)
 
 
 def find(draft: Draft, timer_id: str) -> Timer | None:

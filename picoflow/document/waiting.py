@@ -27,7 +27,7 @@ class Timer(Record):
     """Whether the user's next message removes it."""
     failures: int = 0
     """How many turns have failed while firing it."""
-    overdue: int = 0
+    overdue_streak: int = 0
     """How many timers in a row, up to this one, each set the next for a time that had already passed."""
     scope: str | None = UNLESS_NONE
     """The id of the `SubFlowEntry` that it belongs to, or None if it is the session's own flow's."""

@@ -15,7 +15,7 @@ from picoflow.operations.over_time import OptionalFields, revisions_of
 
 _INPUTS: dict[Kind, dict[str, Any]] = {
     "message": {},
-    "timer": {"event": str, "data": object, "timer_id": str, "overdue": int},
+    "timer": {"event": str, "data": object, "timer_id": str, "overdue_streak": int},
     "rewind": {"revision": int},
     "handback": {},
     "resolve": {},

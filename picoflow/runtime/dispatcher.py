@@ -113,7 +113,10 @@ class Dispatcher:
         """Run the turn that is due. Return the session afterwards, and False if someone else had run it."""
         trigger: Trigger
         if timer := work.timer:
-            call, trigger = EngineCall(), TimerTrigger(timer.event, timer.data, timer.id, timer.overdue)
+            call, trigger = (
+                EngineCall(),
+                TimerTrigger(timer.event, timer.data, timer.id, timer.overdue_streak),
+            )
         elif action := work.action:
             call, trigger = EngineCall(action.awaited_by or 0), DeliveryTrigger(action.id)
         else:
@@ -191,5 +194,5 @@ def _place_in_line(work: ScheduledWork) -> tuple[int, datetime | None]:
 def _attempt_at(work: ScheduledWork) -> object:
     """What tells one try from another. A timer that is set again for the past counts as a new one."""
     if timer := work.timer:
-        return work.kind, timer.scope, timer.key, timer.overdue
+        return work.kind, timer.scope, timer.key, timer.overdue_streak
     return work.kind, work.action and work.action.id, work.action and work.action.status

@@ -28,7 +28,7 @@ class Allowance:
     stopped: bool = False
     """Whether an earlier turn of the chain went past a limit. Then the chain gets nothing more."""
     timer_overdue: int | None = None
-    """If a timer began the chain, that timer's `overdue`."""
+    """If a timer began the chain, that timer's `overdue_streak`."""
 
     def take_model_call(self, limits: Limits) -> None:
         if self.stopped or self.model_calls >= limits.model_calls:
@@ -81,5 +81,5 @@ def _spent_by(chain: list[JournalEntry], actions: list[Action]) -> Allowance:
         model_calls=sum(not call.discarded for entry in chain for call in entry.model_calls),
         action_ids={action.id for action in actions if action.trail[0].revision in revisions},
         stopped=any(entry.failed and is_overrun(entry.error) for entry in chain),
-        timer_overdue=next((entry.input["overdue"] for entry in chain if entry.kind == "timer"), None),
+        timer_overdue=next((entry.input["overdue_streak"] for entry in chain if entry.kind == "timer"), None),
     )

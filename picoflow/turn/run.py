@@ -84,7 +84,7 @@ async def _handle_trigger(root: Branch, trigger: Trigger) -> None:
     if isinstance(trigger, DeliveryTrigger) and (action := draft.actions.get(trigger.action_id)):
         update_action(draft, action, deliver_at=None, delivery_failures=0, awaited_by=None)
     if isinstance(trigger, TimerTrigger):
-        root.turn.allowance.timer_overdue = trigger.overdue
+        root.turn.allowance.timer_overdue = trigger.overdue_streak
         timers.remove(draft, lambda timer: timer.id == trigger.timer_id)
     try:
         add_action_notices(root)

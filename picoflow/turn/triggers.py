@@ -65,12 +65,17 @@ class TimerTrigger(SystemEvent):
 
     kind: ClassVar[TurnKind] = "timer"
     timer_id: str
-    overdue: int = 0
-    """The timer's `overdue`, which the turns that follow from it read from the journal."""
+    overdue_streak: int = 0
+    """The timer's `overdue_streak`, which the turns that follow from it read from the journal."""
 
     @property
     def input(self) -> Any:
-        return {"event": self.name, "data": self.data, "timer_id": self.timer_id, "overdue": self.overdue}
+        return {
+            "event": self.name,
+            "data": self.data,
+            "timer_id": self.timer_id,
+            "overdue_streak": self.overdue_streak,
+        }
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,7 @@ def trigger_of(commit: CommitRecords) -> Trigger:
         return AnswerTrigger()
     if entry.kind == "timer":
         return TimerTrigger(
-            entry.input["event"], entry.input["data"], entry.input["timer_id"], entry.input["overdue"]
+            entry.input["event"], entry.input["data"], entry.input["timer_id"], entry.input["overdue_streak"]
         )
     if entry.kind == "delivery":
         return DeliveryTrigger(entry.input["action_id"])
