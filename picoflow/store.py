@@ -23,11 +23,9 @@ __all__ = [
     "ApprovalQuery",
     "Change",
     "DueQuery",
-    "Excerpt",
     "IndexedStore",
     "PendingApproval",
     "Query",
-    "Selection",
     "Store",
     "Summary",
     "Version",
@@ -97,17 +95,11 @@ class Store(Protocol):
 
 
 class IndexedStore(Store, Protocol):
-    """A `Store` that can also read a part of a session, and search by more indexes. The bundled ones can.
+    """A `Store` that can also search by more indexes, as the bundled ones can.
 
     These methods are optional, and each only makes the engine faster. One is used if the store's class has
     it, unless a subclass then overrides `load`, `save` or `search`, which the method would bypass.
     """
-
-    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
-        """Return the selected parts of a session, or None if there is no such session.
-
-        For a session in format 1, only the excerpt's `head_json` is read.
-        """
 
     async def search_due(self, query: DueQuery) -> Sequence[Summary]:
         """Return one page of the sessions that have work due, the longest due first, in either format."""
@@ -122,7 +114,21 @@ class IndexedStore(Store, Protocol):
         """
 
 
-def offers(store: Store, method: str) -> TypeGuard[IndexedStore]:
+class ExcerptStore(IndexedStore, Protocol):
+    """A store that can also read a part of a session, which keeps a cold turn cheap.
+
+    Only the bundled stores can, and this is not promised to others. It rests on the keys of each commit and
+    the windows of each memory, which are private, and change with the stored format.
+    """
+
+    async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
+        """Return the selected parts of a session, or None if there is no such session.
+
+        For a session in format 1, only the excerpt's `head_json` is read.
+        """
+
+
+def offers(store: Store, method: str) -> TypeGuard[ExcerptStore]:
     """Return whether the engine may use this optional method of the store.
 
     A wrapper that passes on unknown attributes does not offer it, and nor does a subclass that changes how
@@ -131,7 +137,7 @@ def offers(store: Store, method: str) -> TypeGuard[IndexedStore]:
     for holder in (store, *type(store).__mro__):
         names = getattr(holder, "__dict__", {})
         if method in names:
-            return holder is not IndexedStore
+            return holder not in (IndexedStore, ExcerptStore)
         if "load" in names or "save" in names or "search" in names:
             break
     return False

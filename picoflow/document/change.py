@@ -97,7 +97,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """The parts of a session that the engine asks an `IndexedStore` for."""
+    """The parts of a session that the engine asks an `ExcerptStore` for."""
 
     known: Version | None = None
     """A version that the caller has."""
@@ -113,7 +113,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """What an `IndexedStore` found for a `Selection`. All of it is from one state of the session."""
+    """What an `ExcerptStore` found for a `Selection`. All of it is from one state of the session."""
 
     head_json: str | None
     """The head as JSON text, or None if the session is still at the known version."""

@@ -38,3 +38,5 @@ class Endpoint:
     """Whether the response can be a stream of server-sent events."""
     events: Mapping[str, type[BaseModel]] = field(default_factory=dict)
     """The model of each such event's data, by the event's name, unless another standard describes them."""
+    promised: bool = True
+    """False for a route that is shaped for the console's pages, and may change with them in any release."""

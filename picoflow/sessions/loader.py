@@ -16,7 +16,7 @@ from picoflow.document.records import Message
 from picoflow.document.session import head_after
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import InvalidDocument, SessionNotFound
-from picoflow.store import IndexedStore, Store
+from picoflow.store import ExcerptStore, Store
 
 _ROWS_AT_ONCE = 50
 """How many commits are parsed between pauses. A large session must not stall the other sessions' streams."""
@@ -45,7 +45,7 @@ async def load_whole(store: Store, session_id: str, known: Snapshot | None) -> S
 
 
 async def load_recent(
-    store: IndexedStore, session_id: str, known: Snapshot | None, *, messages: bool, keys: Sequence[str]
+    store: ExcerptStore, session_id: str, known: Snapshot | None, *, messages: bool, keys: Sequence[str]
 ) -> Snapshot | None:
     """Load the head, the commits with these keys and, with `messages`, those that a model may see.
 
@@ -75,7 +75,7 @@ async def load_recent(
     return snapshot
 
 
-async def fetch(store: IndexedStore, snapshot: Snapshot, missing: NotLoaded) -> None:
+async def fetch(store: ExcerptStore, snapshot: Snapshot, missing: NotLoaded) -> None:
     """Add commits to a snapshot's history. Raises `SessionNotFound` if the store no longer has that
     history.
     """

@@ -10,14 +10,14 @@ from picoflow.document.head import Window
 from picoflow.document.journal import CommitRecords
 from picoflow.document.records import Message
 from picoflow.document.snapshot import Snapshot
-from picoflow.store import IndexedStore, Store, offers
+from picoflow.store import ExcerptStore, Store, offers
 from picoflow.testing.fixtures import first_draft, next_draft, on_its_own_loop, save
 
 _REQUEST_IDS = ("r", "R", "r ", "r%", "r_", "$r", "r.a", "é😀'\"\\", "x" * 200)
 """Ids that a pattern, a collation or a path could take for one another."""
 
 
-async def _excerpt(store: IndexedStore, **selection: Any) -> Excerpt:
+async def _excerpt(store: ExcerptStore, **selection: Any) -> Excerpt:
     excerpt = await store.load_excerpt("s", Selection(**selection))
     assert excerpt is not None
     return excerpt

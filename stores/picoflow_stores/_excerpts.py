@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from picoflow.document.change import Excerpt, Selection
 from picoflow.errors import InvalidDocument
-from picoflow.store import Excerpt, Selection
 from picoflow_stores._queries import Parameters
 from picoflow_stores._side_rows import hashed
 

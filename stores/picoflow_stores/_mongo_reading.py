@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from picoflow.document.change import check_version
+from picoflow.document.change import Excerpt, Selection, check_version
 from picoflow.document.head import Head
 from picoflow.document.mongo_format import field_name
-from picoflow.store import Change, Excerpt, Selection, Version
+from picoflow.store import Change, Version
 from picoflow_stores._mongo_connection import Connection, Document
 from picoflow_stores._mongo_document import (
     Sealed,
@@ -88,7 +88,7 @@ async def read_excerpt(
     head: bool = False,
     format_1: bool = False,
 ) -> Excerpt | None:
-    """Do as `IndexedStore.load_excerpt` does.
+    """Do as `ExcerptStore.load_excerpt` does.
 
     With `head`, the head is returned even if the caller has it. With `format_1`, so are the commits of a
     session in that format.

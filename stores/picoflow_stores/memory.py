@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from picoflow.document.change import Excerpt, Selection
 from picoflow.document.head import window_starts
 from picoflow.document.keys import keys_of
 from picoflow.search import ApprovalQuery, DueQuery, PendingApproval, Query, Summary, is_profile_id
-from picoflow.store import Change, Excerpt, Selection, Version
+from picoflow.store import Change, Version
 from picoflow_stores._memory_indexes import MemoryIndexes
 from picoflow_stores._messages import Run, runs_of
 from picoflow_stores._pages import PageReader
@@ -81,7 +82,7 @@ class MemoryStore:
         )
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
-        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        """Return the selected parts of the session, or None. See `ExcerptStore.load_excerpt`."""
         await asyncio.sleep(0)
         stored, known = self._sessions.get(session_id), selection.known
         if stored is None:

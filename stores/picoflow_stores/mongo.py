@@ -5,20 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from picoflow.document.change import Excerpt, Selection
 from picoflow.errors import InvalidInput
 from picoflow.search import is_profile_id
-from picoflow.store import (
-    MARKS,
-    ApprovalQuery,
-    Change,
-    DueQuery,
-    Excerpt,
-    PendingApproval,
-    Query,
-    Selection,
-    Summary,
-    Version,
-)
+from picoflow.store import MARKS, ApprovalQuery, Change, DueQuery, PendingApproval, Query, Summary, Version
 from picoflow_stores import _mongo_format_1 as format_1
 from picoflow_stores import _mongo_search as format_2
 from picoflow_stores._columns import COLUMNS
@@ -66,7 +56,7 @@ class MongoStore:
         return await read_change(self._connection, session_id, after)
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
-        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        """Return the selected parts of the session, or None. See `ExcerptStore.load_excerpt`."""
         return await read_excerpt(self._connection, session_id, selection)
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:
@@ -137,9 +127,9 @@ class MongoStore:
                 only when they are this many seconds old.
 
         Raises:
-            InvalidInput: `older_than` is negative.
+            InvalidInput: `older_than` is not a number, or is negative.
         """
-        if not older_than >= 0:
+        if not (isinstance(older_than, int | float) and older_than >= 0):
             raise InvalidInput("older_than is a number of seconds, and must be 0 or more.")
         return await self._sweeper.sweep(older_than)
 

@@ -9,19 +9,10 @@ from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
+from picoflow.document.change import Excerpt, Selection
 from picoflow.errors import MissingExtra
 from picoflow.search import is_profile_id
-from picoflow.store import (
-    ApprovalQuery,
-    Change,
-    DueQuery,
-    Excerpt,
-    PendingApproval,
-    Query,
-    Selection,
-    Summary,
-    Version,
-)
+from picoflow.store import ApprovalQuery, Change, DueQuery, PendingApproval, Query, Summary, Version
 from picoflow_stores._columns import approval_of
 from picoflow_stores._excerpts import excerpt_of, excerpt_sql
 from picoflow_stores._outages import grace_seconds, unavailable
@@ -85,7 +76,7 @@ class PostgresStore:
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
-        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        """Return the selected parts of the session, or None. See `ExcerptStore.load_excerpt`."""
         return excerpt_of(session_id, await self._read(*excerpt_sql(session_id, selection, DIALECT)))
 
     async def save(self, change: Change, *, expected: Version | None) -> bool:

@@ -12,16 +12,15 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
+from picoflow.document.change import Excerpt, Selection
 from picoflow.errors import InvalidDocument, InvalidInput, StoreUnavailable
 from picoflow.search import is_profile_id
 from picoflow.store import (
     ApprovalQuery,
     Change,
     DueQuery,
-    Excerpt,
     PendingApproval,
     Query,
-    Selection,
     StoreTimeout,
     Summary,
     Version,
@@ -123,7 +122,7 @@ class SQLiteStore:
         return Change.from_json(rows[0][1], [text for _, text in rows[1:]]) if rows else None
 
     async def load_excerpt(self, session_id: str, selection: Selection) -> Excerpt | None:
-        """Return the selected parts of the session, or None. See `IndexedStore.load_excerpt`."""
+        """Return the selected parts of the session, or None. See `ExcerptStore.load_excerpt`."""
         sql, values = excerpt_sql(session_id, selection, _DIALECT)
         # Each save empties the reader's cache of pages, but not the writer's own.
         is_idle = "writer" in self._threads and self._threads["writer"].is_idle

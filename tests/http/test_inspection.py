@@ -134,3 +134,11 @@ def test_an_item_that_joins_or_leaves_a_list_is_one_change():
         shorter, path, item = [*longer[:place], *longer[place + 1 :]], f"state.l.{place}", f'"item {place}"'
         assert changes_between({"l": longer}, {"l": shorter}) == [(path, item, None)]
         assert changes_between({"l": shorter}, {"l": longer}) == [(path, None, item)]
+
+
+async def test_the_description_marks_these_routes_alone_as_the_consoles_own(shop):
+    paths = (await shop.client.get("/openapi.json")).json()["paths"]
+    marked = [
+        path for path, methods in paths.items() if any("x-internal" in each for each in methods.values())
+    ]
+    assert marked == [f"/sessions/{{session_id}}/{part.replace('1', '{revision}')}" for part in PARTS]

@@ -6,7 +6,7 @@ import inspect
 import textwrap
 from functools import cached_property
 
-from tests.release.surface import HANDED_OUT, MODULES
+from tests.release.surface import ENGINES_OWN, HANDED_OUT, MODULES
 
 
 def is_ours(value):
@@ -36,7 +36,8 @@ def with_members(value):
     for base in filter(is_ours, getattr(value, "__mro__", ())):
         for name, member in vars(base).items():
             # The names of the tests in `StoreContract` are whole sentences already.
-            if not name.startswith(("_", "test_")) and (function := function_behind(member)):
+            is_public = not name.startswith(("_", "test_")) and name not in ENGINES_OWN
+            if is_public and (function := function_behind(member)):
                 yield from filter(is_ours, [function])
 
 

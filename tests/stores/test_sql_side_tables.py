@@ -8,9 +8,10 @@ import pytest
 
 from picoflow import Limits
 from picoflow.document import keys
+from picoflow.document.change import Selection
 from picoflow.document.head import Window
 from picoflow.errors import InvalidDocument
-from picoflow.store import ApprovalQuery, Change, Selection, Version
+from picoflow.store import ApprovalQuery, Change, Version
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow.testing.search_contract import failed, pending
 from picoflow_stores.sqlite import SQLiteStore

@@ -10,9 +10,10 @@ from queue import Empty, SimpleQueue
 
 import pytest
 
+from picoflow.document.change import Selection
 from picoflow.document.draft import Draft
 from picoflow.errors import StoreUnavailable
-from picoflow.store import Query, Selection, StoreTimeout
+from picoflow.store import Query, StoreTimeout
 from picoflow.testing.fixtures import at, first_draft, save
 from picoflow_stores import _sqlite_thread
 from picoflow_stores.sqlite import SQLiteStore

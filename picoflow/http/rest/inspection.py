@@ -30,15 +30,15 @@ class PageOptions(Record):
 
 
 def endpoints() -> list[Endpoint]:
-    session = "/sessions/{session_id}"
+    session, for_console = "/sessions/{session_id}", partial(Endpoint, "GET", promised=False)
     return [
         Endpoint("GET", f"{session}/document", get_document, DocumentOptions, Session),
         Endpoint("GET", f"{session}/explanation", get_explanation, schemas.NoInput, Explanation),
-        Endpoint("GET", f"{session}/overview", get_overview, schemas.NoInput, views.Overview),
-        Endpoint("GET", f"{session}/revisions", list_revisions, PageOptions, views.Revisions),
-        Endpoint("GET", session + "/revisions/{revision}", get_revision, schemas.NoInput, views.RevisionView),
-        Endpoint("GET", f"{session}/actions", list_actions, PageOptions, views.Trails),
-        Endpoint("GET", f"{session}/logs", list_logs, PageOptions, views.Logs),
+        for_console(f"{session}/overview", get_overview, schemas.NoInput, views.Overview),
+        for_console(f"{session}/revisions", list_revisions, PageOptions, views.Revisions),
+        for_console(session + "/revisions/{revision}", get_revision, schemas.NoInput, views.RevisionView),
+        for_console(f"{session}/actions", list_actions, PageOptions, views.Trails),
+        for_console(f"{session}/logs", list_logs, PageOptions, views.Logs),
     ]
 
 

@@ -43,6 +43,8 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
                 "default": problem,
             },
         }
+        if not each.promised:
+            operation |= {"x-internal": True, "description": "It serves the console, and may change."}
         if each.method == "POST" or each.optional_body:
             operation["requestBody"] = {
                 "required": not each.optional_body,

@@ -4,7 +4,7 @@ import pytest
 
 from picoflow import Attachment
 from picoflow.document import keys
-from picoflow.store import Selection
+from picoflow.document.change import Selection
 from tests.sessions.kit import COLD, shop
 from tests.stores.mongo.kit import names
 

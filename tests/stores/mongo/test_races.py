@@ -2,14 +2,15 @@
 
 import asyncio
 import time
+from datetime import timedelta
 from functools import partial
 
 import pytest
 
 from picoflow import Session
-from picoflow.document.change import Change
+from picoflow.document.change import Change, Selection
 from picoflow.errors import InvalidInput, StoreUnavailable
-from picoflow.store import Query, Selection
+from picoflow.store import Query
 from picoflow.testing.excerpt_contract import _commits
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow_stores._columns import COLUMNS, summary_of
@@ -249,5 +250,6 @@ async def test_a_sweep_spares_what_it_cannot_judge(direct, database):
     database.sessions.update_one({}, {"$set": {"_parts": "damaged"}})
     database.sessions_parts.insert_one({"_id": "another program's", "session": "t"})
     assert await direct.sweep(older_than=0) == 0
-    with pytest.raises(InvalidInput, match="older_than"):
-        await direct.sweep(older_than=-1)
+    for unusable in (-1, timedelta(hours=1)):
+        with pytest.raises(InvalidInput, match="older_than is a number of seconds"):
+            await direct.sweep(older_than=unusable)

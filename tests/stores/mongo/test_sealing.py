@@ -9,9 +9,10 @@ from mongomock_motor import AsyncMongoMockClient
 
 from picoflow import Attachment, Flow, Limits, Session
 from picoflow.document import keys
+from picoflow.document.change import Selection
 from picoflow.document.head import Window, window_starts
 from picoflow.errors import InvalidDocument, SessionFull
-from picoflow.store import Change, Selection, Version
+from picoflow.store import Change, Version
 from picoflow.testing import StoreContract
 from picoflow.testing.excerpt_contract import _commits, _shown
 from picoflow.testing.fixtures import first_draft, next_draft, save
