@@ -1,43 +1,41 @@
-"""Another process on the same store: python -m tests.child COMMAND URL ..."""
+"""Other processes on the same store, which race each other or die. Run as a program, it is a worker."""
 
 import asyncio
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 from picoflow import Engine, SessionConflict, StaleDecision
 from picoflow.store import open_store
 from picoflow_flows.maintenance import maintenance
 from picoflow_flows.report import report
 from picoflow_flows.vendor import Vendor
+from tests.forks import Fork
 from tests.kit import KIM, Clock, Tampered, counting_flow
 
 
-async def start_together(engine):
-    await engine.sessions()
-    print("ready", flush=True)
-    await asyncio.to_thread(sys.stdin.readline)
+async def turns(store, start_together, *messages):
+    replies = []
 
-
-async def turns(store, *messages):
     async def one(text):
         with suppress(SessionConflict):
-            print((await engine.run("count", text, session_id="s", request_id=text)).text)
+            replies.append((await engine.run("count", text, session_id="s", request_id=text)).text)
 
     async with Engine([counting_flow(lambda _: asyncio.sleep(0.005))], store=store) as engine:
         await start_together(engine)
         await asyncio.gather(*map(one, messages))
+    return replies
 
 
-async def approve(store, approval_id):
+async def approve(store, start_together, approval_id):
     async with Engine([maintenance], store=store, deps=Vendor("maintenance"), clock=Clock()) as engine:
         await start_together(engine)
         try:
             await engine.decide("s", approval_id, "approve", by=KIM)
-            print("decided")
         except StaleDecision:
-            print("stale")
+            return "stale"
+        return "decided"
 
 
 async def crash(store, approval_id, fatal_kind, moment):
@@ -52,30 +50,63 @@ async def crash(store, approval_id, fatal_kind, moment):
     await engine.decide("s", approval_id, "approve", by=KIM)
 
 
-async def work(store, delay):
+async def exit_code(function, url, *args):
+    """Run `function(store, *args)` in another process, until that process ends."""
+    with closing(Fork(_alone, function, url, args)) as child:
+        return await _ended(child)
+
+
+async def _ended(child):
+    await asyncio.to_thread(child.process.join, 60)
+    return child.process.exitcode
+
+
+def _alone(pipe, function, url, args):
+    asyncio.run(_with_a_store(function, url, *args))
+
+
+async def race(*calls):
+    """Run each `(function, url, *args)` in a process of its own, and return their results.
+
+    It is called as `function(store, start_together, *args)`, and `start_together(engine)` waits for the rest.
+    """
+    with ExitStack() as stack:
+        children = [stack.enter_context(closing(Fork(_racing, *call))) for call in calls]
+        for child in children:
+            assert await _received(child) == "ready"
+        for child in children:
+            child.pipe.send("go")
+        results = [await _received(child) for child in children]
+        assert [await _ended(child) for child in children] == [0] * len(children)
+        return results
+
+
+async def _received(child):
+    assert await asyncio.to_thread(child.pipe.poll, 60), "the other process is stuck"
+    return child.pipe.recv()
+
+
+def _racing(pipe, function, url, *args):
+    async def start_together(engine):
+        await engine.sessions()
+        pipe.send("ready")
+        await asyncio.to_thread(pipe.recv)
+
+    pipe.send(asyncio.run(_with_a_store(function, url, start_together, *args)))
+
+
+async def _with_a_store(function, url, *args):
+    result = await function(store := open_store(url), *args)
+    await store.close()
+    return result
+
+
+async def _work(store, delay):
     async with Engine(
         [report], store=store, deps=Vendor("report", delay=float(delay)), clock=Clock()
     ) as engine:
         await engine.work()
 
 
-async def main(command, url, *args):
-    store = open_store(url)
-    await globals()[command](store, *args)
-    await store.close()
-
-
-async def race(*commands):
-    """In the test's process: run these at once, and return the lines that each printed."""
-    from tests.kit import spawn
-
-    children = [await spawn("tests.child", *command, stdin=-1, stdout=-1) for command in commands]
-    for child in children:
-        assert await child.stdout.readline() == b"ready\n"
-    outputs = await asyncio.gather(*[child.communicate(b"go\n") for child in children])
-    assert [child.returncode for child in children] == [0] * len(children)
-    return [output.decode().splitlines() for output, _ in outputs]
-
-
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(_with_a_store(_work, *sys.argv[1:]))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from functools import cache
 
 from picoflow import Session
 from picoflow.document.action_index import ActionIndex, length_of, numbered
@@ -61,10 +62,11 @@ def assert_consistent(stored, snapshots):
     assert patched.model_dump_json() == stored.whole_head().model_dump_json(), (
         "the patches do not add up to the head"
     )
+    at = cache(stored.at)
     for snapshot in snapshots:
         # A cache may be behind the store, or hold a session that was deleted and whose id is in use again.
         if any(entry.commit_id == snapshot.head.commit_id for entry in stored.journal):
-            then = stored if snapshot.revision == stored.revision else stored.at(snapshot.revision)
+            then = stored if snapshot.revision == stored.revision else at(snapshot.revision)
             assert_same(snapshot, then)
 
 

@@ -6,8 +6,8 @@ from picoflow import Actor, NotAuthorized, StaleDecision, TurnFailed
 from picoflow.errors import InvalidInput, UnsettledEffect
 from picoflow.testing import ScriptedModel
 from tests.actions.conftest import Desk
-from tests.child import race
-from tests.kit import KIM, OPERATOR, Gate, eventually, holding, named, said, spawn
+from tests.child import approve, crash, exit_code, race
+from tests.kit import KIM, OPERATOR, Gate, eventually, holding, named, said
 
 FRIDAY, MONDAY = ("North", "2030-01-04"), ("South", "2030-01-07")
 
@@ -89,8 +89,8 @@ async def test_a_repeated_decision_is_stale(desk):
 
 async def test_two_processes_that_approve_at_once_book_once(engines, url, clock):
     desk = Desk(engines, url, clock)
-    command = ["approve", url, (await desk.request()).id]
-    assert sorted(await race(command, command)) == [["decided"], ["stale"]]
+    command = (approve, url, (await desk.request()).id)
+    assert sorted(await race(command, command)) == ["decided", "stale"]
     assert await desk.booked() == [FRIDAY]
 
 
@@ -110,8 +110,7 @@ async def test_two_processes_that_approve_at_once_book_once(engines, url, clock)
 @pytest.mark.slow
 async def test_kill_9_around_each_save_never_books_twice(engines, url, clock, kind, moment, status, bookings):
     desk = Desk(engines, url, clock)
-    child = await spawn("tests.child", "crash", url, (await desk.request()).id, kind, moment)
-    assert await child.wait() == -9
+    assert await exit_code(crash, url, (await desk.request()).id, kind, moment) == -9
     for _ in range(3):
         await desk.engine.work()
         clock.advance(minutes=2)

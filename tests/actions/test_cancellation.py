@@ -69,7 +69,7 @@ async def test_a_stop_during_retrieval_cleans_up_and_resumes_nothing(office, sto
 @pytest.mark.parametrize("delay", [60, 0.1], ids=["interrupted", "finishes first"])
 async def test_a_stop_reaches_a_retrieval_in_another_process(office, url, queue, clock, scratch, delay):
     await (engine := office(url)).run("report", ASK, session_id="s")
-    worker = await spawn("tests.child", "work", url, delay)
+    worker = await spawn("tests.child", url, delay)
     await eventually(lambda: asyncio.sleep(0, list(scratch.glob("*/report.txt"))))
     assert (await engine.cancel("s")).status == "confirmed"
     assert await asyncio.wait_for(worker.wait(), 20) == 0

@@ -8,7 +8,7 @@ from picoflow import Flow, Limits, NotAuthorized, SessionConflict, SessionNotFou
 from picoflow.errors import InvalidInput, LimitExceeded, RequestMismatch, SessionFull, StoreUnavailable
 from picoflow.store import Change
 from picoflow.testing import ScriptedModel, call
-from tests.child import race
+from tests.child import race, turns
 from tests.kit import Gate, Tampered, counting_flow, said
 
 
@@ -29,8 +29,8 @@ async def test_sixteen_turns_at_once_are_taken_in_order(engines, store):
 
 
 async def test_sixteen_turns_across_four_processes_are_each_stored_once(engines, url):
-    printed = await race(*[["turns", url, *(f"{process}{n}" for n in range(4))] for process in "abcd"])
-    acknowledged = [line.removeprefix("got ") for lines in printed for line in lines]
+    replies = await race(*[[turns, url, *(f"{process}{n}" for n in range(4))] for process in "abcd"])
+    acknowledged = [line.removeprefix("got ") for lines in replies for line in lines]
     session = await engines(store=url).get("s")
     assert len(acknowledged) >= 12
     assert sorted(said(session)) == sorted(acknowledged)
@@ -38,7 +38,7 @@ async def test_sixteen_turns_across_four_processes_are_each_stored_once(engines,
 
 
 async def test_one_request_id_from_two_processes_is_one_message(engines, url):
-    assert await race(["turns", url, "same"], ["turns", url, "same"]) == [["got same"]] * 2
+    assert await race([turns, url, "same"], [turns, url, "same"]) == [["got same"]] * 2
     assert said(await engines(store=url).get("s")) == ["same"]
 
 

@@ -1,25 +1,16 @@
-"""Other processes on the same store, which stand still before and after each save until they are let on.
-
-They are forked from one that has imported everything, so each starts in milliseconds.
-"""
+"""Other processes on the same store, which stand still before and after each save until they are let on."""
 
 import asyncio
-import multiprocessing
-import multiprocessing.forkserver
-import os
 import signal
-import sys
-from unittest.mock import patch
 
 from picoflow import Engine, PicoflowError
 from picoflow.store import open_store
 from picoflow.testing import FunctionModel
+from tests.forks import Fork
 from tests.kit import Tampered
 from tests.over_time.orders import FLOWS
 
 THINKING, DONE = "thinking", "done"
-_FORKS = multiprocessing.get_context("forkserver")
-_PRELOADED = ["pytest", __name__, "tests.over_time.warm_up"]
 
 
 def around(saves):
@@ -27,26 +18,20 @@ def around(saves):
     return [f"{moment} {kind}" for kind in saves.split() for moment in ("before", "after")]
 
 
-class Process:
+class Process(Fork):
     """Makes one call on an engine of its own. With `thinks`, its model never answers."""
 
     def __init__(self, url, now, call, *, thinks=False):
-        _FORKS.set_forkserver_preload(_PRELOADED)
-        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # Or it may not find the tests.
-            multiprocessing.forkserver.ensure_running()
+        super().__init__(_main, url, now, call, thinks)
         self.passed = []
-        self._pipe, theirs = _FORKS.Pipe()
-        self._process = _FORKS.Process(target=_main, args=(theirs, url, now, call, thinks))
-        with theirs:
-            self._process.start()
 
     async def reach(self, point):
         while self.passed[-1:] != [point]:
             assert self.passed[-1:] != [DONE], f"it never came to {point!r}: {self.passed}"
             if self.passed and self.passed[-1] != THINKING:
-                self._pipe.send("go on")
-            assert await asyncio.to_thread(self._pipe.poll, 60), f"it is stuck: {self.passed}"
-            reached, self._result = self._pipe.recv()
+                self.pipe.send("go on")
+            assert await asyncio.to_thread(self.pipe.poll, 60), f"it is stuck: {self.passed}"
+            reached, self._result = self.pipe.recv()
             self.passed.append(reached)
         return self
 
@@ -55,15 +40,9 @@ class Process:
         return (await self.reach(DONE))._result
 
     def kill(self):
-        self._process.kill()
-        self._process.join()
-        assert self._process.exitcode == -signal.SIGKILL
-
-    def close(self):
-        self._process.kill()
-        self._process.join()
-        self._process.close()
-        self._pipe.close()
+        self.process.kill()
+        self.process.join()
+        assert self.process.exitcode == -signal.SIGKILL
 
 
 def _main(pipe, url, now, call, thinks):

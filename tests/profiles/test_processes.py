@@ -1,25 +1,19 @@
 """Profiles between real processes, and after `kill -9`."""
 
-import asyncio
 import signal
 
 import pytest
 
 from picoflow.sessions.profiles import load_profile
-from tests.kit import spawn
+from tests.child import exit_code, race
+from tests.profiles.child import change, die
 from tests.profiles.kit import MOMENTS, Anything, assert_all_replay, kinds, remembering, tell
 
 pytestmark = pytest.mark.slow
 
 
 async def test_two_processes_that_change_it_and_work_apply_each_change_once(engines, url):
-    children = [
-        await spawn("tests.profiles.child", "change", url, name, 3, stdin=-1, stdout=-1) for name in "ab"
-    ]
-    for child in children:
-        assert await child.stdout.readline() == b"ready\n"
-    await asyncio.gather(*[child.communicate(b"go\n") for child in children])
-    assert [child.returncode for child in children] == [0, 0]
+    await race((change, url, "a", 3), (change, url, "b", 3))
     engine = engines(flow := remembering(Anything), store=url)
     expected = {f"{name}{each}.{number}": number for name in "ab" for each in range(3) for number in range(3)}
     assert await engine.profile("ann") == expected
@@ -30,8 +24,7 @@ async def test_two_processes_that_change_it_and_work_apply_each_change_once(engi
 
 async def test_a_process_killed_around_each_save_leaves_the_change_to_be_applied_once(engines, url, clock):
     owners = [" ".join(each) for each in MOMENTS]
-    child = await spawn("tests.profiles.child", "die_at_each", url, *owners, stdout=-1)
-    assert [*map(int, (await child.communicate())[0].split())] == [-signal.SIGKILL] * 8
+    assert [await exit_code(die, url, owner, *owner.split()) for owner in owners] == [-signal.SIGKILL] * 8
     engine, french = engines(flow := remembering(), store=url, clock=clock), {"language": "fr"}
     assert [await engine.profile(owner) for owner in owners] == [None] * 5 + [french] * 3
     assert (await engine.work(), await engine.work()) == (6, 0)
