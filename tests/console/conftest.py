@@ -22,6 +22,9 @@ _OPTIONS = [
     "--disable-dev-shm-usage",
     "--disable-gpu",
     "--disable-quic",
+    # Even when headless, each window would start processes for an address bar that nobody sees.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
+    "--no-startup-window",
 ]
 
 
