@@ -80,6 +80,7 @@ async def test_the_four_tabs_fit_any_screen_and_their_counts_move_nothing(at_cou
         return found
 
     await expect(tabs).to_have_count(4)
+    await expect(tabs.first).to_have_accessible_name("Chat as guest")
     before = await tops()
     await engine.run("report", "refund vase", owner="ann")
     await go(page, "Inbox")

@@ -27,7 +27,7 @@ async function start() {
   const tab = (view) =>
     html`<a href=${link(view.id)} aria-current=${view === current ? "page" : nothing}
       >${view.title}${view.count ? html`<span class="count">${view.count}</span>` : nothing}${settings.demo
-        ? html`<small>as ${view.actor}</small>`
+        ? html` <small>as ${view.actor}</small>`
         : nothing}</a
     >`;
   const drawTabs = () => render(views.map(tab), document.querySelector("nav"));

@@ -106,7 +106,10 @@ export function conversation(api, id, draft, onHandover) {
       return [handBackForm(), composer(draft, { ...options, placeholder: "Write to the user" })];
     }
     if (handover.taken_by) {
-      return [html`<p class="note"><bdi>${handover.taken_by}</bdi> has this conversation.</p>`, handBackForm()];
+      return html`<p class="note">
+          <bdi>${handover.taken_by}</bdi> has this conversation. Only they or an operator can hand it back.
+        </p>
+        ${handBackForm()}`;
     }
     return html`<div class="spread">
       <span class="muted">Waiting since ${time(handover.since)}</span>
