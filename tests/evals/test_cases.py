@@ -5,7 +5,8 @@ import json
 
 from pydantic import BaseModel
 
-from picoflow import Actor, Flow, goto
+from picoflow import Actor, Attachment, Flow, goto
+from picoflow.replay import redact
 from picoflow.replay.evals.recording import Recording
 from picoflow.testing import FunctionModel, ScriptedModel, call
 from tests.evals import app
@@ -180,3 +181,24 @@ async def test_the_profile_is_the_recorded_one_or_else_the_case_is_inconclusive(
     assert [case.replayed.text for case in found] == ["stranger", "Ann"]
     found = await cases(await recorded("Ann", flow=greeting("")), flow=greeting(by_name))
     assert found[0].reason == "The profile was never recorded"
+
+
+async def test_no_model_is_asked_about_an_attachment_that_was_redacted(engines):
+    engine, photo = engines(app.build()), Attachment.from_bytes(b"png", media_type="image/png")
+    await engine.run("bank", "Hi", session_id="s")
+    await engine.run("bank", "My bill", session_id="s", attachments=[photo])
+    session, model = await engine.get("s"), ScriptedModel("Hello")
+    assert verdicts(await cases(session)) == ["agrees", "agrees"]
+    found = await cases(redact(session), model)
+    assert ([case.reason for case in found], len(model.requests)) == ([None, "An attachment was redacted"], 1)
+
+
+async def test_turns_that_no_message_began_are_counted(engines):
+    flow = app.build(FunctionModel(lambda _: "Hello"))
+    flow.on_event("ring")(lambda ctx, data: goto("desk"))
+    engine = engines(flow)
+    await engine.run("bank", session_id="s")
+    await engine.run("bank", "Hi", session_id="s")
+    await engine.send("s", "ring", 1)
+    recording = Recording(await engine.get("s"))
+    assert (len(recording.turns), recording.other_turns()) == (1, 2)

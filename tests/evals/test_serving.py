@@ -4,6 +4,7 @@ import pytest
 
 from picoflow import EffectFailed
 from picoflow.testing import call
+from tests.evals import app
 from tests.evals.kit import CURRENT, GAS, RENT, SAVINGS, cases, instead, kinds, recorded, verdicts
 
 
@@ -51,6 +52,20 @@ async def test_within_a_turn_each_read_gets_the_result_from_its_side_of_the_writ
     steps = [CURRENT, RENT, CURRENT]
     (case,) = await cases(await recorded(steps), instead(steps, [RENT, CURRENT]))
     assert case.replayed.text.endswith("| 70")
+
+
+async def test_another_turns_outage_is_not_served_if_there_is_a_result():
+    flow, outages = app.build(), [ConnectionError("down")]
+
+    @flow.find_step("desk").tool
+    def rate(ctx):
+        if outages:
+            raise outages.pop()
+        return "4%"
+
+    session = await recorded("Hi", [call("rate")], [call("rate")], flow=flow)
+    case = (await cases(session, instead([], [call("rate")]), flow=flow))[0]
+    assert (case.verdict, case.replayed.text) == ("agrees", "4%")
 
 
 async def test_the_nearest_of_several_results_is_used():

@@ -1,8 +1,13 @@
 """When a case agrees, differs or is inconclusive."""
 
-import pytest
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
 
-from picoflow import Limits, say
+import pytest
+from pydantic import BaseModel
+
+from picoflow import Approval, Limits, say
 from picoflow.errors import ModelError
 from picoflow.models import ModelReply
 from picoflow.testing import FunctionModel, ScriptedModel, call
@@ -10,6 +15,7 @@ from tests.evals import app
 from tests.evals.kit import CURRENT, GAS, RENT, SAVINGS, cases, instead, kinds, recorded, verdicts
 
 CLOSE = call("close", account="savings")
+CRASH, NEVER_MIND = call("go", where="the moon"), call("never_mind")
 
 
 async def test_the_same_decisions_agree_and_show_both_sides():
@@ -134,16 +140,97 @@ async def test_a_turn_that_failed_in_the_record_never_agrees(handled):
     assert verdicts(await cases(session, ScriptedModel(RENT))) == ["differs"]
 
 
-def confirming(agreed):
+def forgiving(**options):
+    flow = app.build(**options)
+    flow.on_error(lambda ctx, error: say("Sorry."))
+    return flow
+
+
+async def test_an_answer_from_on_error_hides_no_new_failure_and_no_limit():
+    session = await recorded([CURRENT])
+    (case,) = await cases(session, instead([CURRENT], [CRASH]), flow=forgiving())
+    assert (case.verdict, kinds(case), case.replayed.text) == ("differs", [("failed", None)], "Sorry.")
+    (case,) = await cases(session, FunctionModel(lambda _: CURRENT), flow=forgiving())
+    assert (case.verdict, case.reason) == ("inconclusive", "The turn went past a limit")
+
+
+async def test_a_recorded_answer_from_on_error_agrees_only_with_the_same_failure():
+    session = await recorded([CLOSE, CRASH], flow=forgiving())
+    assert verdicts(await cases(session, flow=forgiving())) == ["agrees"]
+    (case,) = await cases(session, instead([CLOSE, CRASH], [CLOSE]), flow=forgiving())
+    assert (case.verdict, case.reason) == ("inconclusive", "The recorded turn failed")
+    assert kinds((await cases(session))[0]) == [("failed", None)]
+
+
+class Line(BaseModel):
+    price: Decimal
+    due: datetime
+
+
+def shop():
+    flow = app.build()
+    desk = flow.find_step("desk")
+
+    @desk.effect(approval=Approval(role="clerk"), exclusive=True, depends_on=None)
+    def order(ctx, lines: list[Line], extra: Any = 1): ...
+
+    desk.tool(name="never_mind", pure=True)(lambda ctx: ctx.cancel("the user said so"))
+    desk.tool(name="remind", pure=True)(lambda ctx: ctx.schedule("nudge", after=timedelta(days=1), data=7))
+    flow.on_event("nudge")(lambda ctx, data: None)
+    return flow
+
+
+def order(price="30.50", due="2030-01-07T09:00Z", **more):
+    return call("order", lines=[{"price": price, "due": due}], **more)
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        (order(30.5), "agrees"),
+        (order(due="2030-01-07T10:00+01:00"), "agrees"),
+        (order("30.51"), "differs"),
+        (order(due="2030-01-07T09:00+01:00"), "differs"),
+        (order(30.5, extra=True), "differs"),
+    ],
+)
+async def test_arguments_are_compared_as_values_and_not_as_text(new, verdict):
+    session = await recorded([order()], flow=shop())
+    assert verdicts(await cases(session, instead([order()], [new]), flow=shop())) == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "kind"),
+    [
+        ([order()], [order(), NEVER_MIND], "dropped"),
+        ([order(), NEVER_MIND], [order()], "added"),
+        ([order(1), order(2)], [order(2), order(1)], "changed"),
+    ],
+)
+async def test_the_same_proposals_differ_if_others_are_left_standing(before, now, kind):
+    session = await recorded(before, flow=shop())
+    assert verdicts(await cases(session, flow=shop())) == ["agrees"]
+    (case,) = await cases(session, instead(before, now), flow=shop())
+    assert kinds(case) == [(kind, "order")]
+    assert any("proposed order" in note for note in case.notes)
+
+
+async def test_timers_decide_nothing_and_are_there_for_a_check():
+    session = await recorded([call("remind")], flow=shop())
+    (case,) = await cases(session, instead([call("remind")], []), flow=shop())
+    assert (case.verdict, case.replayed.timers) == ("agrees", [])
+    assert [(each.name, each.args) for each in case.recorded.timers] == [("nudge", 7)]
+
+
+def confirming(agreed, *then):
     def reply(request):
         last = request.messages[-1]
         if last.content == "Close it":
             return CLOSE
         if last.role == "user" and agreed is not None:
             (tool,) = [each for each in request.tools if each.name == "record_confirmation"]
-            return call(
-                tool.name, approval_id=tool.parameters["properties"]["approval_id"]["enum"][0], agreed=agreed
-            )
+            (approval_id,) = tool.parameters["properties"]["approval_id"]["enum"]
+            return [call(tool.name, approval_id=approval_id, agreed=agreed), *then]
         return "Very well."
 
     return FunctionModel(reply)
@@ -159,3 +246,9 @@ async def test_taking_a_message_for_consent_is_a_decision(before, now):
     assert asking.verdict == "agrees"
     assert [(each.kind, each.recorded, each.replayed) for each in answering.findings] == expected
     assert answering.verdict == ("differs" if expected else "agrees")
+
+
+async def test_consent_that_is_withdrawn_in_the_same_turn_is_none():
+    session = await recorded("Close it", "Hmm, fine", flow=app.build(confirming(True)))
+    _, answering = await cases(session, confirming(True, NEVER_MIND), flow=shop())
+    assert [(each.recorded, each.replayed) for each in answering.findings] == [("approved", "withdrawn")]

@@ -120,6 +120,7 @@ def evaluate(folder: str | os.PathLike[str], *, app: str, **options: Unpack[Eval
             report.interrupted = True
     _add_runs(report, runs)
     report.unusable, report.left_out = sessions.unusable, dict(sessions.left_out)
+    report.other_turns = sessions.other_turns
     report.not_run = total - len(report.cases) if report.interrupted else 0
     return report
 

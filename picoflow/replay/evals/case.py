@@ -19,6 +19,8 @@ class Side(BaseModel):
     """The effects that were proposed, each with its `name` and its validated `args`."""
     calls: list[Call] = []
     """Every call that a model made, in order, and then the tools that flow code called."""
+    timers: list[Call] = []
+    """The timers that were set and still stand, each with its event as `name` and its data as `args`."""
     state: dict[str, Any] = {}
     """The flow's state afterwards, as JSON. A transcript has none."""
     step: str | None = None

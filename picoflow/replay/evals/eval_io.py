@@ -24,6 +24,8 @@ from picoflow.replay.substitutes import Substitutes
 from picoflow.turn.io import ModelResult, ToolInvocation
 
 MODEL_FAILED = "The model failed"
+_REDACTED_URL = "https://example.com/redacted"
+"""What redaction leaves of an attachment. A provider would try to fetch it."""
 
 
 class CannotGoOn(ControlSignal):
@@ -90,6 +92,8 @@ class EvalIO:
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         self.before_model_call()
+        if any(each.url == _REDACTED_URL for message in request.messages for each in message.attachments):
+            raise CannotGoOn("An attachment was redacted", "To keep attachments, export with --raw.")
         started = time.perf_counter()
         try:
             result = await self._substitutes.ask(step, request)

@@ -22,14 +22,16 @@ class SessionFolder:
             ) from None
         self.unusable: dict[str, str] = {}
         self.left_out = Counter[str]()
+        self.other_turns = 0
 
     def survey(self, flows: Sequence[str]) -> int:
-        """Count the cases. Note the files that cannot be used with these flows, and the messages left out."""
+        """Count the cases. Note the files that cannot be used with these flows, and what is left out."""
         total = 0
         for path, recording in self._recordings():
             if (flow := recording.session.flow) in flows:
                 total += len(recording.turns)
                 self.left_out += recording.left_out()
+                self.other_turns += recording.other_turns()
             else:
                 self.unusable[path] = f'{path} is of flow "{flow}", and the app has {", ".join(flows)}.'
         return total

@@ -19,7 +19,7 @@ from picoflow.flow.flow import Flow
 from picoflow.flow.functions import ActionDefinition, Effect
 from picoflow.flow.signature import Signature
 from picoflow.models.transcript import NO_RESULT
-from picoflow.replay.evals.arguments import are_same, as_today, validated
+from picoflow.replay.evals.arguments import Arguments
 from picoflow.replay.evals.recording import RecordedTurn, Recording
 
 Place = tuple[int, int]
@@ -56,6 +56,14 @@ class RecordedCall:
     what: RecordedRead | RecordedWrite
     period: int = 0
 
+    @property
+    def raised(self) -> bool:
+        return isinstance(self.what, RecordedRead) and self.what.call.error is not None
+
+    @property
+    def ends_period(self) -> bool:
+        return isinstance(self.what, RecordedWrite) and self.what.may_have_happened
+
 
 def effects_of(flow: Flow) -> dict[str, ActionDefinition[..., Any]]:
     """Return the effects of a flow and its sub-flows by name. The outer flow's wins, if two share one."""
@@ -70,7 +78,7 @@ def recorded_calls(recording: Recording, flow: Flow) -> list[RecordedCall]:
     period = 0
     for item in found:
         item.period = period
-        period += isinstance(item.what, RecordedWrite) and item.what.may_have_happened
+        period += item.ends_period
     return found
 
 
@@ -81,10 +89,12 @@ class Library:
         start = (1, turn.asked[-1].number) if turn.is_transcript else (turn.revisions[0], 0)
         own = {(1, message.number) for message in turn.answer} | {(each, 0) for each in turn.revisions}
         earlier = [item for item in items if item.place < start]
-        self._period = sum(isinstance(i.what, RecordedWrite) and i.what.may_have_happened for i in earlier)
+        self._period = sum(item.ends_period for item in earlier)
         self._own = [item for item in items if item.place in own]
         others = [item for item in items if item.place not in own]
-        nearest_first = sorted(enumerate(others), key=lambda pair: abs(pair[0] - len(earlier) + 0.6))
+        # The turn stands between two positions in `others`, a little closer to the earlier, which wins a tie.
+        here = len(earlier) - 0.6
+        nearest_first = sorted(enumerate(others), key=lambda pair: abs(pair[0] - here))
         self._others = [item for _, item in nearest_first]
         self._used: set[RecordedCall] = set()
 
@@ -109,15 +119,16 @@ class Library:
         self._period += 1
 
     def _matching(self, name: str, signature: Signature, args: Any) -> list[RecordedCall]:
-        wanted = as_today(signature, args)
+        wanted = Arguments.of(signature, args)
         usable = [*self._own, *[item for item in self._others if item.period == self._period]]
-        return [i for i in usable if i.name == name and are_same(as_today(signature, i.args), wanted)]
+        return [i for i in usable if i.name == name and Arguments.of(signature, i.args) == wanted]
 
     def _choose(self, matching: list[RecordedCall]) -> RecordedCall | None:
         """Prefer the turn's own calls, of the nearest period, in their order. The last may be used again."""
         own = [item for item in matching if item in self._own]
         if not own:
-            return next(iter(matching), None)
+            # That a tool raised in another turn may have been an outage, which says nothing about this one.
+            return min(matching, key=lambda item: item.raised, default=None)
         least = min(abs(item.period - self._period) for item in own)
         nearest = [item for item in own if abs(item.period - self._period) == least]
         chosen = next((item for item in nearest if item not in self._used), nearest[-1])
@@ -157,7 +168,7 @@ def _from_transcript(first: CommitRecords, flow: Flow) -> Iterator[RecordedCall]
     for call in (call for message in first.messages for call in message.calls):
         answer, effect = answers[call.id], effects.get(call.name)
         place = (1, answer.number)
-        if effect and validated(effect.signature, call.args) is not None:
+        if effect and Arguments.of(effect.signature, call.args).are_valid:
             yield RecordedCall(place, call.name, call.args, RecordedWrite(_result_of(effect, answer)))
         elif not effect and isinstance(call.args, dict) and answer.content != NO_RESULT:
             made_up = ToolCall(

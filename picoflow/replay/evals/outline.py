@@ -59,9 +59,9 @@ def both_sides(finding: Finding) -> tuple[str, str, str]:
     """Return what a finding is in words, and then what the record and the eval each had."""
     name, before, after = finding.effect, as_text(finding.recorded), as_text(finding.replayed)
     if finding.kind == "added":
-        return f"{name} was added", "(not proposed)", f"{name} {after}"
+        return f"{name} was added", "(none)", f"{name} {after}"
     if finding.kind == "dropped":
-        return f"{name} was dropped", f"{name} {before}", "(not proposed)"
+        return f"{name} was dropped", f"{name} {before}", "(none)"
     if finding.kind == "changed":
         where = first_difference(finding.recorded, finding.replayed, name or "")
         return f"{where} changed", f"{name} {before}", f"{name} {after}"
@@ -103,6 +103,9 @@ def figures(results: Results) -> Iterator[str]:
         yield f"This eval spent {_usage(results.spent)}. Models took {seconds / len(cases):.2f} s for a case."
     for reason, number in results.left_out.items():
         yield f"No case of its own: {counted(number, 'message')} {reason}."
+    if results.other_turns:
+        turns = counted(results.other_turns, "turn")
+        yield f"Not judged: {turns} of a model's that no message began, such as a timer's or a greeting."
     yield f"Model: {results.model or 'as the app has it'}. Isolation: {results.isolation}."
 
 

@@ -43,6 +43,7 @@ def _case(case: Case) -> Element:
     rows = [*map(outline.both_sides, case.findings), ("Reply", before.text, after.text)]
     details = [
         ("Calls", _calls(before.calls), _calls(after.calls)),
+        ("Timers", _calls(before.timers), _calls(after.timers)),
         ("Step", _standing(before), _standing(after)),
         ("State, where it differs", _state(before, after), _state(after, before)),
     ]

@@ -77,6 +77,16 @@ class Recording:
                     counts[TO_A_PERSON if self.head_at(message.revision).handover else NEVER_ANSWERED] += 1
         return counts
 
+    def other_turns(self) -> int:
+        """Count the turns that asked a model and are in no case, because no user's message began them."""
+        in_cases = {revision for turn in self.turns for revision in turn.revisions}
+        return sum(
+            entry.result not in (None, "stored")
+            and bool(entry.model_calls)
+            and entry.revision not in in_cases
+            for entry in self.session.journal
+        )
+
     def before(self, turn: RecordedTurn) -> Snapshot:
         """Return the session as it was just before the turn."""
         if not turn.is_transcript:

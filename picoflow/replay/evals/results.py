@@ -41,6 +41,8 @@ class Results(BaseModel):
     """Why a file could not be used, by its path."""
     left_out: dict[str, int] = {}
     """How many of the users' messages were not cases of their own, by the reason."""
+    other_turns: int = 0
+    """How many turns asked a model and were not judged, since an event, a timer or the like began them."""
     violations: list[str] = []
     """All that the sandboxes refused, in a case or while the app was imported."""
     interrupted: bool = False

@@ -5,7 +5,6 @@ from picoflow.document.actions import Action
 from picoflow.document.draft import Draft
 from picoflow.document.head import Head
 from picoflow.document.json_values import as_text
-from picoflow.document.records import Call
 from picoflow.document.snapshot import Snapshot
 from picoflow.errors import BudgetExceeded, LimitExceeded
 from picoflow.flow.flow import Flow
@@ -23,6 +22,7 @@ from picoflow.sessions import compatibility
 from picoflow.turn.triggers import DeliveryTrigger, Trigger, UserMessage, is_withheld, trigger_of
 
 RECORD_FAILED = "The recorded turn failed"
+_LIMITS = (LimitExceeded.code, BudgetExceeded.code)
 
 
 class CaseRunner:
@@ -37,7 +37,7 @@ class CaseRunner:
         self._session = ReplayedSession(flow, limits, substitutes, Report(), recording.before(turn), {})
         self._draft: Draft | None = None
         """The turn that is under way, or that failed."""
-        self._before_failure: list[Call] = []
+        self._before_failure: list[sides.Proposal] = []
         """What that turn had proposed when it last asked its model. A failure takes this out of the draft."""
 
     async def run(self) -> Case:
@@ -51,26 +51,43 @@ class CaseRunner:
         except CannotGoOn as signal:
             stopped = signal
         replayed = self._replayed(start, before)
-        error = None if stopped or not self._draft else self._draft.error
         if not (finished := self._draft is None and not stopped):
             replayed.side.step = replayed.side.status = None
+        case.recorded, case.replayed = recorded.side, replayed.side
         case.findings = verdict.findings(recorded, replayed, finished=finished)
-        case.recorded, case.replayed, case.notes = recorded.side, replayed.side, self._io.notes
-        if error and error.code in (LimitExceeded.code, BudgetExceeded.code):
-            stopped = CannotGoOn("The turn went past a limit", error.message)
-        elif error and not self._turn.failed:
-            case.findings.append(
-                Finding(kind="failed", replayed=f"{error} (at {error.where})" if error.where else str(error))
-            )
+        case.findings += self._new_failures(recorded, replayed)
+        stopped = stopped or self._doubt(recorded, replayed)
+        case.notes = [*self._io.notes, *_withdrawals("The record", recorded), *_withdrawals("It", replayed)]
         if stopped and stopped.detail:
             case.notes.append(stopped.detail)
         if case.findings:
             case.verdict = "differs"
-        elif stopped or self._turn.failed:
-            case.reason = stopped.reason if stopped else RECORD_FAILED
+        elif stopped:
+            case.reason = stopped.reason
         else:
             case.verdict = "agrees"
         return case
+
+    def _new_failures(self, recorded: sides.Decisions, replayed: sides.Decisions) -> list[Finding]:
+        """List what flow code raised, unless `on_error` answered it and the record has the same."""
+        ended_the_call = self._draft.error if self._draft and self._draft.result == "failed" else None
+        known = {error.type for error in recorded.errors}
+        return [
+            Finding(kind="failed", replayed=f"{error} (at {error.where})" if error.where else str(error))
+            for error in replayed.errors
+            if not self._turn.failed and error.code not in _LIMITS
+            if error.type not in known or error == ended_the_call
+        ]
+
+    def _doubt(self, recorded: sides.Decisions, replayed: sides.Decisions) -> CannotGoOn | None:
+        """Say why a run that was not stopped cannot count as agreeing, if it cannot."""
+        if overrun := next((error for error in replayed.errors if error.code in _LIMITS), None):
+            return CannotGoOn("The turn went past a limit", overrun.message)
+        # An answer from `on_error` is a sound record only for a turn that raises the same again.
+        raised_again = {error.type for error in replayed.errors}
+        if self._turn.failed or any(error.type not in raised_again for error in recorded.errors):
+            return CannotGoOn(RECORD_FAILED, " ".join(f"It raised {error}" for error in recorded.errors))
+        return None
 
     async def _answer(self) -> None:
         """Run the message's turn and then, as the engine does, its effects and their outcomes' turns."""
@@ -106,7 +123,7 @@ class CaseRunner:
 
         def note_proposals() -> None:
             effects = [action for action in draft.new_actions() if action.kind == "effect"]
-            self._before_failure = [sides.as_call(self._flow, action) for action in effects]
+            self._before_failure = [sides.Proposal.of(self._flow, action) for action in effects]
 
         self._draft, self._before_failure, self._io.before_model_call = draft, [], note_proposals
         await self._session.play(draft, trigger, self._io)
@@ -166,5 +183,14 @@ class CaseRunner:
         side = replayed.side
         side.usage, side.seconds = self._io.usage, self._io.seconds
         if draft and draft.result == "failed":
-            side.proposals += self._before_failure
+            replayed.proposals += self._before_failure
+            side.proposals += [each.call for each in self._before_failure]
         return replayed
+
+
+def _withdrawals(subject: str, decisions: sides.Decisions) -> list[str]:
+    return [
+        f"{subject} proposed {each.name} {as_text(each.call.args)}, and that was {each.withdrawn} at once."
+        for each in decisions.proposals
+        if each.withdrawn
+    ]

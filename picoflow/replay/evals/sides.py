@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import get_args
 
-from picoflow.document.actions import Action, Withdrawal
+from picoflow.document.actions import Action, Transition, Withdrawal
+from picoflow.document.failure import Failure
 from picoflow.document.head import Head
 from picoflow.document.journal import CommitRecords
 from picoflow.document.records import Call, Message, Usage, assistant_replies
 from picoflow.flow.flow import Flow
-from picoflow.replay.evals.arguments import as_today, validated
+from picoflow.replay.evals.arguments import Arguments
 from picoflow.replay.evals.case import Side
 from picoflow.replay.evals.library import effects_of
 from picoflow.turn.reply_stream import join_texts
@@ -17,20 +19,46 @@ from picoflow.turn.reply_stream import join_texts
 APPROVED, WITHDRAWN, LEFT_WAITING = "approved", "withdrawn", "left waiting"
 
 
+@dataclass(frozen=True)
+class Proposal:
+    """A proposed effect. Two are equal if they have one name and equal arguments."""
+
+    name: str
+    arguments: Arguments
+    withdrawn: str | None = field(default=None, compare=False)
+    """Its status, if a turn of the same call withdrew it again."""
+
+    @classmethod
+    def of(cls, flow: Flow, action: Action, withdrawn: str | None = None) -> "Proposal":
+        function = flow.definition_of(action)
+        return cls(
+            action.name, Arguments.of(function.signature if function else None, action.args), withdrawn
+        )
+
+    @property
+    def call(self) -> Call:
+        return Call(name=self.name, args=self.arguments.as_json)
+
+
 @dataclass
 class Decisions:
     """A `Side`, with what else its verdict rests on."""
 
     side: Side
-    answers: dict[str, tuple[Call, str]] = field(default_factory=dict)
-    """Each effect that was waiting before the message, by its id, with what the turn did about it."""
-    attempted: list[Call] = field(default_factory=list)
+    proposals: list[Proposal]
+    answers: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By id, each effect that was waiting before the message: its name, and what the turn did about it."""
+    attempted: list[Proposal] = field(default_factory=list)
     """The effects that a model called in a turn which then failed, and so which were never stored."""
+    errors: list[Failure] = field(default_factory=list)
+    """What its turns raised, even if `on_error` then answered."""
 
 
 def of_transcript(flow: Flow, answer: Sequence[Message]) -> Decisions:
     calls = _calls(answer)
-    return Decisions(Side(text=_text(answer), proposals=_effects_among(flow, calls), calls=calls))
+    proposals = _effects_among(flow, calls)
+    side = Side(text=_text(answer), proposals=[each.call for each in proposals], calls=calls)
+    return Decisions(side, proposals)
 
 
 def of_commits(flow: Flow, before: Head, commits: Sequence[CommitRecords], after: Head) -> Decisions:
@@ -43,23 +71,21 @@ def of_commits(flow: Flow, before: Head, commits: Sequence[CommitRecords], after
     model_calls = [call for entry in entries for call in entry.model_calls if not call.discarded]
     effects = [action for action in after.actions if action.kind == "effect"]
     waiting = {action.id for action in before.actions if action.unclaimed}
+    proposals = [Proposal.of(flow, a, _withdrawal(a, turns)) for a in effects if a.trail[0].revision in turns]
     side = Side(
         text=_text(messages),
-        proposals=[as_call(flow, action) for action in effects if action.trail[0].revision in turns],
+        proposals=[each.call for each in proposals],
         calls=[*_calls([m for m in messages if not m.hidden or m in failed]), *by_code],
+        timers=[Call(name=each.event, args=each.data) for each in after.timers if each.revision in turns],
         state=dict(after.state),
         step=after.step,
         status=_status(after),
         usage=Usage.total([call.usage for call in model_calls]),
         seconds=sum(call.latency_ms for call in model_calls) / 1000,
     )
-    answers = {a.id: (as_call(flow, a), _answer(a, turns)) for a in effects if a.id in waiting}
-    return Decisions(side, answers, _effects_among(flow, _calls(failed)))
-
-
-def as_call(flow: Flow, action: Action) -> Call:
-    function = flow.definition_of(action)
-    return Call(name=action.name, args=as_today(function.signature if function else None, action.args))
+    answers = {a.id: (a.name, _answer(a, turns)) for a in effects if a.id in waiting}
+    errors = [entry.error for entry in entries if entry.error]
+    return Decisions(side, proposals, answers, _effects_among(flow, _calls(failed)), errors)
 
 
 def _status(head: Head) -> str:
@@ -69,10 +95,21 @@ def _status(head: Head) -> str:
 
 
 def _answer(action: Action, turns: set[int]) -> str:
-    for before, line in zip(action.trail, action.trail[1:], strict=False):
-        if line.revision in turns and line.status != before.status:
-            return WITHDRAWN if line.status in get_args(Withdrawal) else APPROVED
-    return LEFT_WAITING
+    if _withdrawal(action, turns):  # It may have been approved first, which then counts for nothing.
+        return WITHDRAWN
+    return APPROVED if _changes(action, turns) else LEFT_WAITING
+
+
+def _withdrawal(action: Action, turns: set[int]) -> str | None:
+    """Say how these turns withdrew an action, or return None if they did not."""
+    return next(
+        (line.status for line in _changes(action, turns) if line.status in get_args(Withdrawal)), None
+    )
+
+
+def _changes(action: Action, turns: set[int]) -> list[Transition]:
+    steps = pairwise(action.trail)
+    return [line for before, line in steps if line.revision in turns and line.status != before.status]
 
 
 def _text(messages: Sequence[Message]) -> str:
@@ -83,10 +120,10 @@ def _calls(messages: Sequence[Message]) -> list[Call]:
     return [Call(name=call.name, args=call.args) for message in messages for call in message.calls]
 
 
-def _effects_among(flow: Flow, calls: Sequence[Call]) -> list[Call]:
+def _effects_among(flow: Flow, calls: Sequence[Call]) -> list[Proposal]:
     """Return the calls that would be proposals. One whose arguments the effect refuses would not be."""
     effects = effects_of(flow)
     found = [
-        (call, validated(effects[call.name].signature, call.args)) for call in calls if call.name in effects
+        Proposal(c.name, Arguments.of(effects[c.name].signature, c.args)) for c in calls if c.name in effects
     ]
-    return [Call(name=call.name, args=args) for call, args in found if args is not None]
+    return [each for each in found if each.arguments.are_valid]
