@@ -1,25 +1,25 @@
-"""A first flow. It needs no key: a script stands in for the model."""
-
 import asyncio
 
-from picoflow import Context, Engine, Flow, Route, finish
+from picoflow import ActionContext, Actor, Approval, Engine, Flow
 from picoflow.testing import ScriptedModel, call
 
-cafe = Flow("cafe", model="openai/gpt-5-mini")
-order = cafe.step("order", prompt="Take one coffee order. Ask for the size if it is missing.")
+shop = Flow("shop", model="openai/gpt-5-mini")
+desk = shop.step("desk", prompt="Help the customer with their orders.")
 
 
-@order.tool
-def price(ctx: Context, drink: str, large: bool) -> Route:
-    """Price the drink and close the order."""
-    return finish(f"One {drink}. That is {4 if large else 3} euros.")
+@desk.effect(approval=Approval(summary=lambda order: f"Cancel order {order}?"), depends_on=None)
+async def cancel_order(ctx: ActionContext, order: int) -> str:
+    """Cancel an order."""
+    return "Cancelled."  # Call your own system here.
 
 
 async def main() -> None:
-    script = ScriptedModel("Small or large?", call("price", drink="latte", large=True))
-    async with Engine([cafe], store="memory://", model=script) as engine:  # drop model= for the real one
-        for message in ("A latte, please", "Large"):
-            print((await engine.run("cafe", message, session_id="table-4")).text)
+    script = ScriptedModel(call("cancel_order", order=7), "Please confirm.", "Order 7 is cancelled.")
+    async with Engine([shop], store="memory://", model=script) as engine:  # Drop model= for the real one.
+        reply = await engine.run("shop", "Cancel order 7", session_id="chat-1", owner="ann")
+        print(reply.approvals[0].summary)  # "Cancel order 7?" Nothing has run yet.
+        reply = await engine.decide("chat-1", reply.approvals[0].id, "approve", by=Actor("ann"))
+        print(reply.text)  # "Order 7 is cancelled." A second click would run nothing.
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def test_the_first_flow_is_short_and_is_the_one_in_the_readme():
     example = ROOT / "examples/first_flow.py"
     assert (
         subprocess.check_output([sys.executable, example], text=True)
-        == "Small or large?\nOne latte. That is 4 euros.\n"
+        == "Cancel order 7?\nOrder 7 is cancelled.\n"
     )
     assert len(example.read_text().splitlines()) < 30
     assert blocks(PAGES[0])[0][1] in example.read_text()
