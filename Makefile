@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV = .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test check bench drill
+.PHONY: run test check bench drill simulate
 
 run: $(VENV)/.installed
 	$(BIN)/picoflow demo
@@ -22,6 +22,9 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.timers
 	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
+
+simulate: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.simulation --operations 1000000 --processes 2
 
 drill: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks.drill
