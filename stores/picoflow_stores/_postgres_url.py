@@ -54,7 +54,8 @@ _TCP_OPTIONS = {
 class PostgresUrl:
     """What a URL asks for. `options` are those that are left for asyncpg and the server."""
 
-    address: str
+    addresses: list[str]
+    """The URL without its options. If it has several hosts, it is here once with each of them first."""
     options: dict[str, str]
     tls: ssl.SSLContext | None
     wants_channel_binding: bool
@@ -66,17 +67,16 @@ class PostgresUrl:
     socket_options: list[tuple[int, int, int]]
 
     def __repr__(self) -> str:
-        return "PostgresUrl(...)"  # The address and the options may hold a password.
+        return "PostgresUrl(...)"  # The addresses and the options may hold a password.
 
-    @property
-    def connect_arguments(self) -> dict[str, Any]:
-        dsn = f"{self.address}?{urlencode(self.options)}"
+    def connect_arguments(self, address: str) -> dict[str, Any]:
+        dsn = f"{address}?{urlencode(self.options)}"
         return {"dsn": dsn, "ssl": self.tls, "timeout": self.connect_timeout}
 
 
 def parse_url(url: str) -> PostgresUrl:
     """Read a URL, or raise `InvalidInput` with the name of the option that cannot be honoured."""
-    address, options = _split(url or "postgresql://")
+    addresses, options = _split(url or "postgresql://")
     for name in _UNSUPPORTED:
         if name in options:
             raise InvalidInput(f'The PostgreSQL driver cannot honour "{name}". Take it out of the URL.')
@@ -90,7 +90,8 @@ def parse_url(url: str) -> PostgresUrl:
     options.pop("supa", None)  # Supabase adds this label, which asks for nothing.
     cache_sizes = [number_option(options, f"{kind}statement_cache_size") for kind in ("", "prepared_")]
     return PostgresUrl(
-        address=address,
+        # Unless the URL says which kind of server it wants, another order could settle on a standby.
+        addresses=addresses if "target_session_attrs" in options else addresses[:1],
         options=options,
         tls=_resolve_tls(options, chosen),
         wants_channel_binding=chosen.get("channel_binding") == "require",
@@ -103,7 +104,7 @@ def parse_url(url: str) -> PostgresUrl:
     )
 
 
-def _split(url: str) -> tuple[str, dict[str, str]]:
+def _split(url: str) -> tuple[list[str], dict[str, str]]:
     if match := _URL.fullmatch(url.strip()):
         login, hosts, path, query = match.groups("")
         options = parse_qsl(query, keep_blank_values=True)
@@ -115,7 +116,10 @@ def _split(url: str) -> tuple[str, dict[str, str]]:
             and not ("@" in path and (not login or path.count("/") > 1))
         ):
             login = login and login.replace("@", "%40").replace("[", "%5B").replace("]", "%5D") + "@"
-            return f"postgresql://{login}{hosts}{path}", {name: value for name, value in options if value}
+            names = hosts.split(",")
+            orders = [",".join(names[first:] + names[:first]) for first in range(len(names))]
+            addresses = [f"postgresql://{login}{order}{path}" for order in orders]
+            return addresses, {name: value for name, value in options if value}
     raise InvalidInput(
         "The PostgreSQL URL is not of the form postgresql://user:password@host:port/database?option=value. "
         "Percent-encode any / ? # or @ in the password."

@@ -59,6 +59,7 @@ class PostgresStore:
         self._size = self._settings.connections or connections
         self._pooled = self._settings.pooled
         self._schema = self._settings.schema and '"{}"'.format(self._settings.schema.replace('"', '""'))
+        self._address_in_use = 0
         self._pool: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._clock_offset = 0.0
@@ -171,9 +172,7 @@ class PostgresStore:
     async def _connect(self, *_: Any, **__: Any) -> Any:
         """Open a connection for the pool, and create or upgrade the tables."""
         pooled = self._pooled
-        connection = await asyncpg.connect(
-            **self._settings.connect_arguments, statement_cache_size=0 if pooled else 100
-        )
+        connection = await self._reach_a_host(statement_cache_size=0 if pooled else 100)
         try:
             # A pooler gives a process id of its own. Behind one, a prepared statement cannot be used again.
             same_process = f"SELECT 1 WHERE pg_backend_pid() = {connection.get_server_pid():d}"
@@ -188,6 +187,22 @@ class PostgresStore:
         connection.terminate()
         self._pooled = True
         return await self._connect()
+
+    async def _reach_a_host(self, **options: Any) -> Any:
+        """Connect to one of the URL's hosts. After a timeout, they are tried in another order.
+
+        asyncpg has one timeout for all the hosts, so by itself it never gets past one that is silent.
+        """
+        addresses, tries = self._settings.addresses, 0
+        while True:
+            place, tries = self._address_in_use, tries + 1
+            try:
+                return await asyncpg.connect(**self._settings.connect_arguments(addresses[place]), **options)
+            except (TimeoutError, asyncio.CancelledError) as error:  # The store's own timeout cancels.
+                if self._address_in_use == place:  # Otherwise another caller has moved on already.
+                    self._address_in_use = (place + 1) % len(addresses)
+                if tries == len(addresses) or isinstance(error, asyncio.CancelledError):
+                    raise
 
     def _set_socket_options(self, connection: Any) -> None:
         endpoint = connection._transport.get_extra_info("socket")  # asyncpg does not expose the socket.
