@@ -71,7 +71,11 @@ def test_the_tutorial_prints_what_it_says():
                 with log.open("w") as output:
                     options = {"env": env, "stdout": output, "stderr": output}
                     server.enter_context(servers.serving(shlex.split(rest), port, **options))
-                    httpx.get(f"http://127.0.0.1:{port}/healthz", timeout=60).raise_for_status()
+                with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+                    client.get("/healthz").raise_for_status()
+                    if "picoflow demo" in rest:  # Its page opens a chat with no message.
+                        guest = {"x-demo-actor": "guest"}
+                        client.post("/sessions", json={"flow": "tables"}, headers=guest).raise_for_status()
             else:
                 script = f"exec 2>&1; set -a; . ./variables\n{code}export -p > variables"
                 done = subprocess.run(["sh", "-ec", script], env=env, stdout=subprocess.PIPE, text=True)
