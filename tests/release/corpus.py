@@ -1,6 +1,6 @@
-"""The flow that the stored corpus was made with. It must go on meaning what it means.
+"""The flow that the corpus of format 1 was made with. It must go on meaning what it means.
 
-For a new format: python -m tests.release.corpus FOLDER MONGODB_URL POSTGRESQL_URL, on empty databases.
+The first release wrote the files, with: python -m tests.release.corpus FOLDER MONGODB_URL POSTGRESQL_URL
 """
 
 import asyncio

@@ -1,20 +1,17 @@
 import json
-import shutil
-from pathlib import Path
+from functools import partial
 
-import asyncpg
-import pymongo
 import pytest
-from bson import json_util
 
 from picoflow import Attachment, Limits, Session, SessionEnded
 from picoflow.replay import replay_folder
 from picoflow_stores.memory import MemoryStore
 from tests.kit import replay_here
+from tests.release import dumps
 from tests.release.corpus import REVIEWER, SESSIONS, flow
 from tests.release.surface import FILE, surface
 
-CORPUS = Path(__file__).with_name("format-1")
+CORPUS = dumps.folder_of(1)
 
 
 def test_nothing_that_was_promised_is_gone_and_nothing_is_public_by_accident():
@@ -30,36 +27,12 @@ async def from_exports(_):
     return store
 
 
-async def from_sqlite(url):
-    shutil.copy(CORPUS / "sessions.sqlite", url.removeprefix("sqlite:///"))
-    return url
-
-
-async def from_mongo(url):
-    with pymongo.MongoClient(url) as client:
-        client.get_default_database().sessions.insert_many(
-            map(json_util.loads, (CORPUS / "mongodb.jsonl").read_text().splitlines())
-        )
-    return url
-
-
-async def from_postgres(url):
-    tables, connection = json.loads((CORPUS / "postgresql.rows").read_text()), await asyncpg.connect(url)
-    await connection.execute(
-        "DROP TABLE IF EXISTS picoflow_commits, picoflow_sessions CASCADE;" + tables.pop("schema")
-    )
-    for name, rows in tables.items():
-        await connection.copy_records_to_table(name, records=[tuple(row.values()) for row in rows])
-    await connection.close()
-    return url
-
-
 @pytest.fixture(
     params=[
         (from_exports, "sqlite"),
-        (from_sqlite, "sqlite"),
-        (from_mongo, "mongo"),
-        (from_postgres, "postgres"),
+        (partial(dumps.restore_sqlite, 1), "sqlite"),
+        (partial(dumps.restore_mongo, 1), "mongo"),
+        (partial(dumps.restore_postgres, 1), "postgres"),
     ]
 )
 def stored(request):
