@@ -61,15 +61,13 @@ def run_episode(seed, planted_fault=None, *, traced=False):
             world.breaches.append(error)
         failure = _describe(world.breaches[0]) if world.breaches else None
         result = Result(seed, world.tally.copy(), failure, lines_of(world.events) if traced else [])
-        world.is_calm = True
-        for process in world.every_process:
-            process.resume()
-        world.loop.close()
+        world.close()
     return result
 
 
 async def _play(world):
-    users, staff, random = Users(world), Staff(world), world.random
+    users, random = Users(world), world.random
+    staff = Staff(world, users)
     seconds_apart = random.choice([0.1, 0.3, 0.6])
     for move in random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=_MOVES):
         if move in vars(Staff).values():

@@ -73,9 +73,12 @@ class Process:
         self.waiting_callers.append(answer)
         return task, answer
 
-    def doom(self, steps):
+    def doom(self, steps, fault=None):
         """Have it crash or stall after this many more steps, whichever tasks take them."""
-        self._steps_left, self._fault = steps + 1, self.world.random.choice([self._crash, self._stall])
+        self._steps_left, self._fault = (
+            steps + 1,
+            fault or self.world.random.choice([self.crash, self._stall]),
+        )
 
     def may_take(self, step):
         """The loop asks this before each step. A dead process takes none, so not even a `finally` runs."""
@@ -88,7 +91,7 @@ class Process:
             return False
         return True
 
-    def _crash(self):
+    def crash(self):
         self.world.note_fault("crash", self.name)
         self.is_dead = True
         for answer in self.waiting_callers:

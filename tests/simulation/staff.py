@@ -14,16 +14,19 @@ def _actor(head, name, *roles):
 
 
 class Staff:
-    def __init__(self, world):
-        self._world, self._random = world, world.random
+    def __init__(self, world, users):
+        self._world, self._users, self._random = world, users, world.random
 
     def _heads(self):
         return [record.head for record in self._world.ledger.sessions.values()]
 
     async def review(self):
-        """Decide an approval, even one that is decided already."""
+        """Decide an approval, which may be decided already. The same person may try to count twice."""
         if live := [(head, each) for head in self._heads() for each in head.approvals if each.live]:
-            await self._decide(*self._random.choice(live))
+            head, approval = self._random.choice(live)
+            await self._decide(head, approval)
+            if approval.count > 1:
+                await self._decide(head, approval)
 
     async def review_from_the_inbox(self):
         by, order = Actor("kim", roles=["supervisor"]), self._random.choice(["newest", "oldest"])
@@ -43,6 +46,7 @@ class Staff:
             args = {"seats": self._random.randint(2, MOST_SEATS + 1)}
         elif decision == "approve" and approval.name == "book" and chance() < 0.5:
             bounds = {"number": {"max": approval.args["number"] + 30}, "day": {"in": ["mon", "fri"]}}
+            self._world.spawn(self._users.write_to(head.id, "book"))  # It may take the approval over.
         intent = Grant(approval.name, approval.args | args, bounds, {by.id})
         await self._world.call(
             "decide", head.id, approval.id, decision, by=by, args=args, bounds=bounds, intent=intent

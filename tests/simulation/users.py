@@ -69,6 +69,10 @@ class Users:
             self.chats[place], record = self._new_chat(), None
         return self.chats[place], record
 
+    async def write_to(self, session_id, verb):
+        for chat in [each for each in self.chats if each.id == session_id]:
+            await self.write(chat, self._world.ledger.sessions.get(session_id), verb)
+
     async def write(self, chat, record, verb=None):
         pick, chance = self._random.choice, self._random.random
         if verb is None:
@@ -91,7 +95,7 @@ class Users:
             await self._insist(lambda: self._send_message(chat, text, options | {"request_id": tag}))
         if verb == "ask" and chance() < 0.5:
             await asyncio.sleep(chance() * 0.2)
-            await self.write(chat, self._world.ledger.sessions.get(chat.id), "yes")
+            await self.write_to(chat.id, "yes")
 
     async def _insist(self, send):
         """Send a request until it has an answer. Some are sent twice at once, or again after a failure."""

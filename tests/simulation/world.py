@@ -43,6 +43,11 @@ class World:
             self.processes.remove(process)
             self._start_process()
 
+    def close(self):
+        for process in self.every_process:
+            process.resume()
+        self.loop.close()
+
     # Keeping count
 
     def trace(self, *event):
