@@ -1,5 +1,6 @@
 """`picoflow demo`, which serves flows and the console on this machine."""
 
+import logging
 import socket
 from typing import Annotated
 
@@ -27,6 +28,7 @@ async def demo(
 
     from picoflow.http.demo import create_demo
 
+    logging.basicConfig(format="%(levelname)s %(message)s")  # A failed turn then shows where it failed.
     # Binding the socket here gives a clear error for a busy port, and the real port when 0 is given.
     try:
         listener = socket.create_server(("127.0.0.1", port))

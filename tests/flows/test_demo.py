@@ -37,6 +37,8 @@ model = FunctionModel(lambda request: call("pay") if asked(request) else "At you
 engine = Engine([flow], model=model, deps="Paid from my own deps.", store="sqlite:///mine.db")
 empty, number, modelless = Engine([]), 7, Flow("modelless")
 modelless.step("desk")
+broken = Flow("broken", model=FunctionModel(lambda request: request.messages[-1].content))
+broken.step("desk")
 """
 
 
@@ -161,6 +163,15 @@ async def test_an_engine_is_served_with_its_own_model_deps_and_store():
             assert (await client.get("/approvals")).status_code == 401
             assert (await client.get("/healthz", headers={"host": "other.test"})).status_code == 400
     assert [path.name for path in Path().glob("*.db")] == ["mine.db"]
+
+
+@pytest.mark.slow
+def test_the_terminal_says_where_a_turn_failed(capfd):
+    Path("own_app.py").write_text(OWN_APP)
+    with process("picoflow.cli", "demo", "own_app:broken") as server:
+        headers = {"x-demo-actor": "guest"}
+        httpx.post(f"{server.url}/sessions", json={"flow": "broken"}, headers=headers, trust_env=False)
+    assert "own_app.py:" in capfd.readouterr().err
 
 
 @pytest.mark.slow
