@@ -120,7 +120,7 @@ class Report(BaseModel):
             )
         if self.changed_prompts:
             lines.append(
-                f"Changed prompts, whose effect only --model can show: {', '.join(self.changed_prompts)}."
+                f"Changed prompts, whose effect an eval can show: {', '.join(self.changed_prompts)}."
             )
         for title, counts in (("Stubbed", self.stubbed), ("Live", self.live)):
             if counts:
@@ -133,12 +133,17 @@ def tally(counts: dict[str, int], name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def summarise(reports: Sequence[Report]) -> str:
     """Return a summary of many reports, which includes every warning that any of them gives."""
     totals = Counter(report.status for report in reports)
-    lines = [f"{len(reports)} sessions: {', '.join(f'{n} {status}' for status, n in totals.items())}."]
+    statuses = ", ".join(f"{n:,} {status}" for status, n in totals.items())
+    lines = [f"{counted(len(reports), 'session')}: {statuses}."]
     warnings: dict[str, list[Iterable[str]]] = {
-        "Changed prompts, whose effect only --model can show": [r.changed_prompts for r in reports],
+        "Changed prompts, whose effect an eval can show": [r.changed_prompts for r in reports],
         "Turns not compared": [r.not_compared.values() for r in reports],
         "Turns that fail": [r.failures.values() for r in reports],
         "Run live": [r.live for r in reports],

@@ -243,7 +243,7 @@ def test_a_folder_warns_of_all_that_one_file_would(exported, tmp_path):
     done = cli("replay", tmp_path, "--app", APP, "--env", "EDIT=prompt")
     assert done.stdout.splitlines() == [
         "2 sessions: 2 same.",
-        "Changed prompts, whose effect only --model can show: take in 2 of the sessions.",
+        "Changed prompts, whose effect an eval can show: take in 2 of the sessions.",
         "Turns that fail: OSError in 2 of the sessions.",
     ]
     assert "1 other entries" in done.stderr

@@ -9,6 +9,7 @@ from picoflow.document.json_values import as_text, first_difference
 from picoflow.document.records import Usage
 from picoflow.replay.evals.case import Case, Finding
 from picoflow.replay.evals.results import Results, Spending, wilson_interval
+from picoflow.replay.report import counted
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,6 @@ def groups(results: Results) -> list[Group]:
 
 def _subject(finding: Finding) -> str:
     return finding.effect or {"failed": "that the flow failed"}.get(finding.kind, f"the {finding.kind}")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def heading(case: Case) -> str:

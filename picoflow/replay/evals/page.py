@@ -13,6 +13,7 @@ from picoflow.document.records import Call
 from picoflow.replay.evals import outline
 from picoflow.replay.evals.case import Case, Side
 from picoflow.replay.evals.results import Results
+from picoflow.replay.report import counted
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
@@ -32,7 +33,7 @@ def page_of(results: Results) -> str:
     for group in outline.groups(results):
         body.append(_tag("section", _text("h2", group.title), *map(_case, group.cases)))
     if quiet := [case for case in results.agreed if not case.failed_checks]:
-        title = _tag("summary", _text("h2", f"Agrees: {outline.counted(len(quiet), 'case')}"))
+        title = _tag("summary", _text("h2", f"Agrees: {counted(len(quiet), 'case')}"))
         body.append(_tag("details", title, *map(_case, quiet)))
     page = tostring(_tag("html", head, body, lang="en"), encoding="unicode", method="html")
     return replace_surrogates(f"<!doctype html>\n{page}\n")
