@@ -22,6 +22,8 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.timers
 	.venv-bench/bin/python -m benchmarks.races
 	.venv-bench/bin/python -m benchmarks.scale
+	.venv-bench/bin/python -m benchmarks.listeners
+	.venv-bench/bin/python -m benchmarks.folder_replay
 
 simulate: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.simulation --operations 1000000 --processes 2

@@ -75,7 +75,7 @@ def create_app(
         deps: Gets an owner's request, and returns `ctx.deps` for the tools that run within it. It is never
             stored, so effects and jobs get the engine's.
         work: Whether to run `engine.serve` in the background. When mounted, it begins at the first request.
-        console: Whether to serve the approvals inbox and the inspector at `/console/`.
+        console: Whether to serve the approvals inbox, the handover queue and the inspector at `/console/`.
 
     Raises:
         InvalidInput: `authenticate` or `deps` is not a function.
