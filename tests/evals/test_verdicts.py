@@ -140,6 +140,14 @@ async def test_a_turn_that_failed_in_the_record_never_agrees(handled):
     assert verdicts(await cases(session, ScriptedModel(RENT))) == ["differs"]
 
 
+@pytest.mark.parametrize("first", [call("tip", amount=2), call("pay_today")])
+async def test_what_code_proposed_before_a_recorded_failure_is_not_new(first):
+    flow = app.build(ScriptedModel([first, call("balance", account="none")]))
+    session = await recorded("Hi", flow=flow)
+    (case,) = await cases(session, ScriptedModel([first, call("balance", account="none")]))
+    assert (case.verdict, case.reason) == ("inconclusive", "The recorded turn failed")
+
+
 def forgiving(**options):
     flow = app.build(**options)
     flow.on_error(lambda ctx, error: say("Sorry."))

@@ -182,7 +182,8 @@ class CaseRunner:
         replayed = sides.of_commits(self._flow, start, commits, head)
         side = replayed.side
         side.usage, side.seconds = self._io.usage, self._io.seconds
-        if draft and draft.result == "failed":
+        # A record that failed too has lost some of its own proposals, so it cannot be said to lack these.
+        if draft and draft.result == "failed" and not self._turn.failed:
             replayed.proposals += self._before_failure
             side.proposals += [each.call for each in self._before_failure]
         return replayed

@@ -49,7 +49,7 @@ class Decisions:
     answers: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By id, each effect that was waiting before the message: its name, and what the turn did about it."""
     attempted: list[Proposal] = field(default_factory=list)
-    """The effects that a model called in a turn which then failed, and so which were never stored."""
+    """The effects that a model or a tool proposed in a turn which then failed, and so which were never stored."""
     errors: list[Failure] = field(default_factory=list)
     """What its turns raised, even if `on_error` then answered."""
 
@@ -85,7 +85,9 @@ def of_commits(flow: Flow, before: Head, commits: Sequence[CommitRecords], after
     )
     answers = {a.id: (a.name, _answer(a, turns)) for a in effects if a.id in waiting}
     errors = [entry.error for entry in entries if entry.error]
-    return Decisions(side, proposals, answers, _effects_among(flow, _calls(failed)), errors)
+    by_tools = [each for e in entries if e.error for call in e.tool_calls for each in call.proposals]
+    attempted = [*_calls(failed), *[Call(name=each.name, args=each.args) for each in by_tools if each.name]]
+    return Decisions(side, proposals, answers, _effects_among(flow, attempted), errors)
 
 
 def _status(head: Head) -> str:
