@@ -50,15 +50,14 @@ async def crash(store, approval_id, fatal_kind, moment):
     await engine.decide("s", approval_id, "approve", by=KIM)
 
 
+def started(function, url, *args):
+    """Run `function(store, *args)` in another process, until a `with` block ends."""
+    return closing(Fork(_alone, function, url, args))
+
+
 async def exit_code(function, url, *args):
-    """Run `function(store, *args)` in another process, until that process ends."""
-    with closing(Fork(_alone, function, url, args)) as child:
-        return await _ended(child)
-
-
-async def _ended(child):
-    await asyncio.to_thread(child.process.join, 60)
-    return child.process.exitcode
+    with started(function, url, *args) as child:
+        return await child.exit_code()
 
 
 def _alone(pipe, function, url, args):
@@ -77,7 +76,7 @@ async def race(*calls):
         for child in children:
             child.pipe.send("go")
         results = [await _received(child) for child in children]
-        assert [await _ended(child) for child in children] == [0] * len(children)
+        assert [await child.exit_code() for child in children] == [0] * len(children)
         return results
 
 

@@ -1,5 +1,6 @@
 """Other processes, forked from one that has imported everything, so that each starts in milliseconds."""
 
+import asyncio
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -7,7 +8,13 @@ import sys
 from unittest.mock import patch
 
 _FORKS = multiprocessing.get_context("forkserver")
-_PRELOADED = ["pytest", "tests.child", "tests.over_time.processes", "tests.over_time.warm_up"]
+_PRELOADED = [
+    "pytest",
+    "tests.child",
+    "tests.stores.mongo.sealer",
+    "tests.over_time.processes",
+    "tests.over_time.warm_up",
+]
 
 
 class Fork:
@@ -21,6 +28,11 @@ class Fork:
         self.process = _FORKS.Process(target=main, args=(theirs, *args))
         with theirs:
             self.process.start()
+
+    async def exit_code(self):
+        """Wait for it to end."""
+        await asyncio.to_thread(self.process.join, 60)
+        return self.process.exitcode
 
     def close(self):
         self.process.kill()

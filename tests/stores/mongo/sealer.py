@@ -1,13 +1,9 @@
-"""Each operation that writes or removes parts. To run one in a process: python -m MODULE NAME URL"""
-
-import asyncio
-import sys
+"""Each operation that writes or removes parts."""
 
 from picoflow.sessions.repository import SessionRepository
 from picoflow.store import Change
 from picoflow.testing.fixtures import first_draft, next_draft, save
 from picoflow_stores.memory import MemoryStore
-from picoflow_stores.mongo import MongoStore
 
 LARGE = "x" * 300_000
 """A commit with this as a message and a log line takes two parts."""
@@ -38,7 +34,3 @@ async def create(store):
 
 async def delete(store):
     return await store.delete("s")
-
-
-if __name__ == "__main__":
-    asyncio.run(globals()[sys.argv[1]](MongoStore(sys.argv[2])))

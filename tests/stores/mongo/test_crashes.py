@@ -1,10 +1,8 @@
 """A killed process and a lost acknowledgement, before and after every write that sealing makes."""
 
-import asyncio
 import signal
-import sys
 from functools import partial
-from pathlib import Path
+from multiprocessing import connection
 
 import pytest
 
@@ -12,6 +10,7 @@ from picoflow import Session
 from picoflow.errors import StoreUnavailable
 from picoflow.store import Query
 from picoflow.testing.fixtures import next_draft, save
+from tests.child import started
 from tests.kit import said
 from tests.stores.mongo import sealer
 from tests.stores.mongo.kit import WRITES, Cut, names, unlisted_parts
@@ -92,16 +91,15 @@ async def test_a_killed_process_loses_nothing_and_leaves_nothing(
     wire, direct, database, story, number, moment
 ):
     async def kill():
-        process.kill()
-        await process.wait()
+        child.process.kill()
+        assert connection.wait([child.process.sentinel], 60)
         raise Cut
 
     _, operation, writes = STORIES[story]
     wire.once(moment, "write", kill, skip=number)
     before = await prepare(story, wire, direct)
-    command = (sys.executable, "-m", sealer.__name__, operation, wire.url)
-    process = await asyncio.create_subprocess_exec(*command, cwd=Path(__file__).parents[3])
-    assert await process.wait() == -signal.SIGKILL
+    with started(getattr(sealer, operation), wire.url) as child:
+        assert await child.exit_code() == -signal.SIGKILL
 
     landed = writes[: number + (moment == "after")]
     is_done = COMMIT in landed or "delete sessions" in landed
