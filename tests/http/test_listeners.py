@@ -86,7 +86,8 @@ async def test_idle_listeners_share_each_poll_and_hear_of_another_engines_commit
     here.store.calls.clear()
     await here.store.polled(5)
     polls = here.store.calls["commit_ids"] + here.store.calls["search"]
-    assert here.store.calls.total() <= polls * (1 if offers(store, "commit_ids") else 2)
+    # Without `commit_ids` each poll leads to one load, as may a poll from before the counting began.
+    assert here.store.calls.total() <= (polls if offers(store, "commit_ids") else 2 * polls + 1)
 
     reply = await there.post(ids[5], "Hello", by=KIM)
     assert [(await soon(task)).revision for task in (tasks[5], tasks[-1])] == [reply.revision] * 2
