@@ -64,7 +64,7 @@ class SandboxProcess:
         else:
             report = Report()
             try:
-                await self._replay(Session.model_validate_json(self._document), report)
+                await self._replay(Session.from_json(self._document), report)
             finally:
                 result.value = report.model_dump(mode="json") | {"document": report.document}
 
@@ -107,7 +107,7 @@ class SandboxProcess:
 
 @lru_cache(1)  # A session's cases come one after another.
 def _recording_of(document: bytes) -> Recording:
-    return Recording(Session.model_validate_json(document))
+    return Recording(Session.from_json(document))
 
 
 if __name__ == "__main__":

@@ -10,13 +10,15 @@ import pytest
 
 from picoflow import Limits, Session
 from picoflow.errors import InvalidDocument
+from picoflow.replay import evaluate, replay_folder
 from picoflow.search import profile_id
 from picoflow.store import Change
+from picoflow.testing import FunctionModel
 from picoflow_stores.memory import MemoryStore
 from tests.conftest import sql
 from tests.kit import ROOT, PlainStore, replay_here
 from tests.release import dumps, stored_fields
-from tests.release.corpus_2.app import FLOWS
+from tests.release.corpus_2.app import FLOWS, PHOTO, reply
 from tests.release.corpus_2.stories import SOLD_IN_CARRYING_ON, STORIES
 
 IDS = sorted(story(None).id for story in STORIES)
@@ -83,10 +85,25 @@ async def test_every_session_carries_on_from_a_cold_start(engines, clock, restor
             assert (await replay_here(engine.flows[story.flow], after)).status == "same", story.id
 
 
-async def test_every_export_replays(exports):
-    flows = {flow.name: flow for flow in FLOWS}
-    reports = [await replay_here(flows[session.flow], session) for session in exports.values()]
+def test_every_export_replays(tmp_path, monkeypatch):
+    for session_id in IDS:
+        (tmp_path / f"{session_id}.json").write_text(export_of(session_id), encoding="utf-8")
+    monkeypatch.chdir(ROOT)
+    reports = replay_folder(tmp_path, app="tests.release.corpus_2.app:engine")
     assert [str(report) for report in reports if report.status != "same" or not report.compared] == []
+    assert len(reports) == len(IDS)
+
+
+def test_an_evals_model_is_shown_an_attachment_that_the_export_has_only_once(tmp_path, monkeypatch):
+    def watching(request):
+        shown.extend(file for message in request.messages for file in message.attachments)
+        return reply(request)
+
+    (file := tmp_path / "sealed.json").write_text(export_of("sealed"), encoding="utf-8")
+    monkeypatch.chdir(ROOT)
+    shown, app = [], "tests.release.corpus_2.app:engine"
+    report = evaluate(file, app=app, model=FunctionModel(watching), concurrency=1)
+    assert (report.agreement, shown[-1]) == (1, PHOTO), str(report)
 
 
 def test_a_document_from_mongoexport_is_its_session_unless_it_is_sealed(exports):
