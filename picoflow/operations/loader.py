@@ -26,8 +26,11 @@ def load_object(name: str, folder: str | None = None) -> Any:
         raise InvalidInput(f'"{name}" must have the form module:attribute.')
     if (folder := folder or os.getcwd()) not in sys.path:
         sys.path.insert(0, folder)
+    dotted = module.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not all(dotted.split(".")):
+        raise InvalidInput(f'"{module}" is not a module. Run this in its folder, or put that on PYTHONPATH.')
     try:
-        found = importlib.import_module(module.removesuffix(".py").replace("/", "."))
+        found = importlib.import_module(dotted)
     except ModuleNotFoundError as error:
         raise InvalidInput(f'"{name}" cannot be imported: {error}.') from None
     try:

@@ -99,6 +99,8 @@ def test_what_users_wrote_stays_text(tmp_path):
     [
         ("chat hotle", 'Did you mean "hotel"'),
         ("chat json:nothing", 'has no "nothing"'),
+        ("chat /srv/app.py:flow", "Run this in its folder"),
+        ("chat ./json.py:nothing", 'has no "nothing"'),
         ("sessions list", "There is no store at"),
         ("sessions purge", "Say what to purge"),
         ("sessions purge --older-than month", "30d"),
