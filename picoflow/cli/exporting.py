@@ -57,6 +57,8 @@ async def export(
         updated_before=time_ago(older_than),
         updated_after=time_ago(newer_than),
     )
+    if session_id == "":
+        raise InvalidInput("The session's id is empty. To export many, give none.")
     if session_id is not None and (limit or query != Query()):
         raise InvalidInput("Name either one session's id, or filters. Filters go with --to FOLDER.")
     if to is not None:

@@ -81,7 +81,12 @@ def test_a_damaged_session_is_named_and_the_rest_are_exported():
 
 @pytest.mark.parametrize(
     ("arguments", "advice"),
-    [([], "--to FOLDER"), (["s", "--errors"], "either"), (["--to", "picoflow.db"], "cannot be written")],
+    [
+        ([], "--to FOLDER"),
+        (["s", "--errors"], "either"),
+        (["--to", "picoflow.db"], "cannot be written"),
+        (["", "--to", "all"], "is empty"),
+    ],
 )
 def test_a_mistake_gets_advice(arguments, advice):
     asyncio.run(fill("sqlite:///picoflow.db", {"s": "hello"}))

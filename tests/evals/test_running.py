@@ -161,6 +161,7 @@ def test_files_that_cannot_be_used_are_named_and_the_rest_are_judged():
         ({"app": "tests.evals.app:missing"}, "missing"),
         ({"model": "tests.evals.app:ENTERED"}, "ENTERED"),
         ({"checks": ["tests.evals.app:ENTERED"]}, "not a function"),
+        ({"model": ""}, "is empty"),
         ({"repeat": 0}, "1 or more"),
         ({"concurrency": 65}, "from 1 to 64"),
         ({"min_agreement": 95}, "such as 0.95"),

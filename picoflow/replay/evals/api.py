@@ -135,13 +135,15 @@ def _check_numbers(repeat: int, concurrency: int, min_agreement: float) -> None:
 
 
 def _model_of(given: Model | str | None) -> Model | str | None:
+    if given == "":  # As an unset variable gives. Asking the app's own would pass an eval of the wrong model.
+        raise InvalidInput("The model's name is empty. To ask the app's own model, name none.")
     is_reference = isinstance(given, str) and _MODULE_AND_ATTRIBUTE.fullmatch(given)
     model: Model | str | None = load_object(str(given)) if is_reference else given
     try:
         validate_model(model, f'"{given}"' if is_reference else "model")
     except FlowError as error:
         raise InvalidInput(str(error)) from None
-    return model or None
+    return model
 
 
 def _load_app(scheduler: Scheduler, report: EvalReport) -> list[str]:

@@ -49,7 +49,7 @@ class Decisions:
     answers: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By id, each effect that was waiting before the message: its name, and what the turn did about it."""
     attempted: list[Proposal] = field(default_factory=list)
-    """The effects that a model or a tool proposed in a turn which then failed, and so which were never stored."""
+    """What a model or a tool proposed in a turn that then failed, and so was never stored."""
     errors: list[Failure] = field(default_factory=list)
     """What its turns raised, even if `on_error` then answered."""
 
