@@ -18,7 +18,7 @@ from tests.simulation.world import World
 
 _MOVES = 200
 _WEIGHTS = {
-    Users.write: 30,
+    Users.write: 36,
     Users.correct_at_once: 3,
     Users.let_the_flow_speak: 0.5,
     Users.send_event: 4,
@@ -69,7 +69,8 @@ async def _play(world):
     users, random = Users(world), world.random
     staff = Staff(world, users)
     seconds_apart = random.choice([0.1, 0.3, 0.6])
-    for move in random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=_MOVES):
+    weights = [each * random.choice([0.5, 1, 1, 3]) for each in _WEIGHTS.values()]
+    for move in random.choices(list(_WEIGHTS), weights, k=_MOVES):
         if move in vars(Staff).values():
             world.spawn(move(staff))
         else:
@@ -77,6 +78,9 @@ async def _play(world):
             world.spawn((move if record else Users.write)(users, chat, record))
         _cause_trouble(world)
         await asyncio.sleep(random.expovariate(1 / seconds_apart) * random.choice([0.02, 1, 2]))
+        if random.random() < 0.01:  # A lull, in which deadlines pass and only workers can finish anything.
+            await asyncio.sleep(9)
+            world.spawn(staff.work_in_rivalry())
     world.is_calm = True
     await asyncio.sleep(30)  # Stalls and outages end, and people stop trying again.
     await audit.settle(world, staff)

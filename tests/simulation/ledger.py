@@ -74,6 +74,10 @@ class Ledger:
             reach("messages merged")
         if head.status != "running":
             reach(f"commit to a session that is {head.status}")
+        if entry.failed and entry.kind in ("timer", "delivery"):
+            for name, items in ("timer", head.timers), ("outcome", head.actions):
+                if any(each.parked for each in items):
+                    reach(f"parked {name}")
         if entry.kind == "create" and commit.messages:
             reach("history imported")
         for each in entry.model_calls:

@@ -61,6 +61,10 @@ class Permissions(Consent):
 
     def _why_not(self, head, action, now):
         self._claimed[action.id] = action
+        if reason := self._why_not_now(head, action, now):
+            self.vendor.breaches.append(f"{action.name} {action.args} was claimed {reason}")
+
+    def _why_not_now(self, head, action, now):
         if action.id in self.stopped:
             return "after an acknowledged stop"
         if head.handover:

@@ -21,14 +21,14 @@ def _queue_again(draft, action):
 FAULTS = {
     "lost-claim-is-queued-again": (
         "was called twice",
-        {"picoflow.actions.claims.expire_claim": _queue_again},
+        {"picoflow.actions.expiry.expire_claim": _queue_again},
     ),
     "lost-acknowledgement-is-a-lost-race": (
         "stored twice",
         {"picoflow.document.snapshot.Snapshot.includes": _nothing},
     ),
     "stop-leaves-queued-effects": (
-        "after an acknowledged stop",
+        "was claimed after",
         {
             "picoflow.actions.cancellation.cancel_unclaimed": _nothing,
             "picoflow.actions.claims.predates_stop_or_copy": _nothing,

@@ -91,7 +91,6 @@ class Staff:
             resolution = "succeeded" if result else "failed"
         else:
             is_timer = stuck in head.timers
-            world.reach("parked timer" if is_timer else "parked outcome")
             resolution = self._random.choice(["redeliver", "failed"]) if is_timer else "redeliver"
         by = _actor(head, "op", "operator")
         await world.call("resolve", head.id, stuck.id, resolution, by=by, result=result)

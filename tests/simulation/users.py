@@ -52,6 +52,8 @@ class Users:
     def __init__(self, world):
         self._world, self._random, self._numbers = world, world.random, itertools.count(1)
         self._tries = Counter()
+        # Each episode dwells on a few verbs, so that long chains of the same capabilities form.
+        self._verbs = VERBS + self._random.sample(VERBS, 3) * 10
         self.chats = [self._new_chat() for _ in range(self._random.choice([2, 4, 6]))]
 
     def _new_chat(self):
@@ -77,9 +79,9 @@ class Users:
         pick, chance = self._random.choice, self._random.random
         if verb is None:
             is_asked = record and record.asked_on_screen() and chance() < 0.7
-            verb = pick(["yes", "yes", "yes", "no"] if is_asked else VERBS)
+            verb = pick(["yes", "yes", "yes", "no"] if is_asked else self._verbs)
         if verb == "later":
-            verb = f"later:{pick(DEEDS)}"
+            verb = f"later:{pick([*DEEDS, 'fail', 'fail', 'fail'])}"
         tag = f"#{next(self._numbers)}"
         text = f"{verb} {pick(['fri', 'fri', 'fri', 'mon'])} {tag}"
         options = {"session_id": chat.id, "owner": chat.owner, "tenant": chat.tenant}

@@ -12,6 +12,7 @@ class Vendor:
 
     def __init__(self, world):
         self._world, self.breaches = world, world.breaches
+        self._trouble = world.random.choice([0.05, 0.1, 0.3])
         self.booked = {}  # the key, by the action's id
         self.allowed, self.impossible = set(), set()
         """The actions that were claimed, and those that an engine has said did not happen and never will."""
@@ -22,13 +23,13 @@ class Vendor:
         world, chance, process = self._world, self._world.random.random, PROCESS.get()
         self._check_order(ctx, name, args, process)
         there, back, error = chance() * 0.2, chance() * 0.2, None
-        if world.strikes("slow vendor", 0.1):
+        if world.strikes("slow vendor", self._trouble):
             there, back = world.random.sample([there, chance() * 12], 2)
-        if world.strikes("order that the vendor never gets", 0.07):
+        if world.strikes("order that the vendor never gets", self._trouble / 2):
             return round_trip(world.loop, ConnectionError, there, back)
         if world.strikes("order that the vendor declines", 0.05):
             return round_trip(world.loop, lambda: EffectFailed("declined"), there, back)
-        if world.strikes("lost answer from the vendor", 0.1):
+        if world.strikes("lost answer from the vendor", self._trouble):
             error = ConnectionError()
         if world.strikes(None, 0.05):
             process.doom(world.random.randrange(4))
@@ -76,7 +77,7 @@ class Vendor:
         return None
 
     def reconcile(self, key):
-        if self._world.strikes("reconcile that learns nothing", 0.5):
+        if self._world.strikes("reconcile that learns nothing", 0.6):
             return self._ask(LookupError)
         return self._ask(lambda: self.find_or_void(key) or EffectFailed("voided"))
 
