@@ -21,6 +21,7 @@ from picoflow.document.failure import Failure
 from picoflow.document.journal import CommitRecords
 from picoflow.document.json_values import as_text
 from picoflow.document.records import Actor, assistant_replies
+from picoflow.document.snapshot import Snapshot
 from picoflow.document.waiting import Handover
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, PicoflowError, SessionNotFound, TurnFailed
@@ -59,7 +60,8 @@ async def chat(
         finally:
             stop.set()
             await worker
-            warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}{store_flag}")
+            if not conversation.ended:
+                warn(f"To carry on: picoflow chat {app} --session {conversation.session_id}{store_flag}")
     if conversation.failed:
         raise Exit(1)
 
@@ -70,6 +72,10 @@ def _decision_in(line: str, approval: ApprovalRequest | None, *, with_person: bo
     if line == "/yes" or (reads_words and _YES.fullmatch(line)):
         return "approve"
     return "reject" if line == "/no" or (reads_words and _NO.fullmatch(line)) else None
+
+
+def _is_over(snapshot: Snapshot) -> bool:
+    return snapshot.head.status != "running" and not snapshot.actions.open()
 
 
 def _lines_of(commit: CommitRecords) -> list[str]:
@@ -101,7 +107,7 @@ class _Chat:
         self._started_at = engine.clock()
         self._user = Actor("guest")
         self._shown_revision = 0
-        self._ended = False
+        self.ended = False
         self._announced_approvals: set[tuple[str, int]] = set()  # Each has its number of approvers.
         self._users_approval: ApprovalRequest | None = None  # A "/yes" or a "/no" decides this one.
         self._last_said = ""
@@ -121,7 +127,7 @@ class _Chat:
         if head.flow not in self.engine.flows:
             raise InvalidInput(f'Session "{head.id}" is of flow "{head.flow}", not "{self.flow}".')
         self.flow, self._user = head.flow, Actor(head.owner or "guest", tenant=head.tenant)
-        self._shown_revision = snapshot.revision
+        self._shown_revision, self.ended = snapshot.revision, _is_over(snapshot)
         warn(f"Resuming session {head.id}, which is {head.status} at step {head.step}.")
         count = 4 if self._interactive else 0
         for message in await self.engine.queries.read(
@@ -147,7 +153,7 @@ class _Chat:
         if not self._interactive:
             await self._wait_for_work()
         await self._show_new_commits()
-        if self._ended and self._interactive:
+        if self.ended and self._interactive:
             return None
         show(self._prompt, end="")
         reading = asyncio.ensure_future(in_thread(self._read_stdin))
@@ -252,7 +258,7 @@ class _Chat:
                 self._announced_approvals.add(news)
                 lines += self._announcement(each, is_alone=len(snapshot.actions.asked_in_chat()) == 1)
         self._shown_revision = snapshot.revision
-        self._ended = head.status != "running" and not snapshot.actions.open()
+        self.ended = _is_over(snapshot)
         if lines:
             show(prefix + "\n".join(lines))
         return bool(lines)

@@ -26,7 +26,7 @@ async def demo(
     # These are imported here so that the other commands start faster.
     import uvicorn
 
-    from picoflow.http.demo import create_demo
+    from picoflow.http.demo import approval_rules, create_demo
 
     logging.basicConfig(format="%(levelname)s %(message)s")  # A failed turn then shows where it failed.
     # Binding the socket here gives a clear error for a busy port, and the real port when 0 is given.
@@ -42,7 +42,8 @@ async def demo(
             if not engine.flows:
                 raise InvalidInput(f'"{app}" has no flow to serve.')
             show(f"Open http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops the demo)")
-            show("If a request needs several people, approve it, and reload the page to be the next of them.")
+            if any(rule.count > 1 for rule in approval_rules(engine)):
+                show("If a request needs several people, approve it, and reload the page to be the next one.")
             await uvicorn.Server(
                 uvicorn.Config(create_demo(engine, offline=_is_offline(engine)), log_level="warning")
             ).serve([listener])

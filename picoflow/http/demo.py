@@ -12,7 +12,7 @@ from starlette.routing import Route
 from picoflow.document.records import Actor
 from picoflow.engine import Engine
 from picoflow.errors import StoreUnavailable
-from picoflow.flow.functions import ActionDefinition
+from picoflow.flow.functions import ActionDefinition, Approval
 from picoflow.http.app import create_app
 from picoflow.operations.loader import bundled_flows, load_app
 
@@ -75,12 +75,17 @@ def _suggestions(engine: Engine) -> dict[str, list[str]]:
     return bundled | {name: [] for name in engine.flows if name not in bundled}
 
 
-async def _reviewer_roles(engine: Engine) -> list[str]:
-    """Return every role that an approval of these flows names."""
+def approval_rules(engine: Engine) -> list[Approval]:
+    """Return the approval of each effect that has one. An MCP server's effects are not known ahead."""
     flows = [inner for flow in engine.flows.values() for inner in flow.with_inner_flows()]
     actions = [each for flow in flows for each in flow.functions() if isinstance(each, ActionDefinition)]
-    roles = {each.approval.role for each in actions if each.approval}
-    if any(flow.servers() for flow in flows):  # An MCP server's effects are not known ahead.
+    return [each.approval for each in actions if each.approval]
+
+
+async def _reviewer_roles(engine: Engine) -> list[str]:
+    """Return every role that an approval of these flows names."""
+    roles = {rule.role for rule in approval_rules(engine)}
+    if any(inner.servers() for flow in engine.flows.values() for inner in flow.with_inner_flows()):
         roles |= {each.role for each in await engine.approvals()}
     return sorted({_SUPERVISOR, *filter(None, roles)})
 

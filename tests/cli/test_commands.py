@@ -21,7 +21,8 @@ def test_a_hotel_conversation_carries_on_in_a_new_process(url):
     assert "| 2 | Seven Gulls " in output
     assert "answer in words, or with /yes or /no" in output
     assert "Seven Gulls is booked. Your reference is H-1001." in cli(*chat, stdin="yes\n").stdout
-    assert "completed" in cli(*chat, stdin="more\n", expect=1).stderr
+    errors = cli(*chat, stdin="more\n", expect=1).stderr
+    assert "completed" in errors and "To carry on" not in errors
 
 
 def test_a_terminal_is_greeted_and_gets_outcomes_while_it_waits():
