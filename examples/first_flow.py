@@ -7,6 +7,7 @@ shop = Flow("shop", model="openai/gpt-5-mini")
 desk = shop.step("desk", prompt="Help the customer with their orders.")
 
 
+# depends_on may name state whose change withdraws the request. This flow has none.
 @desk.effect(approval=Approval(summary=lambda order: f"Cancel order {order}?"), depends_on=None)
 async def cancel_order(ctx: ActionContext, order: int) -> str:
     """Cancel an order."""
