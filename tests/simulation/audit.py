@@ -3,6 +3,7 @@
 import asyncio
 
 from picoflow import PicoflowError, Session
+from picoflow.errors import BudgetExceeded, SessionEnded, SessionFull
 from tests.consistency import assert_consistent
 from tests.kit import replay_here
 from tests.simulation import app
@@ -29,6 +30,17 @@ async def settle(world, staff):
         world.spawn(staff.work())
     left = {head.id: _unfinished(head) for head in heads if _unfinished(head)}
     raise AssertionError(f"work never settled: {left}" if left else "a call never returned")
+
+
+async def carry_on(world, users):
+    """No fault may leave a session that cannot be used. These messages also release held effects."""
+    for chat in list(users.chats):
+        try:
+            await users.write(chat, world.ledger.sessions.get(chat.id), "chat")
+        except (SessionEnded, SessionFull, BudgetExceeded):
+            pass
+        except PicoflowError as error:
+            raise AssertionError(f"session {chat.id} fails with the faults over") from error
 
 
 def _alive(world):

@@ -84,6 +84,8 @@ async def _play(world):
     world.is_calm = True
     await asyncio.sleep(30)  # Stalls and outages end, and people stop trying again.
     await audit.settle(world, staff)
+    await audit.carry_on(world, users)
+    await audit.settle(world, staff)
     await audit.check(world)
 
 

@@ -42,7 +42,8 @@ class Ledger:
         if not head.origin:
             self.profiles[profile_id(head.owner, head.tenant)].observe_session(record, commit)
         self._count(head, commit)
-        if entry.kind in ("claim", "timer", "profile") and world.strikes(None, 0.04):
+        is_half_done = entry.kind == "claim" or head.unanswered or head.profile_change
+        if is_half_done and world.strikes(None, 0.025):  # Chance alone would seldom hit this moment.
             process.doom(world.random.randrange(4))
 
     def _open(self, change):

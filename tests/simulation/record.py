@@ -27,6 +27,8 @@ class Record:
         self.commit_ids, self.request_ids = set(), set()
         self.actions = {}  # the latest version of each that this session proposed
         self._last_said, self._last_stop, self._delivered = "", 0, set()
+        self.before_landmarks = [1]
+        """The revisions just before a commit that is hard to undo, which are the ones worth going back to."""
         self.messages.visible.add("#0")
         if original:
             record, revision = original
@@ -41,6 +43,8 @@ class Record:
     def observe(self, head, commit, process, call):
         entry, before, self.head = commit.journal[0], self.head, head
         self.commit_ids.add(entry.commit_id)
+        if entry.kind in ("timer", "claim", "outcome", "decision", "profile", "takeover"):
+            self.before_landmarks.append(entry.revision - 1)
         if not entry.failed:
             self.request_ids.add(entry.request_id)
         self._note_messages(commit)

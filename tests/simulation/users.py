@@ -100,14 +100,14 @@ class Users:
             await self.write_to(chat.id, "yes")
 
     async def _insist(self, send):
-        """Send a request until it has an answer. Some are sent twice at once, or again after a failure."""
+        """Send a request again, as a rule, if it had no answer. Some are sent twice at once."""
         if self._world.strikes("request sent twice", 0.05):
             self._world.spawn(send())
         for _ in range(3):
             try:
                 return await send()
             except (*WORTH_REPEATING, TurnFailed) as error:
-                if isinstance(error, TurnFailed) and self._random.random() < 0.8:
+                if self._random.random() < (0.8 if isinstance(error, TurnFailed) else 0.25):
                     raise
             await asyncio.sleep(self._random.random() * 2)
         return await send()
@@ -173,6 +173,8 @@ class Users:
             self.chats[self.chats.index(chat)] = Chat(copy.id, chat.flow, chat.owner, chat.tenant)
 
     def _earlier_revision(self, record):
+        if self._random.random() < 0.5:
+            return self._random.choice(record.before_landmarks[-3:])
         return max(record.head.revision - self._random.choice([0, 1, 2, 3, 5, 8, 99]), 1)
 
     async def read(self, chat, record):
@@ -201,7 +203,12 @@ class Users:
 
 
 async def _last_event(stream):
-    *_, last = [event async for event in stream]
+    *progress, last = [event async for event in stream]
     if isinstance(last, Failed):
         raise last.error
+    shown = ""
+    for event in progress:
+        if event.type in ("text", "restart"):
+            shown = shown + event.text if event.type == "text" else event.text
+    assert last.reply.text.startswith(shown), f"a stream showed {shown!r}, and ended in {last.reply.text!r}"
     return last.reply
