@@ -23,12 +23,14 @@ from picoflow.flow.routes import Retry
 from picoflow.turn.action_notices import tell
 from picoflow.turn.branch import Branch, Turn
 from picoflow.turn.reply_stream import join_texts
+from picoflow.turn.triggers import is_users_text
 
 
 def still_shown(turn: Turn) -> set[str]:
     """Return the ids of the approvals whose summary was the last thing said before this turn's message."""
     draft = turn.draft
-    if draft.base.head.handover:
+    stands_alone = len(turn.merged) + is_users_text(turn.trigger) <= 1
+    if draft.base.head.handover or not stands_alone:
         return set()
     own_revision = turn.merged[-1].revision if turn.newest_merged else None
 
