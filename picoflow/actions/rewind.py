@@ -97,7 +97,7 @@ def _bring_back(draft: Draft, then: Head) -> None:
     head.subflows = [*then.subflows, *later]
     _bring_back_jobs(draft, then)
     head.memories = {name: then.memories.get(name, Window()) for name in head.memories}
-    head.undone = [*then.undone, *([unanswered.as_undone(then.unanswered)] if then.unanswered else [])]
+    head.undone = unanswered.with_unheard(then.undone, then.unanswered) if then.unanswered else [*then.undone]
     if then.revision < base.revision:
         head.undone.append(Undone(first=then.revision + 1, last=base.revision, rewound=True))
     had_begun = any(base.records_at(revision).sequence for revision in range(1, then.revision + 1))

@@ -42,8 +42,20 @@ def close(draft: Draft, how: Closing) -> None:
     if waiting := draft.head.unanswered:
         draft.head.unanswered, draft.closed = None, Closed(revisions=waiting.revisions, how=how)
         if how not in ("answered", "handed_over"):
-            draft.head.undone = [*draft.head.undone, as_undone(waiting)]
+            draft.head.undone = with_unheard(draft.head.undone, waiting)
 
 
-def as_undone(waiting: Unanswered) -> Undone:
-    return Undone(first=waiting.revisions[0], last=waiting.revisions[-1], rewound=False)
+def with_unheard(undone: list[Undone], waiting: Unanswered) -> list[Undone]:
+    """Return `undone` with these messages added, and its stretches still in order and apart.
+
+    A message whose turn a rewind ended may have been saved, as a stretch of its own, while these waited.
+    """
+    first, last = waiting.revisions[0], waiting.revisions[-1]
+    added = []
+    for stretch in undone:
+        if first <= stretch.last and stretch.first <= last:
+            if first < stretch.first:
+                added.append(Undone(first=first, last=stretch.first - 1, rewound=False))
+            first = stretch.last + 1
+    added.append(Undone(first=first, last=last, rewound=False))
+    return sorted([*undone, *added], key=lambda stretch: stretch.first)

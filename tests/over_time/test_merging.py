@@ -297,6 +297,44 @@ async def test_only_a_message_that_stands_alone_can_consent(engines, store, text
     await assert_replays(flow, engine)
 
 
+async def test_a_yes_does_not_stand_alone_beside_a_message_from_before_the_question(engines):
+    flow, step, _ = merging(clerk(pausing_at(gates := gates_for("hm"))))
+    cancelling(step, cancelled := [], **ASK_IN_CHAT)
+
+    @flow.on_event("late")
+    def offer_to_cancel(ctx, order_id: str):
+        ctx.propose("cancel_order", order_id=order_id)
+
+    await abandon(engine := engines(flow), "hm", gates["hm"])
+    assert (await engine.send("s", "late", "1")).text == "Cancel order 1?"
+    assert ((await write(engine, "yes")).text.endswith("Cancel order 1?"), cancelled) == (True, [])
+    await write(engine, "yes")
+    assert cancelled == ["1"]
+    await assert_replays(flow, engine)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "rewind"])
+@pytest.mark.parametrize("later", [[], ["c"]])
+async def test_a_message_that_was_rewound_may_be_saved_among_the_unanswered(engines, store, later, ending):
+    gates = gates_for("b", "c")
+    flow, _, _ = merging(listener(gates))
+    await write(engine := engines(flow, store=store), "first")
+    slow = engines(flow, store=holding(store, "message", gate := Gate()))
+    rewound = await started(write(slow, "a"), gate)
+    await engine.rewind("s", (await engine.get("s")).revision)
+    await abandon(engine, "b", gates["b"])
+    gate.open()
+    with pytest.raises(TurnCancelled):
+        await rewound
+    for text in later:
+        await abandon(engine, text, gates[text])
+    await (engine.cancel("s") if ending == "cancel" else engine.rewind("s", (await engine.get("s")).revision))
+    assert (await write(engine, "last")).text == "first+last"
+    assert await transcript(engine) == ["first", "first", "b", *later, "last", "first+last"]
+    edges = [each for stretch in (await engine.get("s")).undone for each in (stretch.first, stretch.last)]
+    assert edges == sorted(edges)
+
+
 @pytest.mark.parametrize(("answer", "status"), [("yes", "succeeded"), ("no", "rejected")])
 async def test_the_reply_to_an_answer_in_chat_tells_of_the_outcome(engines, answer, status):
     flow, step, _ = merging(clerk())
