@@ -1,12 +1,13 @@
 """The application as the sandbox holds it: its flows, and the stubs and deps that stand in for the world."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from picoflow.engine import Engine
 from picoflow.errors import InvalidInput, suggest
 from picoflow.flow.flow import Flow
-from picoflow.flow.functions import ActionDefinition
+from picoflow.flow.functions import ActionDefinition, DeclaredFunction
 from picoflow.flow.validation.flows import validate_flow
 from picoflow.limits import Limits
 from picoflow.operations.loader import flows_of, load_app, load_object
@@ -54,6 +55,14 @@ def _check_substitutes(by_name: Mapping[str, Flow], stubs: Any, live: list[str])
         name = function.name
         if (name in stubs or name in live) and getattr(function, "pure", False):
             raise InvalidInput(f'"{name}" is a pure tool, which always runs for real.')
-        real = getattr(stubs.get(name), "fn", stubs.get(name)) is function.fn
-        if isinstance(function, ActionDefinition) and (name in live or real):
+        is_a_stub = any(_function_in(stub) == _function_in(function) for stub in stubs.values())
+        if isinstance(function, ActionDefinition) and (name in live or is_a_stub):
             raise InvalidInput(f'The {function.kind} "{name}" can never be made live. Give it a stub.')
+
+
+def _function_in(given: Any) -> Any:
+    """Return the function that a declared tool, effect or job, or a partial, would call."""
+    given = given.fn if isinstance(given, DeclaredFunction) else given
+    while isinstance(given, partial):
+        given = given.func
+    return given

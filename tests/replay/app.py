@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -103,6 +104,7 @@ ship.on_outcome(lambda ctx, outcome: say(f"Shipping {outcome.status}"))
 STUBS = {"price": lambda item: 99}
 FAILING = {"price": lambda ctx, item: 7, "ship": lambda **args: 1 / 0}
 SMUGGLED = {"ship": ship}
+DISGUISED = {"price": partial(ship.fn)}
 DEPS = 55
 
 

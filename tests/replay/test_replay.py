@@ -138,6 +138,7 @@ def test_other_answers_can_be_supplied(session, options, replayed):
     [
         ({"live": ["ship"]}, "never be made live"),
         ({"stubs": "tests.replay.app:SMUGGLED"}, "never be made live"),
+        ({"stubs": "tests.replay.app:DISGUISED"}, "never be made live"),
         ({"live": ["prise"]}, 'Did you mean "price"'),
         ({"from_revision": 99}, "not 99"),
         ({"app": "hotel"}, 'of flow "shop"'),
