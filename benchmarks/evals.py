@@ -83,7 +83,7 @@ def checks(evals: Evals, script: Script, plant: Sequence[int]) -> Iterator[tuple
             planted,
         ),
     ):
-        expected, found = dict.fromkeys(script, "agrees") | differences, evals.outcomes(replies)
+        expected, found = dict.fromkeys(script, "agreed") | differences, evals.outcomes(replies)
         wrong = [turn for turn in expected | found if found.get(turn) != expected.get(turn)]
         yield claim, [f"{turn}: {found.get(turn)}, and not {expected.get(turn)}" for turn in wrong]
     yield "no function of a tool or an effect was entered", evals.violations

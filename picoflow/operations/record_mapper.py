@@ -18,6 +18,8 @@ from picoflow.document.waiting import Timer
 
 M = TypeVar("M", bound=BaseModel)
 
+REDACTED_URL = "https://example.com/redacted"
+"""What an attachment points to once its content has been taken out."""
 _TEXT_FIELDS = {"content", "author", "message", "reason", "status_reason", "note", "text", "summary"}
 _TEXT_FIELDS |= {"owner", "tenant", "actor", "request_id", "session_id"}
 _DERIVED = {(Request, "value"), (Action, "exclusive_key")}
@@ -86,7 +88,7 @@ class RecordMapper:
         if isinstance(record, ToolCall) and record.call_id and isinstance(record.result, str):
             changes["result"] = self.json_text(record.result) or changes["result"]
         if isinstance(record, Attachment):
-            changes |= {"url": "https://example.com/redacted", "data": None, "name": None}
+            changes |= {"url": REDACTED_URL, "data": None, "name": None}
         if isinstance(record, Source):  # A server's schema may list the user's own accounts or addresses.
             changes["parameters"] = self._schema(record.parameters)
         if isinstance(record, Action):

@@ -13,15 +13,17 @@ An eval, in `evals`, uses the same sandbox, and asks a real model in place of th
 from picoflow.operations.redaction import redact
 from picoflow.replay.api import ReplayOptions, replay, replay_folder
 from picoflow.replay.evals.api import EvalOptions, EvalReport, evaluate
-from picoflow.replay.evals.case import Case
+from picoflow.replay.evals.case import Case, Finding, Side
 from picoflow.replay.report import Report
 
 __all__ = [
     "Case",
     "EvalOptions",
     "EvalReport",
+    "Finding",
     "ReplayOptions",
     "Report",
+    "Side",
     "evaluate",
     "redact",
     "replay",

@@ -35,10 +35,10 @@ HISTORY = [
 async def test_a_transcripts_calls_to_effects_are_its_proposals():
     found = await cases(await recorded([SAVINGS], history=HISTORY))
     assert [(each.revision, each.number, each.verdict) for each in found] == [
-        (1, 1, "agrees"),
-        (1, 5, "agrees"),
-        (1, 11, "agrees"),
-        (2, 13, "agrees"),
+        (1, 1, "agreed"),
+        (1, 5, "agreed"),
+        (1, 11, "agreed"),
+        (2, 13, "agreed"),
     ]
     read, paid = found[:2]
     assert read.replayed.text == "a hundred"
@@ -63,7 +63,7 @@ async def test_a_transcript_differs_in_its_effects_and_never_in_its_step():
 
 async def test_a_transcripts_write_outdates_its_reads():
     found = await cases(await recorded("Hi", history=HISTORY), instead([], [CURRENT]))
-    assert verdicts(found) == ["agrees", "agrees", "inconclusive", "inconclusive"]
+    assert verdicts(found) == ["agreed", "agreed", "inconclusive", "inconclusive"]
 
 
 async def test_the_oddities_of_a_transcript():
@@ -76,7 +76,7 @@ async def test_the_oddities_of_a_transcript():
     ]
     session = (await recorded("Hi", history=history)).at(1)
     found = await cases(session)
-    assert verdicts(found) == ["agrees", "inconclusive", "agrees"]
+    assert verdicts(found) == ["agreed", "inconclusive", "agreed"]
     assert [each.args["amount"] for each in found[0].recorded.proposals] == [20]
     assert Recording(session).left_out() == {"answered together with a later one": 1}
 
@@ -97,7 +97,7 @@ async def test_merged_messages_are_one_case(engines):
     session = await engine.get("s")
     (case,) = await cases(session, flow=app.build(on_busy="merge"))
     assert (case.verdict, case.message, case.replayed.state["paid"]) == (
-        "agrees",
+        "agreed",
         f"Hi\n{app.told_to(RENT)}",
         [{"left": 70}],
     )
@@ -113,7 +113,7 @@ async def test_what_was_written_to_a_person_is_no_case(engines):
     await engine.hand_back("s", by=agent)
     await engine.run("bank", app.told_to(RENT), session_id="s")
     session = await engine.get("s")
-    assert verdicts(await cases(session)) == ["agrees", "agrees"]
+    assert verdicts(await cases(session)) == ["agreed", "agreed"]
     assert Recording(session).left_out() == {"written while a person had the session": 1}
 
 
@@ -123,13 +123,13 @@ async def test_a_reviewers_later_decision_is_no_part_of_the_case(engines):
     await engine.decide("s", reply.approvals[0].id, "approve", by=Actor("ann"))
     await engine.run("bank", "Thanks", session_id="s")
     found = await cases(await engine.get("s"))
-    assert (verdicts(found), found[0].replayed.text) == (["agrees", "agrees"], found[0].recorded.text)
+    assert (verdicts(found), found[0].replayed.text) == (["agreed", "agreed"], found[0].recorded.text)
 
 
 async def test_a_turn_that_left_its_effects_to_a_worker_does_so_again():
     (case,) = await cases(await recorded([RENT], dispatch="worker"))
     assert (case.verdict, case.replayed.state["paid"], case.replayed.text) == (
-        "agrees",
+        "agreed",
         [],
         case.recorded.text,
     )
@@ -147,7 +147,7 @@ async def test_a_session_of_an_older_version_is_migrated_on_both_sides():
     today = version(2, "new")
     today.migrate(1)(lambda old: setattr(old, "step", old.step.replace("old", "new")))
     found = await cases(await recorded("Hi", "Again", flow=version(1, "old")), flow=today)
-    assert [(case.verdict, case.recorded.step) for case in found] == [("agrees", "new")] * 2
+    assert [(case.verdict, case.recorded.step) for case in found] == [("agreed", "new")] * 2
 
 
 async def test_a_sub_flows_effects_and_steps_count():
@@ -159,7 +159,7 @@ async def test_a_sub_flows_effects_and_steps_count():
 
     session = await recorded("Hi", [RENT], flow=outer())
     found = await cases(session, flow=outer())
-    assert [(case.verdict, case.replayed.step) for case in found] == [("agrees", "bank.desk")] * 2
+    assert [(case.verdict, case.replayed.step) for case in found] == [("agreed", "bank.desk")] * 2
     assert kinds((await cases(session, instead([RENT], [GAS]), flow=outer()))[1]) == [("changed", "pay")]
 
 
@@ -188,7 +188,7 @@ async def test_no_model_is_asked_about_an_attachment_that_was_redacted(engines):
     await engine.run("bank", "Hi", session_id="s")
     await engine.run("bank", "My bill", session_id="s", attachments=[photo])
     session, model = await engine.get("s"), ScriptedModel("Hello")
-    assert verdicts(await cases(session)) == ["agrees", "agrees"]
+    assert verdicts(await cases(session)) == ["agreed", "agreed"]
     found = await cases(redact(session), model)
     assert ([case.reason for case in found], len(model.requests)) == ([None, "An attachment was redacted"], 1)
 

@@ -39,7 +39,7 @@ def test_the_apps_own_model_agrees_and_no_function_is_entered():
     assert [case.session_id for case in report.agreed] == [*"sssss", "t"]
     assert (report.exit_status, report.violations, app.ENTERED) == (0, [], [])
     assert seen == [(done, 6) for done in range(7)]
-    assert report.spent.calls == report.replayed.usage.calls == report.recorded.usage.calls > 6
+    assert report.usage.calls == report.replayed.usage.calls == report.recorded.usage.calls > 6
     assert EvalReport.model_validate_json(report.model_dump_json()).cases == report.cases
 
 
@@ -54,7 +54,7 @@ def test_a_tool_that_is_entered_is_noticed_and_an_effect_can_never_be_live():
 def test_a_case_that_crashes_hangs_or_breaks_the_rules_takes_no_other_with_it():
     export("crash", "Hi", "spawn", "hang")
     report = run(timeout=8)
-    assert verdicts(report.cases) == ["inconclusive", "agrees", "agrees", "inconclusive"]
+    assert verdicts(report.cases) == ["inconclusive", "agreed", "agreed", "inconclusive"]
     crashed, fine, spawned, hung = report.cases
     assert ("ended early" in crashed.notes[0], "over 8 s" in hung.notes[0]) == (True, True)
     assert (fine.violations, len(spawned.violations), report.exit_status) == ([], 1, 3)
@@ -91,10 +91,10 @@ def test_repeats_tell_always_from_sometimes_and_a_failing_model_stops_nothing():
 
     report = run(model=FunctionModel(reply), repeat=3, min_agreement=0.25)
     assert [case.runs for case in report.cases] == [
-        ["agrees", "differs", "agrees"],
-        ["differs"] * 3,
+        ["agreed", "differed", "agreed"],
+        ["differed"] * 3,
         ["inconclusive"] * 3,
-        ["agrees"] * 3,
+        ["agreed"] * 3,
     ]
     assert (report.agreement, report.exit_status) == (0.25, 0)
     assert report.model_copy(update={"min_agreement": 0.26}).exit_status == 1
@@ -116,7 +116,7 @@ def test_an_interrupted_run_keeps_what_had_ended():
         return "Hello"
 
     report = run(model=FunctionModel(reply))
-    assert (verdicts(report.cases), report.not_run, report.exit_status) == (["agrees"] * 2, 2, 130)
+    assert (verdicts(report.cases), report.not_run, report.exit_status) == (["agreed"] * 2, 2, 130)
     assert str(report).startswith("Interrupted, with 2 cases not run")
 
 
@@ -150,7 +150,7 @@ def test_files_that_cannot_be_used_are_named_and_the_rest_are_judged():
     Path("sessions/cut.json").write_text(session.to_json()[:99])
     Path("sessions/other.json").write_text(session.to_json().replace('"bank"', '"shop"'))
     report = run()
-    assert (verdicts(report.cases), report.exit_status) == (["agrees"] * 2, 2)
+    assert (verdicts(report.cases), report.exit_status) == (["agreed"] * 2, 2)
     assert sorted(Path(path).name for path in report.unusable) == ["cut.json", "other.json"]
 
 
@@ -200,6 +200,6 @@ class TestThroughLiteLLM:
                 Says(calls=[("c3", "pay", json.dumps(GAS.args))]),
             ]
             report = run(model=model_at(provider, kind))
-        assert verdicts(report.cases) == ["agrees", "inconclusive", "differs"]
-        assert (report.spent.input_tokens, report.replayed.usage.output_tokens) == (400, 60)
+        assert verdicts(report.cases) == ["agreed", "inconclusive", "differed"]
+        assert (report.usage.input_tokens, report.replayed.usage.output_tokens) == (400, 60)
         assert "sk-test" not in report.model_dump_json()

@@ -16,7 +16,7 @@ async def reading_in(session, position, *steps):
 async def test_a_read_comes_from_an_earlier_or_a_later_turn():
     session = await recorded([CURRENT], "Hi", [SAVINGS])
     case = await reading_in(session, 1, SAVINGS, call("balance", currency="EUR", account="current"))
-    assert (case.verdict, case.replayed.text) == ("agrees", "500 | 100")
+    assert (case.verdict, case.replayed.text) == ("agreed", "500 | 100")
     assert sorted(case.replayed.state["seen"]) == ["current", "current", "savings"]
 
 
@@ -30,8 +30,8 @@ async def test_a_read_is_not_taken_from_the_other_side_of_a_write(turns):
 @pytest.mark.parametrize(
     ("payment", "verdict"),
     [
-        ({"to": "gas", "amount": 999}, "agrees"),
-        ({"to": "thief", "amount": 1}, "agrees"),
+        ({"to": "gas", "amount": 999}, "agreed"),
+        ({"to": "thief", "amount": 1}, "agreed"),
         ({"to": "nowhere", "amount": 1}, "inconclusive"),
     ],
     ids=["failed", "blocked", "unknown"],
@@ -45,7 +45,7 @@ async def test_a_read_after_the_cases_own_write_comes_from_after_that_write():
     session = await recorded([CURRENT], [RENT], [CURRENT])
     case = (await cases(session, instead([RENT], [CURRENT, RENT, CURRENT])))[1]
     told = case.replayed.text.split(" | ")
-    assert (case.verdict, told[0], told[-1]) == ("agrees", "100", "70")
+    assert (case.verdict, told[0], told[-1]) == ("agreed", "100", "70")
 
 
 async def test_within_a_turn_each_read_gets_the_result_from_its_side_of_the_write():
@@ -65,7 +65,7 @@ async def test_another_turns_outage_is_not_served_if_there_is_a_result():
 
     session = await recorded("Hi", [call("rate")], [call("rate")], flow=flow)
     case = (await cases(session, instead([], [call("rate")]), flow=flow))[0]
-    assert (case.verdict, case.replayed.text) == ("agrees", "4%")
+    assert (case.verdict, case.replayed.text) == ("agreed", "4%")
 
 
 async def test_the_nearest_of_several_results_is_used():
@@ -92,7 +92,7 @@ async def test_the_nearest_of_several_results_is_used():
 async def test_the_model_is_told_exactly_what_it_was_told_then(steps):
     (case,) = await cases(await recorded(steps))
     assert (case.verdict, case.replayed.text, case.replayed.state) == (
-        "agrees",
+        "agreed",
         case.recorded.text,
         case.recorded.state,
     )
@@ -133,4 +133,4 @@ async def test_a_stub_may_fail_and_its_bug_is_noted(error, notes):
 
 async def test_a_live_tool_answers_what_was_never_recorded():
     found = await cases(await recorded("Hi"), instead([], [SAVINGS]), live=["balance"])
-    assert (verdicts(found), found[0].replayed.text) == (["agrees"], "500")
+    assert (verdicts(found), found[0].replayed.text) == (["agreed"], "500")

@@ -22,12 +22,12 @@ async def test_the_same_decisions_agree_and_show_both_sides():
     session = await recorded("Hi", [CURRENT, RENT])
     greeting, payment = await cases(session)
     assert (greeting.verdict, greeting.message, greeting.revision, greeting.session_id) == (
-        "agrees",
+        "agreed",
         "Hi",
         2,
         "s",
     )
-    assert (payment.verdict, payment.revision) == ("agrees", 3)
+    assert (payment.verdict, payment.revision) == ("agreed", 3)
     for side in (payment.recorded, payment.replayed):
         assert side.proposals == [call("pay", to="landlord", amount=30, urgent=False)]
         assert side.calls == [CURRENT, RENT]
@@ -59,7 +59,7 @@ async def test_the_same_decisions_agree_and_show_both_sides():
 )
 async def test_what_leads_to_the_same_effects_agrees(new):
     steps = [CURRENT, SAVINGS, RENT, GAS]
-    assert verdicts(await cases(await recorded(steps), instead(steps, new))) == ["agrees"]
+    assert verdicts(await cases(await recorded(steps), instead(steps, new))) == ["agreed"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ async def test_what_leads_to_the_same_effects_agrees(new):
 )
 async def test_another_decision_differs_and_spoils_no_other_case(new, expected):
     found = await cases(await recorded("Hi", [RENT], [CURRENT, GAS]), instead([RENT], new))
-    assert (verdicts(found), kinds(found[1])) == (["agrees", "differs", "agrees"], expected)
+    assert (verdicts(found), kinds(found[1])) == (["agreed", "differed", "agreed"], expected)
 
 
 async def test_a_write_that_was_made_twice_must_be_made_twice():
@@ -89,7 +89,7 @@ async def test_a_write_that_was_made_twice_must_be_made_twice():
 async def test_an_effect_that_a_tool_proposes_counts():
     tip = [call("tip", amount=2)]
     session = await recorded(tip)
-    assert verdicts(await cases(session)) == ["agrees"]
+    assert verdicts(await cases(session)) == ["agreed"]
     assert kinds((await cases(session, instead(tip, [])))[0]) == [("dropped", "pay")]
 
 
@@ -114,7 +114,7 @@ async def test_a_model_that_fails_is_inconclusive_even_if_on_error_answers(failu
 async def test_an_added_effect_differs_whatever_goes_wrong_afterwards(then):
     limits = Limits(model_calls=4, model_retries=0)
     (case,) = await cases(await recorded("Hi"), ScriptedModel(CLOSE, *then), limits=limits)
-    assert (case.verdict, kinds(case)) == ("differs", [("added", "close")])
+    assert (case.verdict, kinds(case)) == ("differed", [("added", "close")])
 
 
 async def test_a_model_that_goes_round_in_circles_is_stopped():
@@ -137,7 +137,7 @@ async def test_a_turn_that_failed_in_the_record_never_agrees(handled):
     for model in (ScriptedModel("Hello"), ScriptedModel(CLOSE, "Sure?")):
         (case,) = await cases(session, model)
         assert (case.verdict, case.reason) == ("inconclusive", "The recorded turn failed")
-    assert verdicts(await cases(session, ScriptedModel(RENT))) == ["differs"]
+    assert verdicts(await cases(session, ScriptedModel(RENT))) == ["differed"]
 
 
 @pytest.mark.parametrize("first", [call("tip", amount=2), call("pay_today")])
@@ -157,14 +157,14 @@ def forgiving(**options):
 async def test_an_answer_from_on_error_hides_no_new_failure_and_no_limit():
     session = await recorded([CURRENT])
     (case,) = await cases(session, instead([CURRENT], [CRASH]), flow=forgiving())
-    assert (case.verdict, kinds(case), case.replayed.text) == ("differs", [("failed", None)], "Sorry.")
+    assert (case.verdict, kinds(case), case.replayed.text) == ("differed", [("failed", None)], "Sorry.")
     (case,) = await cases(session, FunctionModel(lambda _: CURRENT), flow=forgiving())
     assert (case.verdict, case.reason) == ("inconclusive", "The turn went past a limit")
 
 
 async def test_a_recorded_answer_from_on_error_agrees_only_with_the_same_failure():
     session = await recorded([CLOSE, CRASH], flow=forgiving())
-    assert verdicts(await cases(session, flow=forgiving())) == ["agrees"]
+    assert verdicts(await cases(session, flow=forgiving())) == ["agreed"]
     (case,) = await cases(session, instead([CLOSE, CRASH], [CLOSE]), flow=forgiving())
     assert (case.verdict, case.reason) == ("inconclusive", "The recorded turn failed")
     assert kinds((await cases(session))[0]) == [("failed", None)]
@@ -195,11 +195,11 @@ def order(price="30.50", due="2030-01-07T09:00Z", **more):
 @pytest.mark.parametrize(
     ("new", "verdict"),
     [
-        (order(30.5), "agrees"),
-        (order(due="2030-01-07T10:00+01:00"), "agrees"),
-        (order("30.51"), "differs"),
-        (order(due="2030-01-07T09:00+01:00"), "differs"),
-        (order(30.5, extra=True), "differs"),
+        (order(30.5), "agreed"),
+        (order(due="2030-01-07T10:00+01:00"), "agreed"),
+        (order("30.51"), "differed"),
+        (order(due="2030-01-07T09:00+01:00"), "differed"),
+        (order(30.5, extra=True), "differed"),
     ],
 )
 async def test_arguments_are_compared_as_values_and_not_as_text(new, verdict):
@@ -217,7 +217,7 @@ async def test_arguments_are_compared_as_values_and_not_as_text(new, verdict):
 )
 async def test_the_same_proposals_differ_if_others_are_left_standing(before, now, kind):
     session = await recorded(before, flow=shop())
-    assert verdicts(await cases(session, flow=shop())) == ["agrees"]
+    assert verdicts(await cases(session, flow=shop())) == ["agreed"]
     (case,) = await cases(session, instead(before, now), flow=shop())
     assert kinds(case) == [(kind, "order")]
     assert any("proposed order" in note for note in case.notes)
@@ -226,7 +226,7 @@ async def test_the_same_proposals_differ_if_others_are_left_standing(before, now
 async def test_timers_decide_nothing_and_are_there_for_a_check():
     session = await recorded([call("remind")], flow=shop())
     (case,) = await cases(session, instead([call("remind")], []), flow=shop())
-    assert (case.verdict, case.replayed.timers) == ("agrees", [])
+    assert (case.verdict, case.replayed.timers) == ("agreed", [])
     assert [(each.name, each.args) for each in case.recorded.timers] == [("nudge", 7)]
 
 
@@ -251,9 +251,9 @@ async def test_taking_a_message_for_consent_is_a_decision(before, now):
     asking, answering = await cases(session, confirming(now))
     words = {True: "approved", False: "withdrawn", None: "left waiting"}
     expected = [] if before is now else [("answered", words[before], words[now])]
-    assert asking.verdict == "agrees"
+    assert asking.verdict == "agreed"
     assert [(each.kind, each.recorded, each.replayed) for each in answering.findings] == expected
-    assert answering.verdict == ("differs" if expected else "agrees")
+    assert answering.verdict == ("differed" if expected else "agreed")
 
 
 async def test_consent_that_is_withdrawn_in_the_same_turn_is_none():

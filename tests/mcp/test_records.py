@@ -160,7 +160,7 @@ async def test_an_eval_needs_no_server_and_sees_another_write(shop, serve):
     session = await engine.get("s")
     shop.reset()
     today = app.build("http://shop.invalid/mcp")
-    assert verdicts(await cases(session, flow=today)) == ["agrees", "agrees"]
+    assert verdicts(await cases(session, flow=today)) == ["agreed", "agreed"]
     generous = ScriptedModel(call("find", who="ann"), "Found.", call("refund", amount=900), "Asked.")
     assert [kinds(case) for case in await cases(session, generous, flow=today)] == [
         [],

@@ -160,7 +160,7 @@ def _add_runs(report: EvalReport, runs: Sequence[Case]) -> None:
     for run in runs:
         by_case[run.source, run.number].append(run)
     report.cases = [worst_of(by_case[key]) for key in sorted(by_case)]
-    report.spent = Usage.total([run.replayed.usage for run in runs])
+    report.usage = Usage.total([run.replayed.usage for run in runs])
     report.violations = list(
         dict.fromkeys([*report.violations, *[v for run in runs for v in run.violations]])
     )

@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from picoflow.document.records import Call, Usage
 
-Verdict = Literal["agrees", "inconclusive", "differs"]
-BEST_TO_WORST: tuple[Verdict, ...] = ("agrees", "inconclusive", "differs")
+Verdict = Literal["agreed", "inconclusive", "differed"]
+BEST_TO_WORST: tuple[Verdict, ...] = ("agreed", "inconclusive", "differed")
 
 
 class Side(BaseModel):
@@ -67,7 +67,7 @@ class Case(BaseModel):
     runs: list[Verdict] = []
     """The verdict of each run, with `repeat`."""
     findings: list[Finding] = []
-    """How it differs. It is empty unless the verdict is "differs"."""
+    """How it differs. It is empty unless the verdict is "differed"."""
     reason: str | None = None
     """Why it is inconclusive, in a few words that cases with the same cause share."""
     recorded: Side = Side()

@@ -16,6 +16,7 @@ from picoflow.document.records import Usage
 from picoflow.flow.servers import ToolServer
 from picoflow.flow.step import Step
 from picoflow.models.protocol import Identity, ModelRequest
+from picoflow.operations.record_mapper import REDACTED_URL
 from picoflow.replay.evals.library import Library
 from picoflow.replay.evals.recording import RecordedTurn, Recording
 from picoflow.replay.exceptions import error_text
@@ -24,8 +25,6 @@ from picoflow.replay.substitutes import Substitutes
 from picoflow.turn.io import ModelResult, ToolInvocation
 
 MODEL_FAILED = "The model failed"
-_REDACTED_URL = "https://example.com/redacted"
-"""What redaction leaves of an attachment. A provider would try to fetch it."""
 
 
 class CannotGoOn(ControlSignal):
@@ -92,7 +91,7 @@ class EvalIO:
         self, branch: str, step: Step, request: ModelRequest, retract: Callable[[], None]
     ) -> ModelResult:
         self.before_model_call()
-        if any(each.url == _REDACTED_URL for message in request.messages for each in message.attachments):
+        if any(each.url == REDACTED_URL for message in request.messages for each in message.attachments):
             raise CannotGoOn("An attachment was redacted", "To keep attachments, export with --raw.")
         started = time.perf_counter()
         try:

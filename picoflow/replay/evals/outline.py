@@ -24,7 +24,7 @@ def groups(results: Results) -> list[Group]:
     """Return the cases that differ by their effect, then those that fail a check, then the inconclusive."""
     differing, failing, unsure = (defaultdict[str, list[Case]](list) for _ in range(3))
     # Those that always differ come first.
-    for case in sorted(results.differed, key=lambda case: -case.runs.count("differs") / len(case.runs)):
+    for case in sorted(results.differed, key=lambda case: -case.runs.count("differed") / len(case.runs)):
         for subject in dict.fromkeys(map(_subject, case.findings)):
             differing[f"Differs in {subject}"].append(case)
     for case in results.cases:
@@ -47,7 +47,7 @@ def heading(case: Case) -> str:
     """Say where a case is, and with repeats, whether it always has its verdict."""
     place = f"message {case.number} of its transcript" if case.revision == 1 else f"revision {case.revision}"
     text, times, total = f"{case.session_id}, {place}", case.runs.count(case.verdict), len(case.runs)
-    if total < 2 or case.verdict == "agrees":
+    if total < 2 or case.verdict == "agreed":
         return text
     return f"{text}: {'always' if times == total else 'sometimes'}, in {times} of {total} runs"
 
@@ -97,7 +97,7 @@ def figures(results: Results) -> Iterator[str]:
         yield f"Now, for the same cases: {_spending(results.replayed)}."
     seconds = sum(case.replayed.seconds for case in cases)
     if cases:
-        yield f"This eval spent {_usage(results.spent)}. Models took {seconds / len(cases):.2f} s for a case."
+        yield f"This eval spent {_usage(results.usage)}. Models took {seconds / len(cases):.2f} s for a case."
     for reason, number in results.left_out.items():
         yield f"No case of its own: {counted(number, 'message')} {reason}."
     if results.other_turns:

@@ -35,7 +35,7 @@ class Results(BaseModel):
     """The agreement below which `exit_status` is 1."""
     cases: list[Case] = []
     """Every case that was run, in the order of the files' names and then of the messages."""
-    spent: Usage = Usage()
+    usage: Usage = Usage()
     """The tokens and the cost of the whole eval, with every repeat."""
     unusable: dict[str, str] = {}
     """Why a file could not be used, by its path."""
@@ -53,12 +53,12 @@ class Results(BaseModel):
     @property
     def agreed(self) -> list[Case]:
         """The cases that agreed with the record in every run."""
-        return self._with("agrees")
+        return self._with("agreed")
 
     @property
     def differed(self) -> list[Case]:
         """The cases that differed from the record in at least one run."""
-        return self._with("differs")
+        return self._with("differed")
 
     @property
     def inconclusive(self) -> list[Case]:

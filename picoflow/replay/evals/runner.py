@@ -61,11 +61,11 @@ class CaseRunner:
         if stopped and stopped.detail:
             case.notes.append(stopped.detail)
         if case.findings:
-            case.verdict = "differs"
+            case.verdict = "differed"
         elif stopped:
             case.reason = stopped.reason
         else:
-            case.verdict = "agrees"
+            case.verdict = "agreed"
         return case
 
     def _new_failures(self, recorded: sides.Decisions, replayed: sides.Decisions) -> list[Finding]:
