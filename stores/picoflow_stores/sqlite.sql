@@ -126,11 +126,12 @@ CREATE TABLE IF NOT EXISTS picoflow_profiles (
 CREATE INDEX IF NOT EXISTS picoflow_profiles_by_updated ON picoflow_profiles (updated_at, id);
 
 -- Each session as an export has it. An action, an approval or a stop is taken from the head if that keeps it,
--- and otherwise from the latest commit that archived it.
+-- and otherwise from the latest commit that archived it. A newer SQLite takes a subquery's JSON for text,
+-- hence the json() around each.
 DROP VIEW IF EXISTS picoflow_documents;
 CREATE VIEW picoflow_documents AS
 SELECT s.id, json_set(json_remove(s.head, '$.outline'),
-    '$.actions', (SELECT json_group_array(json(value)) FROM (
+    '$.actions', json((SELECT json_group_array(json(value)) FROM (
         SELECT value, max(revision) FROM (
             SELECT CAST(key AS INTEGER) AS position, revision, value
             FROM picoflow_commits, json_each(records, '$.journal[0].archive.actions') WHERE session_id = s.id
@@ -138,8 +139,8 @@ SELECT s.id, json_set(json_remove(s.head, '$.outline'),
             SELECT coalesce(json_extract(s.head, '$.outline.actions.positions[' || key || ']'), key),
                 s.revision + 1, value
             FROM json_each(s.head, '$.actions')
-        ) GROUP BY position ORDER BY position)),
-    '$.approvals', (SELECT json_group_array(json(value)) FROM (
+        ) GROUP BY position ORDER BY position))),
+    '$.approvals', json((SELECT json_group_array(json(value)) FROM (
         SELECT value, max(revision) FROM (
             SELECT CAST(key AS INTEGER) AS position, revision, value
             FROM picoflow_commits, json_each(records, '$.journal[0].archive.approvals') WHERE session_id = s.id
@@ -147,8 +148,8 @@ SELECT s.id, json_set(json_remove(s.head, '$.outline'),
             SELECT coalesce(json_extract(s.head, '$.outline.approvals.positions[' || key || ']'), key),
                 s.revision + 1, value
             FROM json_each(s.head, '$.approvals')
-        ) GROUP BY position ORDER BY position)),
-    '$.stops', (SELECT json_group_array(json(value)) FROM (
+        ) GROUP BY position ORDER BY position))),
+    '$.stops', json((SELECT json_group_array(json(value)) FROM (
         SELECT value, max(revision) FROM (
             SELECT CAST(key AS INTEGER) AS position, revision, value
             FROM picoflow_commits, json_each(records, '$.journal[0].archive.stops') WHERE session_id = s.id
@@ -156,22 +157,22 @@ SELECT s.id, json_set(json_remove(s.head, '$.outline'),
             SELECT coalesce(json_extract(s.head, '$.outline.stops.positions[' || key || ']'), key),
                 s.revision + 1, value
             FROM json_each(s.head, '$.stops')
-        ) GROUP BY position ORDER BY position)),
-    '$.journal', (SELECT json_group_array(json_remove(value, '$.archive')) FROM (
+        ) GROUP BY position ORDER BY position))),
+    '$.journal', json((SELECT json_group_array(json_remove(value, '$.archive')) FROM (
         SELECT value FROM picoflow_commits, json_each(records, '$.journal')
-        WHERE session_id = s.id ORDER BY revision)),
-    '$.sequence', (SELECT json_group_array(json(value)) FROM (
+        WHERE session_id = s.id ORDER BY revision))),
+    '$.sequence', json((SELECT json_group_array(json(value)) FROM (
         SELECT value FROM picoflow_commits, json_each(records, '$.sequence')
-        WHERE session_id = s.id ORDER BY revision, key)),
-    '$.logs', (SELECT json_group_array(json(value)) FROM (
+        WHERE session_id = s.id ORDER BY revision, key))),
+    '$.logs', json((SELECT json_group_array(json(value)) FROM (
         SELECT value FROM picoflow_commits, json_each(records, '$.logs')
-        WHERE session_id = s.id ORDER BY revision, key)),
-    '$.memories', (SELECT json_group_object(m.key, json_set(m.value, '$.messages', (
+        WHERE session_id = s.id ORDER BY revision, key))),
+    '$.memories', json((SELECT json_group_object(m.key, json_set(m.value, '$.messages', json((
         SELECT json_group_array(json(value)) FROM (
             SELECT e.value FROM picoflow_commits, json_each(records, '$.messages') e
             WHERE session_id = s.id AND coalesce(json_extract(e.value, '$.memory'), 'main') = m.key
-            ORDER BY revision, e.key))))
-        FROM json_each(s.head, '$.memories') m)
+            ORDER BY revision, e.key)))))
+        FROM json_each(s.head, '$.memories') m))
 ) AS document
 FROM picoflow_sessions s;
 
