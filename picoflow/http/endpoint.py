@@ -32,6 +32,8 @@ class Endpoint:
     """Whether the body repeats the whole conversation, and so may be larger by the size of a session."""
     status: int = 200
     """The status of a successful response."""
+    may_be_empty: bool = False
+    """Whether it answers 204 when it has nothing to give."""
     headers: Sequence[str] = ()
     """The request headers that the handler reads."""
     streams: bool = False

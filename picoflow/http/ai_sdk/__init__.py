@@ -22,7 +22,15 @@ def endpoints() -> list[Endpoint]:
     path = "/ai-sdk/{flow}"
     return [
         Endpoint("POST", path, submit_chat, ChatInput, None, has_history=True, streams=True),
-        Endpoint("GET", path + "/{chat_id}/stream", resume_chat, ResumeOptions, None, streams=True),
+        Endpoint(
+            "GET",
+            path + "/{chat_id}/stream",
+            resume_chat,
+            ResumeOptions,
+            None,
+            streams=True,
+            may_be_empty=True,
+        ),
     ]
 
 

@@ -40,6 +40,7 @@ def describe(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
             "parameters": _parameters(each),
             "responses": {
                 str(each.status): {"description": "Done.", "content": content(each.response_model) | stream},
+                **({"204": {"description": "There is nothing to give."}} if each.may_be_empty else {}),
                 "default": problem,
             },
         }
