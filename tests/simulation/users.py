@@ -118,7 +118,9 @@ class Users:
         self._tries[tag] += 1
 
         def fates():
-            return {each.messages.fates.get(tag) for each in world.ledger.records_of(chat.id)}
+            records = world.ledger.records_of(chat.id)
+            found = [(each.messages.fates.get(tag), each.is_deleted) for each in records]
+            return {fate for fate, is_deleted in found if not (fate == "waiting" and is_deleted)}
 
         try:
             intent = tag if verb == "yes" else None
