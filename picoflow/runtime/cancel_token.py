@@ -26,6 +26,8 @@ class CancelToken:
 
     def __init__(self, session_id: str, stop_count: int | None) -> None:
         self._session_id, self._stop_count = session_id, stop_count
+        self._first_session: str | None = None
+        """The id of the first commit of the first session that it saw, or "" if there was no session."""
         self.cancelled = False
         self.arrived_at: float = math.inf
         """The latest revision that is known to be older than the work, which is the first that it saw."""
@@ -34,12 +36,19 @@ class CancelToken:
         self._is_overtaken = False
 
     def update_from(self, snapshot: Snapshot | None) -> None:
-        """Notice a new cancellation. Those in the first snapshot that the token sees came before the work."""
-        self.arrived_at = min(self.arrived_at, snapshot.revision if snapshot else 0)
-        stop_count = snapshot.head.stop_count if snapshot else 0
+        """Notice a new cancellation. Those in the first snapshot that the token sees came before the work.
+
+        If that session is deleted and its id is used again, all of the next one came after the work.
+        """
+        session = snapshot.outline.first_commit_id if snapshot else ""
+        revision, stop_count = (snapshot.revision, snapshot.head.stop_count) if snapshot else (0, 0)
+        if self._first_session is None:
+            self._first_session = session
         if self._stop_count is None:
             self._stop_count = stop_count
-        elif stop_count > self._stop_count:
+        is_first = session == self._first_session
+        self.arrived_at = min(self.arrived_at, revision if is_first else 0)
+        if stop_count > (self._stop_count if is_first else 0):
             self.cancel()
         if snapshot:
             self.notice(snapshot.head)
