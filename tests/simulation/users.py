@@ -89,7 +89,7 @@ class Users:
             options["history"] = HISTORY
         if chance() < 0.03:
             options["attachments"] = [PHOTO]
-        if record and chance() < 0.05:
+        if record and chance() < 0.05 and not self._world.is_calm:
             options["expected_revision"] = record.head.revision
         if verb != "choke" and chance() < 0.1:  # With no request id, it is not safe to send again.
             await self._send_message(chat, text, options)

@@ -21,7 +21,7 @@ class Consent:
         effects = [each for each in session.actions if each.kind == "effect"]
         self._note_consent(session, entry)
         self._note_withdrawals(session, commit, effects)
-        if self.messages.has_just_failed:
+        if self.messages.has_just_failed and session.status == "running":  # An ended one hears no message.
             self.held = {each.id for each in effects}
         elif self.messages.just_answered:
             self.held = set()
