@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,28 +17,28 @@ from benchmarks.drill.mongo_cluster import ReplicaSet, sharded
 from benchmarks.drill.postgres_pair import PostgresPair
 from benchmarks.drill.sharding import run_contract
 from benchmarks.drill.upgrade import install_first_release, upgrade
+from tests.servers import postgres
 
 STORES = ("sqlite", "postgres", "mongo")
 PARTS = [*[f"{scenario}-{store}" for scenario in ("crash", "upgrade") for store in STORES], "shards-mongo"]
 
 
-def start_database(stack: ExitStack, store: str, folder: Path) -> tuple[str, Callable[[], None] | None]:
-    """Return the database's URL, and the function that makes it fail over, if it can."""
-    if store == "sqlite":
-        return f"sqlite:///{folder}/drill.db", None
-    cluster = PostgresPair(stack) if store == "postgres" else ReplicaSet(stack, "drill", 3)
-    return cluster.url, cluster.fail_over
-
-
 def run_part(part: str, rounds: int, folder: Path, old_python: Path | None) -> Report:
     scenario, store = part.split("-")
     with ExitStack() as stack:
+        cluster: PostgresPair | ReplicaSet | None = None
         if scenario == "shards":
             return run_contract(sharded(stack))
-        url, fail_over = start_database(stack, store, folder)
+        if store == "sqlite":
+            url = f"sqlite:///{folder}/drill.db"
+        elif part == "upgrade-postgres":  # The first release cannot read the pair's `connect_timeout`.
+            url = stack.enter_context(postgres())
+        else:
+            cluster = PostgresPair(stack) if store == "postgres" else ReplicaSet(stack, "drill", 3)
+            url = cluster.url
         today = Deployment(stack, url, folder)
         if scenario == "crash":
-            return asyncio.run(crash(today, rounds, fail_over))
+            return asyncio.run(crash(today, rounds, cluster.fail_over if cluster else None))
         return asyncio.run(upgrade(Deployment(stack, url, folder, old_python), today, folder / "backup"))
 
 
@@ -60,7 +60,11 @@ def main() -> int:
     old_python = install_first_release(root) if any(part.startswith("upgrade") for part in parts) else None
     for part in parts:
         began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix=f"{part}-", dir=root))
-        report = run_part(part, options.rounds, folder, old_python)
+        try:
+            report = run_part(part, options.rounds, folder, old_python)
+        except Exception as error:  # The other parts can still run.
+            traceback.print_exc()
+            report = Report(faults={"errors that ended the part": [repr(error)]})
         print(f"\n{part}, in {time.monotonic() - began:.0f} s")
         for name, value in {**report.events, **report.figures}.items():
             print(f"  {name}: {value}")

@@ -16,6 +16,7 @@ from benchmarks.drill.deployment import SERVERS, WORKERS, Deployment
 from benchmarks.drill.mongo_cluster import connect
 from benchmarks.drill.postgres_pair import program
 from picoflow import Engine, Session
+from picoflow_stores.mongo import MongoStore
 
 REQUESTS_BETWEEN_STEPS = 40
 
@@ -43,7 +44,7 @@ async def upgrade(old: Deployment, new: Deployment, backup: Path) -> Report:
         await clients.progress(3 * REQUESTS_BETWEEN_STEPS)
 
         await asyncio.to_thread(back_up, new.url, backup)  # Step 1.
-        await asyncio.to_thread(new.run_command, "sessions", "list", "--store", new.url)  # Step 2.
+        took_long = await add_tables_and_indexes(new)  # Step 2.
         for worker in old_workers:  # Step 3.
             await clients.progress(REQUESTS_BETWEEN_STEPS)
             await asyncio.to_thread(worker.stop)
@@ -86,6 +87,7 @@ async def upgrade(old: Deployment, new: Deployment, backup: Path) -> Report:
         "requests that failed": list(clients.repeats.elements()),
         "effects unknown for a time": unknown_effects(cases),
     }
+    report.figures["step 2 needed a longer timeout"] = took_long
     return report
 
 
@@ -99,6 +101,20 @@ def back_up(url: str, target: Path) -> None:
     else:  # This is what mongodump writes. That program does not come with the server.
         with connect(url) as client, target.open("wb") as file:
             file.writelines(map(bson.encode, client.get_default_database().sessions.find()))
+
+
+async def add_tables_and_indexes(new: Deployment) -> bool:
+    """Return whether the command failed, so that the longer timeout which the page gives was needed."""
+    try:
+        await asyncio.to_thread(new.run_command, "sessions", "list", "--store", new.url)
+    except subprocess.CalledProcessError:
+        if not new.url.startswith("mongodb"):
+            raise
+        store = MongoStore(new.url, timeout=600)
+        await Engine([], store=store).sessions()
+        await store.close()
+        return True
+    return False
 
 
 def drop_old_indexes(url: str) -> int | None:
