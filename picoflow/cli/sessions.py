@@ -18,6 +18,7 @@ from picoflow.errors import InvalidInput
 from picoflow.operations.migrate import migrate as migrate_sessions
 from picoflow.operations.over_time import what_is_waiting
 from picoflow.operations.purge import purge as purge_sessions
+from picoflow.replay.report import counted
 from picoflow.runtime import validation
 from picoflow.sessions import copies
 from picoflow.sessions.heads import head_of
@@ -99,7 +100,8 @@ async def show_session(
     show(
         f"{session.id}: {session.flow}, {session.status}, at step {session.step}, revision {session.revision}"
     )
-    show(f"{usage.calls} model calls, {usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}")
+    calls, tokens = counted(usage.calls, "model call"), counted(usage.input_tokens, "token")
+    show(f"{calls}, {tokens} in, {usage.output_tokens:,} out, {cost}")
     for line in what_is_waiting(session, text=True):
         show(line)
     show(f"state: {as_text(session.state)}")
