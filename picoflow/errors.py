@@ -70,7 +70,11 @@ class MissingExtra(PicoflowError, ImportError):
     code = "missing_extra"
 
     def __init__(self, extra: str) -> None:
-        super().__init__(f'This needs the "{extra}" extra. In a picoflow checkout: pip install ".[{extra}]"')
+        super().__init__(
+            f'This needs the "{extra}" extra. In a picoflow checkout: pip install ".[{extra}]". '
+            f'From git: pip install "picoflow-engine[{extra}] @ git+URL". '
+            f'From a wheel: pip install "FILE.whl[{extra}]".'
+        )
 
 
 class InvalidDocument(PicoflowError):
