@@ -5,6 +5,8 @@ A command's docstring is its `--help` text.
 
 import io
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -24,7 +26,7 @@ from picoflow.cli import (
     sessions,
     worker,
 )
-from picoflow.cli.terminal import warn
+from picoflow.cli.terminal import show, warn
 from picoflow.errors import PicoflowError
 
 app = typer.Typer(
@@ -52,6 +54,19 @@ app.command()(owners.forget)
 app.command()(explain.explain)
 app.command()(replay.replay)
 app.command("eval")(evals.run_eval)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"picoflow {version('picoflow-engine')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Declare the options that come before a subcommand."""
 
 
 def main() -> None:

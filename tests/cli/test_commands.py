@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -155,3 +156,7 @@ def test_two_reviewers_see_the_summary_and_the_count_and_neither_sees_an_escape_
     assert "succeeded" in seen[-1] and "not run" not in seen[-1]
     seen += [cli("explain", "s").stdout, cli("sessions", "show", "s").stdout]
     assert not any(code in text for text in seen for code in "\x1b\x07\x9b")
+
+
+def test_the_version_is_that_of_the_installed_release():
+    assert cli("--version").stdout == f"picoflow {version('picoflow-engine')}\n"
