@@ -25,4 +25,4 @@ def parse_env(pairs: list[str] | None) -> dict[str, str]:
 
 def warn_of_other_entries(folder: Path) -> None:
     if skipped := sum(path.suffix.lower() != ".json" for path in folder.iterdir()):
-        warn(f"Only .json files are replayed, so {skipped} other entries of the folder were left out.")
+        warn(f"Only .json files are read. Other entries of the folder that were left out: {skipped}.")

@@ -114,7 +114,7 @@ async def show_session(
     if rewound := sum(message.spoken for message in session.messages) - len(transcript):
         show(f"({rewound} more taken back by a rewind, which `picoflow explain` shows)")
     for action in session.actions:
-        show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))} is {action.status}")
+        show(f"{action.kind} {action.id}: {action.name} {one_line(as_text(action.args))}, {action.status}")
     return None
 
 

@@ -48,8 +48,8 @@ def test_a_bundled_flow_goes_from_a_chat_to_a_verdict():
     cli("sessions", "export", "--to", "week", "--flow", "hotel")
     Path("week/notes.txt").touch()
     done = cli("eval", "week", "--app", "hotel", "--concurrency", "1")
-    assert done.stdout.startswith("3 cases: 3 agree, 0 differ, 0 inconclusive.")
-    assert "1 other entries" in done.stderr
+    assert done.stdout.startswith("3 cases: 3 agreed, 0 differed, 0 inconclusive.")
+    assert "were left out: 1." in done.stderr
 
 
 def test_the_summary_leads_with_both_sides_and_what_users_wrote_stays_text():
@@ -88,3 +88,12 @@ def test_a_terminal_gets_a_progress_bar_and_sigterm_keeps_what_had_ended():
 def test_a_page_that_could_not_be_written_is_refused_before_any_cost():
     export("Hi")
     assert "--html cannot write" in cli(*EVAL, "--model", "mine:stuck", "--html", "no/p", expect=2).stderr
+
+
+def test_a_models_name_is_refused_at_once_without_litellm():
+    export("Hi")
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text("import sys; sys.modules['litellm'] = None")
+    path = os.pathsep.join([str(Path("site").resolve()), environment()["PYTHONPATH"]])
+    done = cli(*EVAL, "--model", "openai/any", expect=2, PYTHONPATH=path)
+    assert (done.stdout, 'needs the "litellm" extra' in done.stderr) == ("", True)

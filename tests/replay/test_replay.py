@@ -247,4 +247,4 @@ def test_a_folder_warns_of_all_that_one_file_would(exported, tmp_path):
         "Changed prompts, whose effect an eval can show: take in 2 of the sessions.",
         "Turns that fail: OSError in 2 of the sessions.",
     ]
-    assert "1 other entries" in done.stderr
+    assert "were left out: 1." in done.stderr

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from picoflow.document.records import Usage
-from picoflow.errors import FlowError, InvalidInput
+from picoflow.errors import FlowError, InvalidInput, MissingExtra
 from picoflow.flow.options import validate_model
 from picoflow.models.protocol import Model
 from picoflow.operations.loader import load_object
@@ -87,6 +88,7 @@ def evaluate(folder: str | os.PathLike[str], *, app: str, **options: Unpack[Eval
 
     Raises:
         InvalidInput: The folder has no sessions, an option's value is wrong, or the app cannot be loaded.
+        MissingExtra: The model is a LiteLLM name, and LiteLLM is not installed.
         TypeError: An option is not one of `EvalOptions`.
     """
     if unknown := options.keys() - EvalOptions.__optional_keys__:
@@ -143,6 +145,8 @@ def _model_of(given: Model | str | None) -> Model | str | None:
         validate_model(model, f'"{given}"' if is_reference else "model")
     except FlowError as error:
         raise InvalidInput(str(error)) from None
+    if isinstance(model, str) and not find_spec("litellm"):  # Otherwise every case would be inconclusive.
+        raise MissingExtra("litellm")
     return model
 
 

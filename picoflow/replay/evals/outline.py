@@ -82,8 +82,8 @@ def warnings(results: Results) -> Iterator[str]:
 def figures(results: Results) -> Iterator[str]:
     cases, agreed = results.cases, len(results.agreed)
     if cases:
-        others = f"{len(results.differed):,} differ, {len(results.inconclusive):,} inconclusive"
-        yield f"{counted(len(cases), 'case')}: {agreed:,} agree, {others}."
+        others = f"{len(results.differed):,} differed, {len(results.inconclusive):,} inconclusive"
+        yield f"{counted(len(cases), 'case')}: {agreed:,} agreed, {others}."
         yield f"Agreement: {_rate(agreed, len(cases))}. Required: {results.min_agreement * 100:g}%."
     for name in dict.fromkeys(name for case in cases for name in case.checks):
         found = [case.checks[name] for case in cases if name in case.checks]
@@ -102,7 +102,7 @@ def figures(results: Results) -> Iterator[str]:
         yield f"No case of its own: {counted(number, 'message')} {reason}."
     if results.other_turns:
         turns = counted(results.other_turns, "turn")
-        yield f"Not judged: {turns} of a model's that no message began, such as a timer's or a greeting."
+        yield f"Not judged: {turns} in which a model spoke with no message to answer, as in a greeting."
     yield f"Model: {results.model or 'as the app has it'}. Isolation: {results.isolation}."
 
 
