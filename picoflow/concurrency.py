@@ -148,7 +148,10 @@ def _start_thread(fn: Callable[[], T]) -> Future[Callable[[], T]]:
 
 
 async def _result_of(future: Future[Callable[[], T]]) -> T:
-    return (await asyncio.wrap_future(future))()
+    waiter = asyncio.wrap_future(future)
+    if waiter.done():  # A newer Python would not pause, and so pass what the thread has sent to the loop.
+        await asyncio.sleep(0)
+    return (await waiter)()
 
 
 def _raise(error: BaseException) -> Any:
