@@ -94,8 +94,8 @@ def _from_data_url(url: str, where: str, expected: str) -> Attachment:
     content = unquote_to_bytes(url[header.end() :])
     if header[2].lower().endswith(";base64"):
         try:
-            digits = b"".join(content.split()).rstrip(b"=")
-            content = base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)
+            digits = b"".join(content.split()).rstrip(b"=").translate(bytes.maketrans(b"-_", b"+/"))
+            content = base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
         except ValueError:
             raise InvalidInput(f"{where} is not valid base64. Was it cut short in a log?") from None
     if not content:
