@@ -69,7 +69,9 @@ class Conversations:
 
         async def take() -> None:
             try:
-                events.put_nowait(Done(await self.take_message(incoming, ReplyStream(events.put_nowait))))
+                reply = await self.take_message(incoming, stream := ReplyStream(events.put_nowait))
+                stream.mark_saved(reply.text, reply.cards)  # The call's last turn may not have been saved.
+                events.put_nowait(Done(reply))
             except Exception as error:
                 events.put_nowait(Failed(error))
             except BaseException as error:  # The listener must hear of the end, whatever it was.

@@ -167,6 +167,14 @@ async def test_an_outcome_that_cannot_fit_is_parked_and_redelivering_it_says_why
         await engine.resolve("s", reply.actions[0].id, "redeliver", by=OPERATOR)
 
 
+async def test_a_stream_takes_back_the_words_of_an_outcome_that_cannot_fit(engines):
+    flow = Flow("f", model=ScriptedModel(call("send"), "x" * 500_000))
+    flow.step("only").effect(name="send")(lambda ctx: "sent")
+    engine = engines(flow, limits=Limits(document_bytes=400_000))
+    *_, last, done = [event async for event in engine.stream("f", "go")]
+    assert (last.type, last.text, done.reply.text, done.reply.actions[0].parked) == ("restart", "", "", True)
+
+
 @pytest.mark.parametrize("kind", ["tool", "effect"])
 async def test_sync_functions_share_a_bounded_number_of_threads(engines, kind):
     flow = Flow("f", model=FunctionModel(lambda request: "ok" if request.messages[1:] else call("work")))

@@ -212,5 +212,5 @@ async def _last_event(stream):
     for event in progress:
         if event.type in ("text", "restart"):
             shown = shown + event.text if event.type == "text" else event.text
-    assert last.reply.text.startswith(shown), f"a stream showed {shown!r}, and ended in {last.reply.text!r}"
+    assert last.reply.text == shown, f"a stream showed {shown!r}, and ended in {last.reply.text!r}"
     return last.reply
