@@ -3,7 +3,9 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -100,20 +102,29 @@ def _replay_all(sources: Sequence[Source], app: str, options: ReplayOptions) -> 
                 raise PicoflowError(answer.failure)
             return answer
 
-        for source in sources:
+        # The next file is read while the sandbox works on this one.
+        reader = stack.enter_context(ThreadPoolExecutor(1, "picoflow-replay"))
+        upcoming = reader.submit(_document_of, sources[0])
+        for source, following in zip_longest(sources, sources[1:]):
+            reading = upcoming
+            if following is not None:
+                upcoming = reader.submit(_document_of, following)
             try:
-                session = (
-                    record_manual_edit(source) if isinstance(source, Session) else read_session(Path(source))
-                )
+                document = reading.result()
                 if sandbox is None or sandbox.process.poll() is not None:
                     sandbox = stack.enter_context(start_sandbox(plan, env, isolation))
-                report = _report_of(sandbox.run(Task(kind="replay"), session.to_json(), seconds, ask))
+                report = _report_of(sandbox.run(Task(kind="replay"), document, seconds, ask))
                 report.isolation = sandbox.isolation
             except PicoflowError as error:
                 report = Report(status="unusable", problem=str(error))
             report.source = source.id if isinstance(source, Session) else os.fspath(source)
             reports.append(report)
     return reports
+
+
+def _document_of(source: Source) -> str:
+    session = record_manual_edit(source) if isinstance(source, Session) else read_session(Path(source))
+    return session.to_json()
 
 
 def _report_of(result: TaskResult) -> Report:
