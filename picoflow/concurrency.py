@@ -149,7 +149,9 @@ def _start_thread(fn: Callable[[], T]) -> Future[Callable[[], T]]:
 
 async def _result_of(future: Future[Callable[[], T]]) -> T:
     waiter = asyncio.wrap_future(future)
-    if waiter.done():  # A newer Python would not pause, and so pass what the thread has sent to the loop.
+    # What the thread has sent to the loop, such as a card, must run before its result is used. On a newer
+    # Python the waiter may be done already, and awaiting it would then give the loop no turn.
+    if waiter.done():
         await asyncio.sleep(0)
     return (await waiter)()
 
